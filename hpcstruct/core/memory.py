@@ -1,0 +1,44 @@
+"""Allocating large arrays, and knowing how much memory there is."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.core.types import Array
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(length: int, dtype: Any) -> Array:
+    """A zeroed flat array that starts on a cache line, so that a short row takes only one."""
+    size = length * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % CACHE_LINE
+    return raw[skip : skip + size].view(dtype)
+
+
+def node_memory() -> int:
+    """Bytes that this job may use on this node: its RAM, or a lower control-group limit."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (Path(group), *Path(group).parents):
+                text = _read(Path(f"/sys/fs/cgroup/{controllers}{folder}", name)).strip()
+                if text.isdigit():
+                    limits.append(int(text))
+    return min(limits)
+
+
+def format_bytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,64 @@
+"""A setting, declared once by the part that uses it. It is both a flag and a job key."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcstruct.core.errors import InputError
+
+_KIND_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Path: "a path",
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    """`name` is the job key. Parts that share a name must agree on its `kind`.
+
+    A `Path` option's value is a string, so that settings stay storable.
+    """
+
+    name: str
+    kind: type
+    default: Any
+    help: str
+    choices: tuple[Any, ...] = ()
+    minimum: float = -math.inf
+    maximum: float = math.inf
+
+    @property
+    def flag(self) -> str:
+        return flag_of(self.name)
+
+    def check(self, value: Any, origin: str) -> Any:
+        """Return `value` as this option's kind, or say what is wrong with it at `origin`."""
+        if self.kind is float and type(value) is int:
+            value = float(value)
+        if type(value) is not (str if self.kind is Path else self.kind):
+            wanted = _KIND_NAMES[self.kind]
+        elif self.choices and value not in self.choices:
+            wanted = "one of " + ", ".join(map(str, self.choices))
+        elif self.kind in (int, float) and not self._in_range(value):
+            wanted = self._range_in_words()
+        else:
+            return value
+        raise InputError(f"{origin} is {value!r}, but must be {wanted}.")
+
+    def _in_range(self, value: Any) -> bool:
+        return abs(value) < 2**63 and self.minimum <= value <= self.maximum
+
+    def _range_in_words(self) -> str:
+        if self.maximum < math.inf:
+            return f"between {self.minimum:,} and {self.maximum:,}"
+        if self.minimum > -math.inf:
+            return f"finite and at least {self.minimum:,}"
+        return "finite"
+
+
+def flag_of(key: str) -> str:
+    return "--" + key.replace("_", "-")

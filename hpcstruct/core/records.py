@@ -1,0 +1,184 @@
+"""Sparse records: what models write, ranks exchange and learners read.
+
+A buffer is one flat int32 array, so it travels as one message. Word 0 counts the words in
+use. Records follow from word `FIRST`, each as
+
+    header    HEADER words, the fields below
+    indices   RUNS int32, each the first of WIDTH consecutive weights
+    values    CHANNELS * RUNS * WIDTH float32, channel by channel and run by run
+
+A constraint is gold features minus a candidate's: WIDTH and CHANNELS are 1, and no index
+repeats. A gradient may repeat indices and take several records; its second channel, if any,
+is the Hessian-vector product.
+"""
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.intrinsics import prefetch
+from hpcstruct.core.types import Array
+
+USED = 0
+FIRST = 1
+
+EXAMPLE, RUNS, WIDTH, CHANNELS = 0, 1, 2, 3  # int32 fields
+LOSS, MARGIN = 4, 5  # float32 fields: the example's loss, and weights . values
+HEADER = 6
+
+
+class Records:
+    """Owns a buffer. A kernel that writes returns it, since it may have had to grow."""
+
+    def __init__(self) -> None:
+        self.buffer: Array = np.zeros(1 << 12, np.int32)
+        self.clear()
+
+    def clear(self) -> None:
+        self.buffer[USED] = FIRST
+
+    def starts(self) -> Array:
+        """Where each record begins, by example number and then in the order written."""
+        return starts_in_example_order(self.buffer)
+
+
+@kernel
+def with_room(buffer: Array, words: int) -> Array:
+    """Return `buffer`, or a larger copy, with `words` free words."""
+    used = buffer[USED]
+    if used + words <= len(buffer):
+        return buffer
+    if used + words >= 2**31:
+        raise MemoryError("a minibatch's updates exceed 8 GB; lower --batch-size")
+    larger = np.empty(2 * (used + words), np.int32)
+    for word in range(used):
+        larger[word] = buffer[word]
+    return larger
+
+
+@kernel(forceinline=True)
+def record_size(runs: int, width: int, channels: int) -> int:
+    return HEADER + runs + channels * runs * width
+
+
+@kernel(forceinline=True)
+def record_indices(buffer: Array, start: int) -> Array:
+    return buffer[start + HEADER : start + HEADER + buffer[start + RUNS]]
+
+
+@kernel(forceinline=True)
+def record_values(buffer: Array, start: int, channel: int) -> Array:
+    """Float32 [runs * width], a view."""
+    runs = buffer[start + RUNS]
+    size = runs * buffer[start + WIDTH]
+    first = start + HEADER + runs + channel * size
+    return buffer.view(np.float32)[first : first + size]
+
+
+@kernel
+def add_record(
+    buffer: Array, example: int, loss: float, runs: int, width: int, channels: int
+) -> tuple[Array, int]:
+    """Append a header and return (buffer, start). The caller fills indices and values."""
+    size = record_size(runs, width, channels)
+    buffer = with_room(buffer, size)
+    start = np.int64(buffer[USED])
+    buffer[USED] += size
+    buffer[start + EXAMPLE] = example
+    buffer[start + RUNS] = runs
+    buffer[start + WIDTH] = width
+    buffer[start + CHANNELS] = channels
+    reals = buffer.view(np.float32)
+    reals[start + LOSS] = loss
+    reals[start + MARGIN] = 0.0
+    return buffer, int(start)
+
+
+@kernel
+def add_constraint(
+    buffer: Array,
+    example: int,
+    loss: float,
+    indices: Array,
+    values: Array,
+    weights: Array,
+    within_loss: bool,
+) -> Array:
+    """Append a feature difference if it is a violation, and return the buffer.
+
+    indices int32 [n] and values float32 [n] may repeat and cancel; both are overwritten.
+    A violation has margin <= 0, or margin < loss when `within_loss` (which cost-augmented
+    decoding needs). A difference of zero is dropped: no weights can satisfy it. O(n).
+    """
+    bits = 4
+    while (1 << bits) < 4 * len(indices):
+        bits += 1
+    seen = np.zeros(1 << bits, np.int32)  # open addressing; holds place + 1
+    mask = np.uint64((1 << bits) - 1)
+    distinct = 0
+    for entry in range(len(indices)):
+        index = indices[entry]
+        slot = (np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
+        while seen[slot] != 0 and indices[np.uint32(seen[slot] - 1)] != index:
+            slot = (slot + np.uint64(1)) & mask
+        if seen[slot] == 0:
+            prefetch(weights, index)
+            indices[distinct] = index
+            values[distinct] = values[entry]
+            distinct += 1
+            seen[slot] = distinct
+        else:
+            values[np.uint32(seen[slot] - 1)] += values[entry]
+
+    kept = 0
+    margin = 0.0
+    for entry in range(distinct):
+        index, value = indices[entry], values[entry]
+        margin += np.float64(weights[np.uint32(index)]) * value
+        indices[kept] = index
+        values[kept] = value
+        kept += value != 0
+    if kept == 0 or not (margin <= 0 or (within_loss and margin < loss)):
+        return buffer
+
+    buffer, start = add_record(buffer, example, loss, kept, 1, 1)
+    buffer.view(np.float32)[start + MARGIN] = margin
+    stored_indices, stored_values = record_indices(buffer, start), record_values(buffer, start, 0)
+    for entry in range(kept):
+        stored_indices[entry] = indices[entry]
+        stored_values[entry] = values[entry]
+    return buffer
+
+
+@kernel(forceinline=True)
+def next_record(buffer: Array, start: int) -> int:
+    sizes = buffer[start + RUNS], buffer[start + WIDTH], buffer[start + CHANNELS]
+    return start + record_size(*sizes)
+
+
+@kernel
+def starts_in_example_order(buffer: Array) -> Array:
+    """Int64 [records]. This order is what makes weights independent of the rank count.
+
+    A Shell sort, because Numba takes seconds to compile NumPy's.
+    """
+    count, start = 0, np.int64(FIRST)
+    while start < buffer[USED]:
+        count += 1
+        start = next_record(buffer, start)
+    keys = np.empty(count, np.int64)
+    start = np.int64(FIRST)
+    for record in range(count):
+        keys[record] = (np.int64(buffer[start + EXAMPLE]) << 32) | start
+        start = next_record(buffer, start)
+    gap = count
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for record in range(gap, count):
+            key, place = keys[record], record
+            while place >= gap and keys[place - gap] > key:
+                keys[place] = keys[place - gap]
+                place -= gap
+            keys[place] = key
+    for record in range(count):
+        keys[record] &= 0xFFFFFFFF
+    return keys

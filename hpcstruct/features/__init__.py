@@ -1,0 +1,1 @@
+"""Templates and hashing, as compiled functions on plain arrays."""

@@ -1,0 +1,82 @@
+"""An exact map from 64-bit feature keys to rows, numbered in order of first appearance."""
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.intrinsics import prefetch
+from hpcstruct.core.types import Array
+
+ABSENT = -1
+_AHEAD = 16
+
+
+def number_keys(keys: Array) -> tuple[Array, Array]:
+    """Return each key's row (int32, same shape) and each row's first flat place in `keys`."""
+    flat = keys.reshape(-1)
+    rows = np.empty(len(flat), np.int32)
+    firsts = np.empty(len(flat), np.int64)
+    count = _number(flat, rows, firsts)
+    return rows.reshape(keys.shape), firsts[:count].copy()
+
+
+def build_table(keys: Array) -> Array:
+    """Uint64 [2 * slots] for `find_rows`: (key, row + 1) pairs of the distinct `keys`."""
+    table = np.zeros(2 << (2 * len(keys) + 1).bit_length(), np.uint64)
+    _fill(table, keys)
+    return table
+
+
+def find_rows(table: Array, keys: Array, absent: int = ABSENT) -> Array:
+    """Each key's row (int32, same shape), or `absent`."""
+    rows = np.empty(keys.size, np.int32)
+    _find(table, keys.reshape(-1), absent, rows)
+    return rows.reshape(keys.shape)
+
+
+@kernel(forceinline=True)
+def _home(table: Array, key: int) -> np.uint64:
+    return np.uint64(key) & np.uint64(len(table) - 2)
+
+
+@kernel(forceinline=True)
+def _slot(table: Array, key: int) -> int:
+    """Linear probing: the place of `key`, or the empty place where it belongs."""
+    slot = np.int64(_home(table, key))
+    while table[slot + 1] != 0 and table[slot] != key:
+        slot = (slot + 2) & (len(table) - 1)
+    return int(slot)
+
+
+@kernel
+def _fill(table: Array, keys: Array) -> None:
+    for row in range(len(keys)):
+        slot = _slot(table, keys[row])
+        table[slot], table[slot + 1] = keys[row], row + 1
+
+
+@kernel
+def _find(table: Array, keys: Array, absent: int, rows: Array) -> None:
+    for place in range(len(keys)):
+        prefetch(table, _home(table, keys[min(place + _AHEAD, len(keys) - 1)]))
+        row = np.int64(table[_slot(table, keys[place]) + 1])
+        rows[place] = row - 1 if row else absent
+
+
+@kernel
+def _number(keys: Array, rows: Array, firsts: Array) -> int:
+    table = np.zeros(1 << 12, np.uint64)
+    count = 0
+    for place in range(len(keys)):
+        if 4 * count >= len(table):
+            table = np.zeros(4 * len(table), np.uint64)
+            for row in range(count):
+                slot = _slot(table, keys[firsts[row]])
+                table[slot], table[slot + 1] = keys[firsts[row]], row + 1
+        prefetch(table, _home(table, keys[min(place + _AHEAD, len(keys) - 1)]))
+        slot = _slot(table, keys[place])
+        if table[slot + 1] == 0:
+            firsts[count] = place
+            count += 1
+            table[slot], table[slot + 1] = keys[place], count
+        rows[place] = np.int64(table[slot + 1]) - 1
+    return count

@@ -1,0 +1,1 @@
+"""Files to corpora and back, and the HDF5 files."""

@@ -1,0 +1,1 @@
+"""Searches on scores, as compiled functions on plain arrays."""

@@ -1,0 +1,103 @@
+"""What a learner must provide: storable state, and a step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hpcstruct.core.errors import HpcstructError
+from hpcstruct.core.options import Option
+from hpcstruct.core.types import Array, Settings, Tree
+
+Allocate = Callable[[int, Any], Array]
+"""(length, dtype) to a zeroed flat array."""
+
+
+class DivergedError(HpcstructError):
+    """The weights or the loss stopped being finite. The message advises what to lower."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The sizes that a learner needs, and the memory that the strategy wants it to use."""
+
+    weight_count: int
+    example_count: int
+    batch_size: int
+    allocate_published: Allocate = np.zeros
+    allocate_private: Allocate = np.zeros
+
+
+class Learner(ABC):
+    """Every rank makes one, but a strategy may step only rank 0's.
+
+    So `__init__` leaves large arrays untouched: untouched zeros take no memory.
+    """
+
+    name: ClassVar[str]
+    options: ClassVar[tuple[Option, ...]] = ()
+    needs_gradients: ClassVar[bool] = False
+
+    k_best = 1
+    clock = 0
+    """Steps taken in all epochs, those without an update too."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem = problem
+        self.weights = problem.allocate_published(problem.weight_count, np.float32)
+        self.published = {"weights": self.weights}
+        """What decoding reads: `weights`, and `direction` for Hessian-vector products."""
+        self.private: dict[str, Array] = {}
+        """The other arrays that a checkpoint must hold."""
+
+    @classmethod
+    @abstractmethod
+    def bytes_per_weight(cls, settings: Settings) -> int:
+        """For the memory estimate."""
+
+    def state(self) -> Tree:
+        """Live arrays, not copies."""
+        return {**self.published, **self.private, "clock": self.clock}
+
+    def restore(self, state: Tree) -> None:
+        for name, array in {**self.published, **self.private}.items():
+            array[:] = state[name]
+        self.clock = state["clock"]
+
+    def write_weights(self, out: Array) -> None:
+        """Fill `out` with the weights to predict with."""
+        out[:] = self.weights
+
+
+class OnlineLearner(Learner):
+    """Steps once per minibatch of records."""
+
+    def scale_at(self, clock: int) -> float:
+        """Decoding sees `scale * weights` at this step of the current epoch.
+
+        Any rank can ask, so it depends on the clock and the settings alone.
+        """
+        return 1.0
+
+    @abstractmethod
+    def step(self, buffer: Array, starts: Array, example_count: int) -> None:
+        """Update from the records at `starts`, and advance the clock by one."""
+
+    def changed(self, buffer: Array, starts: Array) -> Array | None:
+        """Int32 indices that the step changed in the published arrays; None for all."""
+        return None
+
+    def end_epoch(self) -> None:
+        """Called with no rank decoding. It may change every published entry."""
+
+
+class BatchLearner(Learner):
+    """Takes one iteration per epoch, from the summed loss and gradient of all examples."""
+
+    converged = False
+
+    @abstractmethod
+    def iterate(self, evaluate: Callable[[], tuple[float, Array]]) -> None:
+        """`evaluate` gives the unregularised loss and float64 gradient at `self.weights`."""

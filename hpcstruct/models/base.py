@@ -1,0 +1,126 @@
+"""What a structure must provide to be trained, stored and applied."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import Records
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.formats.base import Source
+
+
+class Model(ABC):
+    """One structure. It holds no weights, and knows no learner and no strategy.
+
+    Rank 0 reads, builds and encodes. Every rank then makes its own model from `state`, whose
+    arrays and the examples' lie in memory that a node shares: never write to them. `ids` are
+    int32 example numbers and `weights` are float32 [weight_count]. What is computed for one
+    example must not depend on which others are decoded with it.
+    """
+
+    name: ClassVar[str]
+    options: ClassVar[tuple[Option, ...]] = ()
+    outputs: ClassVar[int] = 1
+    """Integers predicted per site."""
+
+    weight_count: int
+
+    def __init__(self, state: Tree) -> None:
+        self.state = state
+
+    @classmethod
+    @abstractmethod
+    def read(cls, path: str, settings: Settings) -> Any:
+        """Read a whole labelled `Dataset`."""
+
+    @classmethod
+    @abstractmethod
+    def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
+        """Fix labels and features from the training data, and encode it with its gold."""
+
+    @abstractmethod
+    def encode(self, data: Any) -> Examples:
+        """Encode data for `predict`; its labels, if any, are not needed."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What is predicted from what, for the screen."""
+
+    def costs(self, examples: Examples) -> Array:
+        """Float64 [examples], proportional to the time that decoding each takes."""
+        return np.diff(examples["offsets"]).astype(np.float64)
+
+    def scratch_bytes(self, examples: Examples) -> int:
+        """Roughly the most memory that one rank needs to decode any of the examples."""
+        return 0
+
+    def initial_weights(self, examples: Examples, weights: Array) -> None:  # noqa: B027
+        """Set the starting point, if it is not zero."""
+
+    @abstractmethod
+    def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        """Fill the examples' rows of `out`, int32 [sites, outputs]."""
+
+    @abstractmethod
+    def score(self, data: Any, predicted: Array) -> dict[str, float]:
+        """Scores in per cent. The last one picks the best epoch.
+
+        Training first calls this with all zeros, so that unusable dev data is refused early.
+        """
+
+    @abstractmethod
+    def open_input(self, path: str, settings: Settings) -> Source:
+        """Open data to label. `settings` has `format` and `encoding`, each maybe None."""
+
+    @abstractmethod
+    def render(self, data: Any, predicted: Array) -> Any:
+        """One block with its predictions, as its source's writer takes it."""
+
+
+class MarginModel(Model):
+    """A model that the perceptron and MIRA can train."""
+
+    @abstractmethod
+    def constraints(
+        self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
+    ) -> None:
+        """Append the violations among each example's `k_best` candidates."""
+
+
+class ProbabilisticModel(Model):
+    """A model that gradient learners can train. Its loss is -log p(gold), unregularised."""
+
+    @abstractmethod
+    def gradients(
+        self,
+        examples: Examples,
+        ids: Array,
+        weights: Array,
+        scale: float,
+        direction: Array | None,
+        records: Records,
+    ) -> None:
+        """Append each example's gradient at `scale * weights`.
+
+        The LOSS fields of an example's records sum to its loss. With a `direction`
+        (float32 [weight_count]), a second channel holds the Hessian times that vector.
+        """
+
+    @abstractmethod
+    def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
+        """Add the examples' gradients to `total`, float64 [weight_count]; return their loss."""
+
+
+class DenseFeatureModel(Model):
+    """A model that can keep a chosen few of its real-valued input features.
+
+    When `settings["kept_features"]` is a list of column numbers, `build` stores it, and
+    from then on the model reads those columns only.
+    """
+
+    @classmethod
+    @abstractmethod
+    def dense_features(cls, data: Any, settings: Settings) -> Array | None:
+        """The matrix [sites, features] to choose from, or None if the data has none."""

@@ -1,0 +1,76 @@
+"""What a strategy must provide to the training loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from hpcstruct.core.options import Option
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.learners.base import Learner
+from hpcstruct.models.base import Model
+from hpcstruct.parallel.team import Team
+
+ShouldPause = Callable[[int], bool]
+"""Told the examples done in this epoch, it says whether this rank wants all to pause."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be trained, and by whom."""
+
+    team: Team
+    model: Model
+    examples: Examples
+    learner_class: type[Learner]
+    settings: Settings
+
+    @property
+    def example_count(self) -> int:
+        return len(self.examples["offsets"]) - 1
+
+
+class Strategy(ABC):
+    """Owns the learner and its memory. Every method is called on all ranks together."""
+
+    name: ClassVar[str]
+    options: ClassVar[tuple[Option, ...]] = ()
+    accepts: ClassVar[type[Learner]]
+    """The kind of learner that it can drive. Strategies for different kinds may share a name."""
+
+    learner: Learner
+    converged = False
+    """True on rank 0 once further epochs would change nothing."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.team = task.team
+
+    @classmethod
+    def bytes_per_weight(cls, task: Task) -> int:
+        """The most that one node holds, for the memory estimate."""
+        return task.learner_class.bytes_per_weight(task.settings)
+
+    @abstractmethod
+    def start(self, state: Tree | None) -> None:
+        """Begin afresh, or from a `state` that any number of ranks left. Rank 0 has it."""
+
+    @abstractmethod
+    def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
+        """Work on `epoch` (from 1) until it ends (True) or any rank asks to pause (False).
+
+        On return a checkpoint is safe. An `HpcstructError` is raised on all ranks or none.
+        """
+
+    @abstractmethod
+    def state(self) -> Tree:
+        """All that `start` needs to go on, complete on rank 0."""
+
+    def write_weights(self, out: Array) -> None:
+        """Fill rank 0's `out` with the weights to predict with."""
+        if self.team.is_root:
+            self.learner.write_weights(out)
+
+    def epoch_facts(self) -> Tree:
+        """JSON values about the epoch just ended, for rank 0's metrics line."""
+        return {}

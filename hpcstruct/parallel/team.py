@@ -1,0 +1,90 @@
+"""The ranks of a job and the operations that they share. `Team` itself is one lone process."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcstruct.core.errors import HpcstructError
+from hpcstruct.core.memory import aligned_zeros
+from hpcstruct.core.types import Array, Tree
+
+T = TypeVar("T")
+
+
+class Team:
+    """Every method is collective. Those on objects pickle them, so they stay out of steps."""
+
+    rank = 0
+    size = 1
+    node = 0
+    node_count = 1
+    node_rank = 0
+    node_size = 1
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def is_node_leader(self) -> bool:
+        return self.node_rank == 0
+
+    def describe(self) -> str:
+        ranks = f"{self.size} rank{'s' * (self.size > 1)}"
+        return f"{ranks} on {self.node_count} node{'s' * (self.node_count > 1)}"
+
+    def rest(self) -> None:
+        """A barrier for long waits: it sleeps, leaving the cores to the ranks that work."""
+
+    def broadcast(self, value: T) -> T:
+        return value
+
+    def scatter(self, values: list[T]) -> T:
+        return values[0]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value on rank 0; an empty list elsewhere."""
+        return [value]
+
+    def gather_to_all(self, value: T) -> list[T]:
+        return [value]
+
+    def broadcast_array(self, array: Array) -> None:
+        """Overwrite every rank's contiguous array with rank 0's."""
+
+    def sum_to_all(self, array: Array) -> None:
+        """Replace every rank's contiguous array by the sum over ranks."""
+
+    def node_array(self, length: int, dtype: Any) -> Array:
+        """A zeroed flat array of which each node holds one copy."""
+        return aligned_zeros(length, np.dtype(dtype))
+
+    def spread(self, array: Array) -> None:
+        """Copy rank 0's `node_array` to the other nodes; return when all ranks may read it."""
+
+    def share(self, tree: Tree | None) -> Tree:
+        """Rank 0's tree on every rank, with one copy of its arrays per node."""
+        assert tree is not None
+        return tree
+
+    def abort(self, status: int) -> None:
+        """End all ranks from this one. Not collective."""
+
+    def together(self, action: Callable[[], T]) -> T:
+        """Run `action` on each rank. The lowest rank's `HpcstructError` is raised on all."""
+        failure: HpcstructError | None = None
+        try:
+            outcome = action()
+        except HpcstructError as error:
+            failure = error
+        self.rest()
+        for found in self.gather_to_all(failure):
+            if found is not None:
+                found.is_shared = True
+                raise found
+        return outcome
+
+    def on_root(self, action: Callable[[], T]) -> T | None:
+        """Run `action` on rank 0, which alone gets its result. Its error is raised on all."""
+        return self.together(action if self.is_root else lambda: None)

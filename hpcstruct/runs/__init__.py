@@ -1,0 +1,1 @@
+"""What any long job needs: its output folder, its stop signals and its progress display."""
