@@ -28,6 +28,8 @@ class Problem:
     batch_size: int
     allocate_published: Allocate = np.zeros
     allocate_private: Allocate = np.zeros
+    site_count: int = 0
+    """Words or grid cells in all examples, against which a loss is judged to have exploded."""
 
 
 class Learner(ABC):
@@ -98,6 +100,14 @@ class BatchLearner(Learner):
 
     converged = False
 
+    @property
+    @abstractmethod
+    def objective(self) -> float:
+        """The loss with its penalties at `self.weights`, once an iteration has ended."""
+
     @abstractmethod
     def iterate(self, evaluate: Callable[[], tuple[float, Array]]) -> None:
-        """`evaluate` gives the unregularised loss and float64 gradient at `self.weights`."""
+        """`evaluate` gives the unregularised loss and float64 gradient at `self.weights`.
+
+        It may raise instead. The state is then fit to store, and the next call goes on.
+        """

@@ -1,0 +1,78 @@
+"""What the gradient learners share. All minimise: sum of the examples' losses + c2 |w|^2."""
+
+import math
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import LOSS
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.learners.base import DivergedError, Problem
+
+SMALLEST_GAIN = 1e-12
+
+C2 = Option("c2", float, 1.0, "L2 penalty: c2 times the sum of squared weights", minimum=0)
+GAIN = Option(
+    "gain", float, 0.1, "first step size, for a minibatch's summed gradient", minimum=SMALLEST_GAIN
+)
+
+EXPLOSION = 10.0
+"""Nats per site, and the multiple of the untrained loss, past which a run has diverged."""
+
+
+def steps_per_epoch(problem: Problem) -> int:
+    return -(-problem.example_count // problem.batch_size)
+
+
+class LossWatch:
+    """Stops an online run whose loss is no longer finite, or far worse than guessing."""
+
+    def __init__(self, problem: Problem, flags_to_lower: str) -> None:
+        self._problem = problem
+        self._flags_to_lower = flags_to_lower
+        self._untrained: float | None = None
+        self._epoch = 0
+        self._total = 0.0
+
+    def add(self, clock: int, buffer: Array, starts: Array, example_count: int) -> None:
+        """Count the loss of the step at `clock`."""
+        loss = _summed_loss(buffer, starts)
+        if not math.isfinite(loss):
+            raise self._diverged("the loss is no longer finite")
+        if self._untrained is None:
+            self._untrained = abs(loss) * self._problem.example_count / example_count
+        epoch = clock // steps_per_epoch(self._problem)
+        self._total = loss + (self._total if epoch == self._epoch else 0.0)
+        self._epoch = epoch
+        # Neither yardstick is safe alone: the first examples may be short, and examples may
+        # carry weights.
+        if self._total > EXPLOSION * max(self._untrained, self._problem.site_count):
+            raise self._diverged(f"the loss has grown to {self._total:.3g}")
+
+    def check_finite(self, array: Array) -> None:
+        if not (math.isfinite(array.min(initial=0)) and math.isfinite(array.max(initial=0))):
+            raise self._diverged("the weights are no longer finite")
+
+    def state(self) -> Tree:
+        return {"untrained": self._untrained, "epoch": self._epoch, "total": self._total}
+
+    def restore(self, state: Tree) -> None:
+        self._untrained = state["untrained"]
+        self._epoch = state["epoch"]
+        self._total = state["total"]
+
+    def _diverged(self, cause: str) -> DivergedError:
+        return DivergedError(
+            f"Training diverged: {cause}. Train again with a tenth of {self._flags_to_lower}, "
+            "scale large feature values down, or use --learner lbfgs, which needs no gain."
+        )
+
+
+@kernel
+def _summed_loss(buffer: Array, starts: Array) -> float:
+    reals = buffer.view(np.float32)
+    total = 0.0
+    for start in starts:
+        total += reals[start + LOSS]
+    return total

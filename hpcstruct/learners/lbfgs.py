@@ -1,0 +1,270 @@
+"""Limited-memory BFGS (Nocedal 1980), with L1 by OWL-QN (Andrew & Gao 2007)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.options import Option
+from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.base import BatchLearner, DivergedError, Problem
+from hpcstruct.learners.gradient import C2
+
+Evaluate = Callable[[], tuple[float, Array]]
+
+SUFFICIENT_DECREASE = 1e-4
+MAX_TRIALS = 20
+RESOLUTION = 1e-9
+"""A relative change of the objective that float32 weights and scores can no longer show."""
+PERIOD = 10
+"""Convergence is judged over this many iterations, since single ones vary."""
+
+_VECTORISED_SUMS = {"reassoc", "contract"}
+
+
+@dataclass
+class _Search:
+    """The optimiser's state apart from its vectors."""
+
+    objectives: list[float] = field(default_factory=list)
+    """At the latest accepted points, oldest first."""
+    slots: list[int] = field(default_factory=list)
+    """The rows that hold correction pairs, oldest first."""
+    curvatures: list[float] = field(default_factory=list)
+    """s . y of each."""
+    scaling: float = 1.0
+    length: float = 1.0
+    trials: int = 0
+    """The next step length and the failures so far, with which a paused search goes on."""
+
+
+class Lbfgs(BatchLearner):
+    """Minimises loss + c1 |w|_1 + c2 |w|^2.
+
+    Every trial point is rounded to float32 first, and the line search and the correction
+    pairs use the step really taken, so rounding cannot make them inconsistent.
+    """
+
+    name = "lbfgs"
+    needs_gradients = True
+    options = (
+        Option("c1", float, 0.0, "L1 penalty: c1 times the sum of absolute weights", minimum=0),
+        C2,
+        Option("corrections", int, 6, "past steps that L-BFGS remembers", minimum=1, maximum=100),
+        Option(
+            "tolerance",
+            float,
+            1e-5,
+            f"stop once {PERIOD} iterations lower the objective by less than this fraction",
+            minimum=0,
+        ),
+    )
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._c1, self._c2 = float(settings["c1"]), float(settings["c2"])
+        self._tolerance = settings["tolerance"]
+        count, rows = problem.weight_count, settings["corrections"]
+        self.private = {
+            name: problem.allocate_private(length, np.float32)
+            for name, length in (
+                ("gradient", count),
+                ("steps", rows * count),
+                ("gradient_changes", rows * count),
+            )
+        }
+        self._gradient = self.private["gradient"]
+        self._steps = self.private["steps"].reshape(rows, count)
+        self._changes = self.private["gradient_changes"].reshape(rows, count)
+        self._origin = np.zeros(count, np.float32)
+        self._downhill = np.zeros(count, np.float32)
+        self._direction = np.zeros(count, np.float32)
+        self._search = _Search()
+
+    @classmethod
+    def bytes_per_weight(cls, settings: Settings) -> int:
+        return 20 + 8 * settings["corrections"]
+
+    @property
+    def objective(self) -> float:
+        return self._search.objectives[-1]
+
+    def state(self) -> Tree:
+        return {**super().state(), "search": asdict(self._search), "converged": self.converged}
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        self._search = _Search(**state["search"])
+        self.converged = state["converged"]
+
+    def iterate(self, evaluate: Evaluate) -> None:
+        search = self._search
+        if not search.objectives:
+            self._begin(evaluate)
+        while not self.converged and not self._descend(evaluate):
+            # Stale corrections may be to blame. If there are none, no step helps.
+            self.converged = not search.slots
+            search.slots, search.curvatures = [], []
+        recent = search.objectives = search.objectives[-PERIOD - 1 :]
+        if len(recent) > PERIOD and recent[0] - recent[-1] <= self._tolerance * abs(recent[-1]):
+            self.converged = True
+        self.clock += 1
+
+    def _begin(self, evaluate: Evaluate) -> None:
+        loss, gradient = evaluate()
+        with np.errstate(over="ignore"):
+            self._gradient[:] = gradient + 2 * self._c2 * self.weights
+        if not (math.isfinite(loss) and np.isfinite(self._gradient).all()):
+            raise _diverged()
+        self._search.objectives.append(loss + _penalty(self.weights, self._c1, self._c2))
+
+    def _descend(self, evaluate: Evaluate) -> bool:
+        """Search along the quasi-Newton direction, and say whether a lower point was found."""
+        self._origin[:] = self.weights
+        self._choose_direction()
+        found = None
+        try:
+            found = self._backtrack(evaluate)
+        finally:
+            if found is None:
+                self.weights[:] = self._origin
+        self._search.length, self._search.trials = 1.0, 0
+        if found is not None:
+            self._accept(*found)
+        return found is not None
+
+    def _choose_direction(self) -> None:
+        """The two-loop recursion, each pass fused with the dot product that the next needs."""
+        search, direction = self._search, self._direction
+        squares = _steepest_descent(self.weights, self._gradient, self._c1, self._downhill)
+        if not search.slots:
+            np.multiply(self._downhill, 1 / math.sqrt(squares or 1), out=direction)
+            return
+        steps = [self._steps[slot] for slot in search.slots]
+        changes = [self._changes[slot] for slot in search.slots]
+        direction[:] = self._downhill
+        dot = _combine(direction, 1.0, 0.0, steps[-1], steps[-1])
+        shares = [0.0] * len(steps)
+        for pair in reversed(range(len(steps))):
+            shares[pair] = dot / search.curvatures[pair]
+            scale, following = (1.0, steps[pair - 1]) if pair else (search.scaling, changes[0])
+            dot = _combine(direction, scale, -scale * shares[pair], changes[pair], following)
+        for pair, following in enumerate([*changes[1:], steps[-1]]):
+            multiple = shares[pair] - dot / search.curvatures[pair]
+            dot = _combine(direction, 1.0, multiple, steps[pair], following)
+
+    def _backtrack(self, evaluate: Evaluate) -> tuple[float, Array] | None:
+        """Shorten the step until Armijo's condition holds; give the objective and gradient."""
+        search, objective = self._search, self.objective
+        while search.trials < MAX_TRIALS:
+            promised = _move(
+                self.weights, self._origin, self._direction, self._downhill, search.length, self._c1
+            )
+            if 0 <= promised <= RESOLUTION * abs(self.objective):
+                return None
+            shrink = 0.1
+            if promised > 0:  # else projection onto the orthant has turned the step uphill
+                loss, gradient = evaluate()
+                objective = loss + _penalty(self.weights, self._c1, self._c2)
+                if math.isfinite(objective):
+                    gained = self.objective - objective
+                    if gained >= SUFFICIENT_DECREASE * promised:
+                        return objective, gradient
+                    shrink = max(shrink, promised / (2 * (promised - gained)))  # a parabola's foot
+            search.length *= shrink
+            search.trials += 1
+        if not math.isfinite(objective):
+            raise _diverged()
+        return None
+
+    def _accept(self, objective: float, gradient: Array) -> None:
+        search = self._search
+        search.objectives.append(objective)
+        if len(search.slots) == len(self._steps):
+            del search.slots[0], search.curvatures[0]
+        slot = min(set(range(len(self._steps))) - set(search.slots))
+        step, change = self._steps[slot], self._changes[slot]
+        np.subtract(self.weights, self._origin, out=step)
+        curvature, squares = _take_gradient(
+            self._gradient, gradient, self.weights, self._c2, step, change
+        )
+        if not math.isfinite(squares):
+            raise _diverged()
+        if curvature > 0:  # always, unless the loss is an approximation that is not convex
+            search.slots.append(slot)
+            search.curvatures.append(curvature)
+            search.scaling = curvature / squares
+
+
+def _diverged() -> DivergedError:
+    return DivergedError(
+        "Training diverged: the loss or its gradient is not finite. "
+        "Scale large feature values down, or raise --c2."
+    )
+
+
+@kernel(fastmath=_VECTORISED_SUMS)
+def _penalty(weights: Array, c1: float, c2: float) -> float:
+    total = 0.0
+    for at in range(len(weights)):
+        size = abs(np.float64(weights[at]))
+        total += size * (c1 + c2 * size)
+    return total
+
+
+@kernel(fastmath=_VECTORISED_SUMS)
+def _steepest_descent(weights: Array, gradient: Array, c1: float, out: Array) -> float:
+    """Fill `out` with minus the pseudo-gradient, and return its squared length."""
+    squares = 0.0
+    for at in range(len(weights)):
+        weight, slope = weights[at], np.float64(gradient[at])
+        pull = min(c1, max(-c1, -slope)) if weight == 0 else math.copysign(c1, weight)
+        out[at] = -(slope + pull)
+        squares += (slope + pull) ** 2
+    return squares
+
+
+@kernel(fastmath=_VECTORISED_SUMS)
+def _combine(vector: Array, scale: float, multiple: float, added: Array, other: Array) -> float:
+    """vector <- scale * vector + multiple * added, and return vector . other."""
+    dot = 0.0
+    for at in range(len(vector)):
+        value = np.float32(scale) * vector[at] + np.float32(multiple) * added[at]
+        vector[at] = value
+        dot += np.float64(value) * other[at]
+    return dot
+
+
+@kernel(fastmath=_VECTORISED_SUMS)
+def _move(
+    weights: Array, origin: Array, direction: Array, downhill: Array, length: float, c1: float
+) -> float:
+    """Step from `origin`, within its orthant under L1; return the first-order decrease."""
+    promised = 0.0
+    for at in range(len(weights)):
+        old, slope = origin[at], downhill[at]
+        new = old + np.float32(length) * direction[at]
+        side = slope if old == 0 else old
+        stays = (c1 == 0) | ((new > 0) & (side > 0)) | ((new < 0) & (side < 0))
+        new = new if stays else np.float32(0)
+        weights[at] = new
+        promised += (np.float64(new) - old) * slope
+    return promised
+
+
+@kernel(fastmath=_VECTORISED_SUMS)
+def _take_gradient(
+    kept: Array, of_loss: Array, weights: Array, c2: float, step: Array, change: Array
+) -> tuple[float, float]:
+    """Replace the smooth gradient `kept`, fill its `change` y, and return s . y and y . y."""
+    curvature = squares = 0.0
+    for at in range(len(kept)):
+        slope = of_loss[at] + 2 * c2 * weights[at]
+        difference = slope - kept[at]
+        kept[at] = slope
+        change[at] = difference
+        curvature += difference * step[at]
+        squares += difference * difference
+    return curvature, squares

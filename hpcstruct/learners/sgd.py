@@ -1,0 +1,100 @@
+"""Stochastic gradient descent, whose L2 decay is one scalar so that steps stay sparse."""
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.options import Option
+from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.base import Problem
+from hpcstruct.learners.gradient import C2, GAIN, LossWatch, steps_per_epoch
+from hpcstruct.learners.sparse import SparseLearner
+
+SMALLEST_SCALE = 1e-20
+"""The stored weights are the true ones over the scale, and must fit float32."""
+
+
+class Sgd(SparseLearner):
+    """w <- (1 - gain * 2 c2 b / N) w - gain * g, for the summed gradient g of b of N examples.
+
+    The first factor accumulates in a scale, which `end_epoch` folds into the weights.
+    """
+
+    name = "sgd"
+    needs_gradients = True
+    options = (
+        C2,
+        GAIN,
+        Option(
+            "schedule",
+            str,
+            "gentle",
+            "how the gain falls: gentle is gain / (1 + epochs / 2), inverse is gain / steps",
+            choices=("gentle", "fixed", "inverse"),
+        ),
+    )
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._c2 = settings["c2"]
+        self._gain = settings["gain"]
+        self._schedule = settings["schedule"]
+        self._steps = steps_per_epoch(problem)
+        self._watch = LossWatch(problem, "--gain")
+        self._plan(0)
+        if not self._scales.min() >= SMALLEST_SCALE:
+            raise InputError(
+                f"--gain {self._gain:g} with --c2 {self._c2:g} would wipe out the weights in "
+                "every epoch. Lower either, or use --schedule gentle."
+            )
+
+    @classmethod
+    def bytes_per_weight(cls, settings: Settings) -> int:
+        return 4
+
+    def scale_at(self, clock: int) -> float:
+        step = self._step_in_plan(clock)
+        return float(self._scales[step])
+
+    def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
+        self._watch.add(self.clock, buffer, starts, example_count)
+        step = self._step_in_plan(self.clock)
+        return np.full(len(starts), -self._gains[step] / self._scales[step + 1])
+
+    def end_epoch(self) -> None:
+        self._step_in_plan(self.clock - 1)
+        self.weights *= np.float32(self._scales[-1])
+        self._watch.check_finite(self.weights)
+
+    def write_weights(self, out: Array) -> None:
+        np.multiply(self.weights, np.float32(self.scale_at(self.clock)), out=out)
+
+    def state(self) -> Tree:
+        return {**super().state(), "watch": self._watch.state()}
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        self._watch.restore(state["watch"])
+
+    def _step_in_plan(self, clock: int) -> int:
+        epoch, step = divmod(clock, self._steps)
+        if epoch != self._planned_epoch:
+            self._plan(epoch)
+        return step
+
+    def _plan(self, epoch: int) -> None:
+        """Tabulate an epoch: each step's gain, and the scale before each step and after all."""
+        self._planned_epoch = epoch
+        self._gains = self._gains_at(epoch * self._steps + np.arange(self._steps))
+        count, batch_size = self.problem.example_count, self.problem.batch_size
+        sizes = np.minimum(batch_size, count - batch_size * np.arange(self._steps))
+        decays = np.maximum(0, 1 - self._gains * 2 * self._c2 * sizes / count)
+        self._scales = np.concatenate([[1.0], np.cumprod(decays)])
+
+    def _gains_at(self, clocks: Array) -> Array:
+        if self._schedule == "fixed":
+            return np.full(len(clocks), self._gain)
+        if self._schedule == "inverse":
+            return self._gain / (clocks + 1)
+        # The penalty's curvature makes any first gain above 1 / (4 c2) needlessly noisy.
+        first = self._gain / max(1, 4 * self._c2 * self._gain)
+        return first / (1 + clocks / (2 * self._steps))

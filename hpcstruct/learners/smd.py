@@ -1,0 +1,172 @@
+"""Stochastic meta-descent (Vishwanathan et al. 2006): every weight adapts its own gain."""
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.intrinsics import prefetch
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import RUNS, WIDTH, record_indices, record_values
+from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.base import OnlineLearner, Problem
+from hpcstruct.learners.gradient import C2, GAIN, SMALLEST_GAIN, LossWatch
+from hpcstruct.learners.sparse import PREFETCH_AHEAD
+
+NEGLIGIBLE = 1e-12
+"""Smaller entries become zero. Their products would be denormal, which is many times slower."""
+
+Rates = tuple[np.float32, np.float32, np.float32]
+"""The penalty's share 2 c2 b / N, the meta-gain and the trace decay."""
+
+
+class Smd(OnlineLearner):
+    """The exact algorithm: the penalty makes every step rewrite every weight."""
+
+    name = "smd"
+    needs_gradients = True
+    options = (
+        C2,
+        GAIN,
+        Option("meta_gain", float, 0.1, "how fast the gains adapt; 0 is plain SGD", minimum=0),
+        Option(
+            "trace_decay",
+            float,
+            1.0,
+            "how much of the past steps' effect the gains remember",
+            minimum=0,
+            maximum=1,
+        ),
+    )
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._settings = settings
+        count = problem.weight_count
+        self._direction = problem.allocate_published(count, np.float32)
+        self._gains = problem.allocate_private(count, np.float32)
+        self.published["direction"] = self._direction
+        self.private["gains"] = self._gains
+        self._sums = np.zeros(2 * count, np.float32)
+        self._watch = LossWatch(problem, "--gain and --meta-gain")
+
+    @classmethod
+    def bytes_per_weight(cls, settings: Settings) -> int:
+        return 20
+
+    def step(self, buffer: Array, starts: Array, example_count: int) -> None:
+        settings = self._settings
+        self._watch.add(self.clock, buffer, starts, example_count)
+        if self.clock == 0:
+            self._gains[:] = settings["gain"]
+        penalty = 2 * settings["c2"] * example_count / self.problem.example_count
+        rates = tuple(map(np.float32, (penalty, settings["meta_gain"], settings["trace_decay"])))
+        _step(self.weights, self._gains, self._direction, self._sums, buffer, starts, rates)
+        self.clock += 1
+
+    def end_epoch(self) -> None:
+        self._watch.check_finite(self.weights)
+        self._watch.check_finite(self._direction)
+
+    def state(self) -> Tree:
+        return {**super().state(), "watch": self._watch.state()}
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        self._watch.restore(state["watch"])
+
+
+@kernel
+def _step(
+    weights: Array,
+    gains: Array,
+    direction: Array,
+    sums: Array,
+    buffer: Array,
+    starts: Array,
+    rates: Rates,
+) -> None:
+    """One step on float32 [d] arrays. `sums` [2 d] is zero before and after. O(d + entries).
+
+    The few weights with a data gradient are stepped aside and written back afterwards, so
+    that the pass over all weights streams three arrays, not five.
+    """
+    most = min(_sum_records(sums, buffer, starts), len(weights))
+    places = np.empty(most, np.uint32)
+    stepped = np.empty((most, 3), np.float32)
+    count = 0
+    for start in starts:
+        indices = record_indices(buffer, start)
+        for run in range(len(indices)):
+            ahead = indices[min(run + PREFETCH_AHEAD, len(indices) - 1)]
+            prefetch(weights, ahead)
+            prefetch(gains, ahead)
+            prefetch(direction, ahead)
+            for offset in range(buffer[start + WIDTH]):
+                at = np.int64(np.uint32(indices[run] + offset))
+                gradient, product = sums[2 * at], sums[2 * at + 1]
+                if gradient != 0 or product != 0:
+                    sums[2 * at] = sums[2 * at + 1] = 0
+                    places[count] = at
+                    stepped[count, 0], stepped[count, 1], stepped[count, 2] = _step_one(
+                        weights[at], gains[at], direction[at], gradient, product, rates
+                    )
+                    count += 1
+    _step_all_on_penalty(weights, gains, direction, rates)
+    for entry in range(count):
+        place = places[entry]
+        weights[place] = stepped[entry, 0]
+        gains[place] = stepped[entry, 1]
+        direction[place] = stepped[entry, 2]
+
+
+@kernel
+def _sum_records(sums: Array, buffer: Array, starts: Array) -> int:
+    """Add both channels to `sums`, interleaved, and count the entries."""
+    entries = 0
+    for start in starts:
+        indices, width = record_indices(buffer, start), buffer[start + WIDTH]
+        gradient, product = record_values(buffer, start, 0), record_values(buffer, start, 1)
+        entries += buffer[start + RUNS] * width
+        for run in range(len(indices)):
+            prefetch(sums, 2 * indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
+            for offset in range(width):
+                at = np.int64(np.uint32(indices[run] + offset))
+                source = np.uint32(run * width + offset)
+                sums[2 * at] += gradient[source]
+                sums[2 * at + 1] += product[source]
+    return entries
+
+
+@kernel(_nrt=False)
+def _step_all_on_penalty(weights: Array, gains: Array, direction: Array, rates: Rates) -> None:
+    zero = np.float32(0)
+    for at in range(len(weights)):
+        weights[at], gains[at], direction[at] = _step_one(
+            weights[at], gains[at], direction[at], zero, zero, rates
+        )
+
+
+@kernel(forceinline=True)
+def _step_one(
+    weight: np.float32,
+    gain: np.float32,
+    trace: np.float32,
+    gradient: np.float32,
+    product: np.float32,
+    rates: Rates,
+) -> tuple[np.float32, np.float32, np.float32]:
+    """With g and Hv the penalised gradient and Hessian-vector product, and v the trace:
+
+    gain <- gain * max(1/2, 1 - mu g v);  w <- w - gain g;  v <- lambda v - gain (g + lambda Hv)
+    """
+    penalty, meta_gain, decay = rates
+    gradient += penalty * weight
+    product += penalty * trace
+    gain *= max(np.float32(0.5), np.float32(1) - meta_gain * gradient * trace)
+    gain = max(gain, np.float32(SMALLEST_GAIN))
+    trace = decay * trace - gain * (gradient + decay * product)
+    return _flushed(weight - gain * gradient), gain, _flushed(trace)
+
+
+@kernel(forceinline=True)
+def _flushed(value: np.float32) -> np.float32:
+    return np.float32(0) if abs(value) < np.float32(NEGLIGIBLE) else value
