@@ -1,0 +1,177 @@
+"""A run's output folder: one writer, and files that are either whole or absent."""
+
+import contextlib
+import errno
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from hpcstruct.core.errors import HpcstructError, InputError, bad_file
+from hpcstruct.core.memory import format_bytes
+from hpcstruct.core.types import Tree
+from hpcstruct.formats.hdf5 import UnreadableFile, read_tree, write_tree
+from hpcstruct.runs.ownership import Ownership
+
+MODEL = "model.h5"
+CHECKPOINT = "checkpoint.h5"
+PREVIOUS_CHECKPOINT = "checkpoint.previous.h5"
+METRICS = "metrics.jsonl"
+
+# In the order of removal, so that a clearing cut short never leaves only an older state.
+_FILES = (PREVIOUS_CHECKPOINT, CHECKPOINT, METRICS, MODEL)
+_PARTIAL = ".hpcstruct-{}.partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class RunFolder:
+    """Entering creates the folder and takes it over. Only one rank of a job may do so."""
+
+    def __init__(self, path: str | os.PathLike[str], warn: Callable[[str], None]) -> None:
+        self.path = Path(path)
+        self._warn = warn
+        self._newest_is_damaged = False
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with contextlib.ExitStack() as undo:
+                self._ownership = Ownership(self.path, self._warn)
+                undo.callback(self._ownership.release)
+                # This also defeats the rename of an older job that has just passed its check.
+                for partial in self.path.glob(_PARTIAL.format("*")):
+                    partial.unlink(missing_ok=True)
+                with self._partial_file():
+                    undo.pop_all()
+        except OSError as error:
+            is_file = isinstance(error, FileExistsError)
+            cause = "it is a file" if is_file else error.strerror
+            raise bad_file(
+                self.path, f"cannot write in this folder ({cause})", "Choose another --out"
+            ) from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ownership.release()
+
+    def require_space(self, size: int) -> None:
+        """Refuse now unless the run's files, those already here included, can take `size` bytes.
+
+        At the peak there are three checkpoints: the previous, the newest and a partial one.
+        """
+        try:
+            disk = shutil.disk_usage(self.path)
+            held = sum(file.stat().st_size for file in self._files() if file.exists())
+        except OSError:
+            return
+        if disk.total > 0 and disk.free + held < size:  # some file systems report no sizes
+            raise HpcstructError(
+                f"{self.path}: the disk is too full: the run needs {format_bytes(size - held)} "
+                f"more, and {format_bytes(disk.free)} are free. Make room, or choose another --out."
+            )
+
+    def load_checkpoint(self, kind: str) -> Tree | None:
+        """The newest whole checkpoint, or None if the run has never written one."""
+        faults: list[str] = []
+        for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
+            if not (self.path / name).exists():  # a kill between two renames leaves one
+                continue
+            try:
+                tree = read_tree(self.path / name, kind)
+            except UnreadableFile as error:
+                faults.append(f"{self.path / name}: {error.cause}")
+                continue
+            if faults:
+                self._newest_is_damaged = True
+                self._warn(f"{faults[0]}; going on from {name}")
+            return tree
+        if faults:
+            raise InputError(
+                f"{'; '.join(faults)}. Restore a checkpoint from a copy, choose another --out, "
+                "or start again with --fresh."
+            )
+        return None
+
+    def save_checkpoint(self, kind: str, tree: Tree) -> None:
+        keep_as = None if self._newest_is_damaged else PREVIOUS_CHECKPOINT
+        with self._replacing(CHECKPOINT, keep_as) as file:
+            write_tree(file, kind, tree)
+        self._newest_is_damaged = False
+
+    def save_model(self, tree: Tree) -> None:
+        with self._replacing(MODEL) as file:
+            write_tree(file, "model", tree)
+
+    def has_model(self) -> bool:
+        """Whether the model is there and whole."""
+        if not (self.path / MODEL).exists():
+            return False
+        try:
+            read_tree(self.path / MODEL, "model")
+        except UnreadableFile as error:
+            self._warn(f"{self.path / MODEL}: {error.cause}")
+            return False
+        return True
+
+    def write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        with self._replacing(METRICS) as file:
+            file.write("".join(json.dumps(line) + "\n" for line in lines).encode())
+
+    def clear(self) -> None:
+        """Remove the run's own files, and nothing else."""
+        for file in self._files():
+            with self._explaining(file):
+                self._ownership.check()
+                file.unlink(missing_ok=True)
+        self._newest_is_damaged = False
+
+    def _files(self) -> list[Path]:
+        return [self.path / name for name in _FILES]
+
+    @contextlib.contextmanager
+    def _replacing(self, name: str, keep_as: str | None = None) -> Iterator[BinaryIO]:
+        """Yield a new file that becomes `name` once it is on the disk."""
+        target = self.path / name
+        with self._explaining(target), self._partial_file() as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            self._ownership.check()
+            if keep_as is not None and target.exists():
+                target.replace(self.path / keep_as)
+            os.replace(file.name, target)
+            self._sync_names()
+
+    @contextlib.contextmanager
+    def _partial_file(self) -> Iterator[BinaryIO]:
+        partial = self.path / _PARTIAL.format(secrets.token_hex(8))
+        try:
+            with open(partial, "x+b") as file:
+                yield file
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+    @contextlib.contextmanager
+    def _explaining(self, target: Path) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self._ownership.check()  # a newer job removes this one's partial file
+            remedy = "Make room on the disk" if error.errno in _NO_ROOM else "Mend that"
+            raise HpcstructError(
+                f"{target}: cannot be written ({error.strerror or error}). {remedy} and run the "
+                "same command again: it goes on from the last checkpoint, if there is one."
+            ) from None
+
+    def _sync_names(self) -> None:
+        with contextlib.suppress(OSError):  # not every file system can sync a folder
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
