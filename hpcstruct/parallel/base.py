@@ -9,6 +9,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.learners.base import Learner
 from hpcstruct.models.base import Model
+from hpcstruct.parallel.phases import PhaseClock
 from hpcstruct.parallel.team import Team
 
 ShouldPause = Callable[[int], bool]
@@ -35,6 +36,8 @@ class Strategy(ABC):
 
     name: ClassVar[str]
     options: ClassVar[tuple[Option, ...]] = ()
+    defaults: ClassVar[Settings] = {}
+    """Settings that suit it better than a model's usual ones."""
     accepts: ClassVar[type[Learner]]
     """The kind of learner that it can drive. Strategies for different kinds may share a name."""
 
@@ -45,11 +48,17 @@ class Strategy(ABC):
     def __init__(self, task: Task) -> None:
         self.task = task
         self.team = task.team
+        self.costs = task.model.costs(task.examples)
+        self.phases = PhaseClock()
+        """Restarted by the loop before each `advance`."""
 
     @classmethod
     def bytes_per_weight(cls, task: Task) -> int:
         """The most that one node holds, for the memory estimate."""
         return task.learner_class.bytes_per_weight(task.settings)
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Run a step's kernels once, changing no state, so that they compile. Not collective."""
 
     @abstractmethod
     def start(self, state: Tree | None) -> None:

@@ -1,6 +1,7 @@
 """The ranks of a job and the operations that they share. `Team` itself is one lone process."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,6 +61,11 @@ class Team:
         """A zeroed flat array of which each node holds one copy."""
         return aligned_zeros(length, np.dtype(dtype))
 
+    @contextlib.contextmanager
+    def memory_scope(self) -> Iterator[None]:
+        """Arrays from `node_array` and `share` are freed at its end: keep no view of them."""
+        yield
+
     def spread(self, array: Array) -> None:
         """Copy rank 0's `node_array` to the other nodes; return when all ranks may read it."""
 
@@ -78,12 +84,16 @@ class Team:
             outcome = action()
         except HpcstructError as error:
             failure = error
+        self.raise_together(failure)
+        return outcome
+
+    def raise_together(self, failure: HpcstructError | None) -> None:
+        """Raise the lowest rank's failure, if there is one, on all ranks."""
         self.rest()
         for found in self.gather_to_all(failure):
             if found is not None:
                 found.is_shared = True
                 raise found
-        return outcome
 
     def on_root(self, action: Callable[[], T]) -> T | None:
         """Run `action` on rank 0, which alone gets its result. Its error is raised on all."""

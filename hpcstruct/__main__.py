@@ -1,0 +1,37 @@
+"""`hpcstruct NAME ...` is `python -m hpcstruct.NAME ...`."""
+
+import runpy
+import sys
+
+from hpcstruct import __version__
+from hpcstruct.core.errors import EXIT_BAD_INPUT
+
+COMMANDS = {
+    "train": "train a model, or resume its training",
+    "predict": "label a file with a trained model",
+    "evaluate": "score predictions against gold labels",
+    "select_features": "choose columns of a matrix by pivoted QR",
+}
+
+
+def main() -> int:
+    name = sys.argv[1].replace("-", "_") if len(sys.argv) > 1 else ""
+    if name in COMMANDS:
+        del sys.argv[1]
+        runpy.run_module(f"hpcstruct.{name}", run_name="__main__")
+        return 0
+    if name == "__version":
+        print(f"hpcstruct {__version__}")
+        return 0
+    listing = "\n".join(f"  {command:17}{text}" for command, text in COMMANDS.items())
+    usage = f"usage: hpcstruct COMMAND [--help] ...\n\n{listing}"
+    if name in ("__help", "_h"):
+        print(usage)
+        return 0
+    cause = f"unknown command {sys.argv[1]}" if name else "no command given"
+    print(f"error: {cause}.\n{usage}", file=sys.stderr)
+    return EXIT_BAD_INPUT
+
+
+if __name__ == "__main__":
+    sys.exit(main())

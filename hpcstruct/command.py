@@ -1,0 +1,145 @@
+"""What every command shares: flags, joining the ranks, error messages and exit status."""
+
+import argparse
+import difflib
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from hpcstruct import __version__
+from hpcstruct.core.errors import EXIT_FAILED, HpcstructError, InputError
+from hpcstruct.core.options import Option
+
+if TYPE_CHECKING:
+    from hpcstruct.parallel.team import Team
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_METAVARS = {int: "N", float: "X", str: "NAME", Path: "PATH"}
+
+
+class Answered(Exception):
+    """A flag such as --help is answered by this text, and there is nothing else to do."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises instead of printing and exiting, so that only rank 0 speaks."""
+
+    def __init__(self, name: str, description: str, examples: Sequence[str] = ()) -> None:
+        super().__init__(
+            prog=f"hpcstruct {name}",
+            description=description,
+            epilog="\n  ".join(["examples:", *examples]) if examples else None,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        self.add_argument("--version", action="version", version=f"hpcstruct {__version__}")
+
+    def add_options(self, options: Iterable[Option], title: str | None = None) -> None:
+        """Add flags that appear among the parsed arguments only when they are given."""
+        group = self.add_argument_group(title) if title else self
+        for option in options:
+            kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+            if option.kind is not bool:
+                choices = "|".join(map(str, option.choices))
+                convert = str if option.kind is Path else option.kind
+                kind = {"type": convert, "metavar": choices or _METAVARS[option.kind]}
+            text = option.help.replace("%", "%%")
+            group.add_argument(option.flag, default=argparse.SUPPRESS, help=text, **kind)
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        arguments, unknown = self.parse_known_args(argv)
+        if unknown:
+            flag = next((word for word in unknown if word.startswith("-")), unknown[0])
+            close = difflib.get_close_matches(flag.split("=")[0], self._option_string_actions, 1)
+            self.error(f"unknown argument {flag}" + (f" (is it {close[0]}?)" if close else ""))
+        return arguments
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        raise Answered(message)
+
+
+def run(main: Callable[[list[str], "Team"], int], argv: Sequence[str] | None = None) -> int:
+    """Run a command on every rank and return its exit status.
+
+    An error that all ranks raise together is printed once. Any other failure ends the whole
+    job, because the remaining ranks would wait for this one for ever.
+    """
+    _prepare_process()
+    from hpcstruct.parallel.launch import join_team, launched_rank
+
+    try:
+        team = join_team()
+    except HpcstructError as error:
+        if launched_rank() == 0:
+            _complain(error)
+        return error.exit_status
+    try:
+        status = _answer(main, list(sys.argv[1:] if argv is None else argv), team)
+        sys.stdout.flush()
+    except HpcstructError as error:
+        if team.is_root or not error.is_shared:
+            _complain(error)
+        status = error.exit_status
+        if not error.is_shared:
+            team.abort(status)
+    except BaseException as error:
+        status = _report_unforeseen(error)
+        team.abort(status)
+    # Some launchers kill every rank as soon as one exits with a failure.
+    team.rest()
+    return status
+
+
+def parse_together(parser: Parser, argv: Sequence[str], team: "Team") -> argparse.Namespace:
+    return team.together(lambda: parser.parse(argv))
+
+
+def _answer(main: Callable[[list[str], "Team"], int], argv: list[str], team: "Team") -> int:
+    try:
+        return main(argv, team)
+    except Answered as answer:
+        if team.is_root:
+            print(str(answer).rstrip())
+        return 0
+
+
+def limit_threads() -> None:
+    """One BLAS thread per rank, unless the user chose. It must precede NumPy's import."""
+    if not any(name in os.environ for name in _THREAD_VARIABLES):
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+
+
+def _prepare_process() -> None:
+    limit_threads()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _complain(message: object) -> None:
+    print(f"error: {message}", file=sys.stderr, flush=True)
+
+
+def _report_unforeseen(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    if isinstance(error, BrokenPipeError):
+        from hpcstruct.runs.progress import discard_output
+
+        discard_output(sys.stdout)
+        return 128 + signal.SIGPIPE
+    if isinstance(error, MemoryError):
+        _complain(f"Out of memory ({error}). Ask for more, or use less data or fewer ranks a node.")
+    elif isinstance(error, OSError):
+        _complain(f"{error}.")
+    else:
+        traceback.print_exc()
+        sys.stderr.flush()
+    return EXIT_FAILED

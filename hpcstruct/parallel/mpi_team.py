@@ -1,0 +1,154 @@
+"""A team of several MPI ranks."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from mpi4py.util import pkl5
+
+from hpcstruct.core.memory import CACHE_LINE, require_shared_memory
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.parallel.huge_pages import realigned, use_huge_pages
+from hpcstruct.parallel.team import Team
+
+T = TypeVar("T")
+
+PIECE_BYTES = 1 << 26
+"""Arrays travel in pieces: MPI counts overflow at 2 GB, and reductions copy their input."""
+
+_SPIN_SECONDS = 0.002
+_NAP_SECONDS = 0.0005
+
+
+@dataclass(frozen=True)
+class _ArrayShape:
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class MpiTeam(Team):
+    """`leaders` joins the first rank of each node, and is null on the other ranks."""
+
+    def __init__(self, world: MPI.Intracomm = MPI.COMM_WORLD) -> None:
+        self.world = world.Dup()
+        self.rank, self.size = world.rank, world.size
+        self.node_comm = MPI.Intracomm(world.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank))
+        self.node_rank, self.node_size = self.node_comm.rank, self.node_comm.size
+        self.leaders = world.Split(0 if self.is_node_leader else MPI.UNDEFINED, self.rank)
+        self.node = self.node_comm.bcast(self.leaders.rank if self.is_node_leader else None)
+        self.nodes: list[int] = world.allgather(self.node)
+        """The node of every rank."""
+        self.node_count = max(self.nodes) + 1
+        self._objects = pkl5.Intracomm(self.world)
+        self._windows: list[MPI.Win] = []
+
+    def rest(self) -> None:
+        request = self.world.Ibarrier()
+        spin_until = time.perf_counter() + _SPIN_SECONDS
+        while not request.Test():
+            if time.perf_counter() > spin_until:
+                time.sleep(_NAP_SECONDS)
+
+    def broadcast(self, value: T) -> T:
+        return self._objects.bcast(value)
+
+    def scatter(self, values: list[T]) -> T:
+        return self._objects.scatter(values if self.is_root else None)
+
+    def gather(self, value: T) -> list[T]:
+        return self._objects.gather(value) or []
+
+    def gather_to_all(self, value: T) -> list[T]:
+        return self.world.allgather(value)
+
+    def broadcast_array(self, array: Array) -> None:
+        for piece in _pieces(array):
+            self.world.Bcast(piece)
+
+    def sum_to_all(self, array: Array) -> None:
+        for piece in _pieces(array):
+            self.world.Allreduce(MPI.IN_PLACE, piece)
+
+    def node_array(self, length: int, dtype: Any) -> Array:
+        if self.node_size == 1:
+            return super().node_array(length, dtype)
+        size = length * np.dtype(dtype).itemsize
+        if self.is_node_leader:
+            require_shared_memory(size)
+        window = MPI.Win.Allocate_shared(
+            size + CACHE_LINE if self.is_node_leader else 0, comm=self.node_comm
+        )
+        self._windows.append(window)
+        raw = np.frombuffer(window.Shared_query(0)[0], np.uint8)
+        skip = -raw.ctypes.data % CACHE_LINE
+        array = realigned(raw[skip : skip + size])
+        if self.is_node_leader:
+            array[:] = 0
+            use_huge_pages(array)
+        self.node_comm.Barrier()
+        return array.view(dtype)
+
+    @contextlib.contextmanager
+    def memory_scope(self) -> Iterator[None]:
+        kept = len(self._windows)
+        # No `finally`: freeing is collective, and a failure may be one rank's alone.
+        yield
+        while len(self._windows) > kept:
+            self._windows.pop().Free()
+
+    def spread(self, array: Array) -> None:
+        if self.node_count > 1:
+            self.node_comm.Barrier()
+            if self.is_node_leader:
+                self.broadcast_to_leaders(array)
+        self.node_comm.Barrier()
+
+    def broadcast_to_leaders(self, array: Array) -> None:
+        """Collective among the leaders only."""
+        for piece in _pieces(array):
+            self.leaders.Bcast(piece)
+
+    def share(self, tree: Tree | None) -> Tree:
+        arrays: list[Array] = []
+        outline = self.broadcast(_outline(tree, arrays))
+        shapes = self.broadcast([_ArrayShape(array.shape, array.dtype.str) for array in arrays])
+        sizes = [int(np.prod(each.shape)) * np.dtype(each.dtype).itemsize for each in shapes]
+        starts = np.cumsum([0, *(size + -size % CACHE_LINE for size in sizes)])
+        memory = self.node_array(int(starts[-1]), np.uint8)
+        views = [
+            memory[start : start + size].view(each.dtype).reshape(each.shape)
+            for each, start, size in zip(shapes, starts, sizes, strict=False)
+        ]
+        for view, array in zip(views, arrays, strict=False):
+            view[...] = array
+        self.spread(memory)
+        return _fill_in(outline, iter(views))
+
+    def abort(self, status: int) -> None:
+        MPI.COMM_WORLD.Abort(status)
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    flat = array.reshape(-1)
+    length = PIECE_BYTES // flat.itemsize
+    return (flat[start : start + length] for start in range(0, len(flat), length))
+
+
+def _outline(value: Any, arrays: list[Array]) -> Any:
+    """The tree with `...` for each array, which goes to `arrays`."""
+    if isinstance(value, dict):
+        return {key: _outline(child, arrays) for key, child in value.items()}
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return ...
+    return value
+
+
+def _fill_in(outline: Any, arrays: Iterator[Array]) -> Any:
+    if isinstance(outline, dict):
+        return {key: _fill_in(child, arrays) for key, child in outline.items()}
+    return next(arrays) if outline is ... else outline
