@@ -1,0 +1,197 @@
+"""Sentences of words with named columns, kept with the text that they were read from."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.types import Array
+from hpcstruct.formats.fields import Table, gather, whole_numbers
+
+MAX_SENTENCE_WORDS = 10_000
+
+_TITLES = {"conllu": "CoNLL-U", "columns": "columns"}
+_WORDS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Word i has the value `names[ids[i]]`. Readers give names in order of first appearance."""
+
+    ids: Array
+    names: list[str]
+
+    @classmethod
+    def of(cls, values: Sequence[str]) -> Self:
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(values))}
+        ids = np.fromiter(map(numbers.__getitem__, values), np.int32, len(values))
+        return cls(ids, list(numbers))
+
+    @classmethod
+    def of_numbers(cls, values: Array) -> Self:
+        """A column of small numbers that are not negative, such as heads."""
+        return cls(values, [str(number) for number in range(values.max(initial=0) + 1)])
+
+    def values(self) -> list[str]:
+        return [self.names[number] for number in self.ids.tolist()]
+
+    def ids_in(self, names: Sequence[str]) -> Array:
+        """Int32 [words]: each value's place in `names`, or -1 if it is not there."""
+        numbers = {name: number for number, name in enumerate(names)}
+        return np.array([numbers.get(name, -1) for name in self.names], np.int32)[self.ids]
+
+
+class Corpus:
+    """Sentence i has the words `offsets[i]:offsets[i + 1]`.
+
+    `columns` are made when first used. Their values are in Unicode's composed form (NFC), so
+    that a word is the same word however its accents were saved.
+    """
+
+    def __init__(self, path: str, format: str, table: Table, places: dict[str, int]) -> None:
+        self.path = path
+        self.format = format
+        self.offsets = np.append(np.flatnonzero(table.opens_sentence), len(table.lines))
+        self.columns: Mapping[str, Column] = _Columns(table, places)
+        self._table = table
+        self._places = places
+        self._heads: Array | None = None
+        too_long = np.flatnonzero(np.diff(self.offsets) > MAX_SENTENCE_WORDS)
+        if len(too_long):
+            raise self.refusal(
+                self.offsets[too_long[0]],
+                f"this sentence is longer than the limit of {MAX_SENTENCE_WORDS:,} words",
+                "Put a blank line after each sentence",
+            )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def describe(self) -> str:
+        size = f"{counted(len(self), 'sentence')}, {counted(self.offsets[-1], 'word')}"
+        return f"{size} ({_TITLES[self.format]})"
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.offsets.astype("<i8").tobytes())
+        columns = slice(min(self._places.values()), None)
+        for word in range(0, self.offsets[-1], _WORDS_AT_ONCE):
+            text = self._table.joined(slice(word, word + _WORDS_AT_ONCE), columns)
+            digest.update(unicodedata.normalize("NFC", text).encode())
+        return digest.hexdigest()
+
+    def line_of(self, word: int) -> int:
+        return int(self._table.lines[word])
+
+    def refusal(self, word: int, cause: str, remedy: str) -> InputError:
+        """A `bad_file` error at the line of a word."""
+        return bad_file(self.path, cause, remedy, self.line_of(word))
+
+    def heads(self) -> Array:
+        """Int32 [words], 1-based in the sentence; 0 is the root, which may have several words."""
+        if self._heads is None:
+            self._heads = self._read_heads()
+            self._refuse_cycles(self._heads)
+        return self._heads.copy()
+
+    def _read_heads(self) -> Array:
+        if "head" not in self._places:
+            cause = "this is a column file, which has no HEAD column"
+            raise bad_file(self.path, cause, "Give a CoNLL-U or CoNLL-X treebank")
+        table, place = self._table, self._places["head"]
+        heads = whole_numbers(table.bytes, table.starts[:, place], table.ends[:, place])
+        lengths = np.repeat(np.diff(self.offsets), np.diff(self.offsets))
+        wrong = np.flatnonzero((heads < 0) | (heads > lengths))
+        if not len(wrong):
+            return heads
+        word = wrong[0]
+        value = table.joined(slice(word, word + 1), slice(place, place + 1))[:-1]
+        if value == "_":
+            remedy = "Training a parser and scoring trees need a head for every word"
+            raise self.refusal(word, "HEAD is missing", remedy)
+        if heads[word] < 0:
+            cause = f"HEAD is {quoted(value)}, not a word's number"
+        else:
+            cause = f"head {value} in a sentence of {counted(lengths[word], 'word')}"
+        raise self.refusal(word, cause, "Give the ID of a word in the sentence, or 0 for the root")
+
+    def _refuse_cycles(self, heads: Array) -> None:
+        """Double each word's jump towards the root; only those in or under a cycle miss it."""
+        lengths, root = np.diff(self.offsets), len(heads)
+        firsts = np.repeat(self.offsets[:-1], lengths)
+        above = np.append(np.where(heads > 0, firsts + heads - 1, root), root)
+        for _ in range(int(lengths.max(initial=0)).bit_length()):
+            above = above[above]
+        word = above.min()
+        if word == root:
+            return
+        cycle = [word - firsts[word] + 1, heads[word]]
+        while cycle[-1] != cycle[0]:
+            cycle.append(heads[firsts[word] + cycle[-1] - 1])
+        shown = " -> ".join(map(str, cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[0]]))
+        sentence = np.searchsorted(self.offsets, word, side="right")
+        cause = f"sentence {sentence:,} has a cycle of heads (words {shown})"
+        raise self.refusal(word, cause, "Correct a HEAD, so that every word leads to the root")
+
+    def render(self, changes: Mapping[str, Column]) -> str:
+        """The text as it was read, but for `changes`.
+
+        In a column file, a change to the column one past the last appends it.
+        """
+        table = self._table
+        width = table.starts.shape[1]
+        places = {str(width): width} if self.format == "columns" else {}
+        places |= self._places
+        pool, size = [table.data], len(table.data)
+        # Each word's row lists spans as start, end, start, end: the text that is kept up to a
+        # change, then the new value, which lies in the pool after the text.
+        edges = np.empty((len(table.lines), len(changes), 4), np.int64)
+        for slot, name in enumerate(sorted(changes, key=places.__getitem__)):
+            column, place = changes[name], places[name]
+            prefix = table.separator if place == width else ""
+            values = [(prefix + value).encode() for value in column.names]
+            bounds = np.cumsum([size, *map(len, values)])
+            edges[:, slot, 0] = table.starts[:, place] if place < width else table.ends[:, -1]
+            edges[:, slot, 1] = bounds[:-1][column.ids]
+            edges[:, slot, 2] = bounds[1:][column.ids]
+            edges[:, slot, 3] = table.ends[:, min(place, width - 1)]
+            pool += values
+            size = bounds[-1]
+        spans = np.concatenate(([0], edges.ravel(), [len(table.data)]))
+        codes = np.frombuffer(b"".join(pool), np.uint8)
+        return gather(codes, spans[::2], spans[1::2]).tobytes().decode()
+
+
+class _Columns(Mapping[str, Column]):
+    def __init__(self, table: Table, places: dict[str, int]) -> None:
+        self._table = table
+        self._places = places
+        self._made: dict[str, Column] = {}
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._made:
+            place = self._places[name]
+            text = self._table.joined(slice(None), slice(place, place + 1))
+            self._made[name] = Column.of(unicodedata.normalize("NFC", text).split("\n")[:-1])
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
+def quoted(value: str) -> str:
+    """A user's text, short and free of control characters, for a message."""
+    return repr(value if len(value) <= 40 else value[:37] + "...")

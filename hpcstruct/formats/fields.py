@@ -1,0 +1,156 @@
+"""Finding the lines and fields of UTF-8 text with array operations, never word by word."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcstruct.core.types import Array
+
+_TAB, _LF, _CR, _SPACE = b"\t\n\r "
+_MAX_DIGITS = 9
+
+
+class Lines:
+    """The fields of each line of a text. A blank line has none.
+
+    Runs of tabs separate fields, and so do spaces if `at_spaces`; otherwise spaces belong to
+    a field, except at its edges. Line i has the `counts[i]` fields from `firsts[i]` on, and
+    field j is `data[starts[j]:ends[j]]`.
+    """
+
+    def __init__(self, text: str, at_spaces: bool) -> None:
+        self.data = text.encode()
+        # With a last line feed, every field has a byte after it.
+        self.bytes = codes = np.frombuffer(self.data + b"\n", np.uint8)
+        is_cut = (codes == _TAB) | (codes == _LF) | (codes == _CR)
+        ends = np.flatnonzero(is_cut | (codes == _SPACE) if at_spaces else is_cut)
+        starts = np.concatenate(([0], ends[:-1] + 1))
+        cuts = codes[ends]
+        ends_line = cuts == _LF
+        if b"\r" in self.data:
+            ends_line[:-1] |= (cuts[:-1] == _CR) & (codes[starts[1:]] != _LF)
+            ends_line[-2] |= self.data.endswith(b"\r")
+        if not at_spaces:
+            self._trim(starts, ends)
+        kept = np.flatnonzero(ends > starts)
+        self.starts, self.ends = starts[kept], ends[kept]
+        fields_so_far = np.searchsorted(kept, np.flatnonzero(ends_line), side="right")
+        self.counts = np.diff(fields_so_far, prepend=0)
+        self.firsts = fields_so_far - self.counts
+
+    def _trim(self, starts: Array, ends: Array) -> None:
+        padded = (self.bytes[starts] == _SPACE) | (self.bytes[ends - 1] == _SPACE)
+        for field in np.flatnonzero(padded).tolist():
+            text = self.data[starts[field] : ends[field]].lstrip(b" ")
+            starts[field] = ends[field] - len(text)
+            ends[field] = starts[field] + len(text.rstrip(b" "))
+
+    def starting_with(self, prefix: bytes) -> Array:
+        """Bool [lines]: whether the first field starts with `prefix`."""
+        lines = np.flatnonzero(self.counts)
+        for place, byte in enumerate(prefix):
+            lines = lines[self.bytes[self.starts[self.firsts[lines]] + place] == byte]
+        found = np.zeros(len(self.counts), bool)
+        found[lines] = True
+        return found
+
+    def text_of(self, line: int, field: int | None = None) -> str:
+        """One field of a line that is not blank, or all from its first to its last."""
+        first = self.firsts[line] + (field or 0)
+        last = first + self.counts[line] - 1 if field is None else first
+        return self.data[self.starts[first] : self.ends[last]].decode()
+
+    def first_numbers(self, lines: Array) -> Array:
+        """The first field of each of `lines` as `whole_numbers` reads it."""
+        fields = self.firsts[lines]
+        return whole_numbers(self.bytes, self.starts[fields], self.ends[fields])
+
+
+@dataclass(frozen=True)
+class Table:
+    """A text, and where in it each word's fields lie."""
+
+    data: bytes
+    starts: Array
+    """[words, columns], as is `ends`."""
+    ends: Array
+    lines: Array
+    """Each word's line number in its file."""
+    opens_sentence: Array
+    separator: str
+
+    @property
+    def bytes(self) -> Array:
+        return np.frombuffer(self.data, np.uint8)
+
+    def joined(self, words: slice, columns: slice) -> str:
+        """The chosen fields in reading order, each followed by a line feed."""
+        starts, ends = self.starts[words, columns].ravel(), self.ends[words, columns].ravel()
+        text = gather(self.bytes, starts, ends + 1)
+        text[np.cumsum(ends + 1 - starts) - 1] = _LF
+        return text.tobytes().decode()
+
+
+WordFinder = Callable[[Lines, int], tuple[Array, Array]]
+"""From a piece of text and its first line's number to the indices of its word lines, and
+whether each opens a sentence. It refuses word lines of the wrong width."""
+
+
+def tabulate(
+    texts: Iterable[str], first_line: int, at_spaces: bool, width: int, find_words: WordFinder
+) -> Table:
+    """Join consecutive pieces of whole sentences. Piece by piece, the work stays in cache."""
+    data, starts, ends, numbers, opens = [], [], [], [], []
+    size = 0
+    for text in texts:
+        lines = Lines(text, at_spaces)
+        words, opens_sentence = find_words(lines, first_line)
+        fields = lines.firsts[words, None] + np.arange(width)
+        kind = np.int32 if size + len(lines.bytes) < 2**31 else np.int64
+        starts.append((lines.starts[fields] + size).astype(kind))
+        ends.append((lines.ends[fields] + size).astype(kind))
+        numbers.append(words + first_line)
+        opens.append(opens_sentence)
+        data.append(lines.data)
+        size += len(lines.data)
+        first_line += len(lines.counts) - 1
+    return Table(
+        b"".join(data),
+        np.concatenate(starts),
+        np.concatenate(ends),
+        np.concatenate(numbers),
+        np.concatenate(opens),
+        " " if at_spaces else "\t",
+    )
+
+
+def gather(codes: Array, starts: Array, ends: Array) -> Array:
+    """The spans `codes[starts[i]:ends[i]]`, end to end. The last code repeats past the end."""
+    lengths = ends - starts
+    places = np.repeat(ends - np.cumsum(lengths), lengths)
+    places += np.arange(len(places))
+    return codes.take(places, mode="clip")
+
+
+def whole_numbers(codes: Array, starts: Array, ends: Array) -> Array:
+    """Int32: the value of each span of one to nine digits, and -1 for any other span."""
+    lengths = ends - starts
+    values = np.where(lengths <= _MAX_DIGITS, 0, -1).astype(np.int32)
+    for place in range(_MAX_DIGITS):
+        spans = np.flatnonzero((lengths > place) & (values >= 0))
+        if not len(spans):
+            break
+        digits = codes[starts[spans] + place] - np.uint8(ord("0"))
+        values[spans] = np.where(digits <= 9, values[spans] * 10 + digits, -1)
+    return values
+
+
+def usual(counts: Array) -> int:
+    """The most frequent count; of equals, the one that comes first."""
+    return int(counts[np.argmax(np.bincount(counts)[counts])]) if len(counts) else 1
+
+
+def sentence_openers(words: Array, is_boundary: Array) -> Array:
+    """Bool [words]: whether a boundary line, or the start, precedes each of the word lines."""
+    return np.diff(np.cumsum(is_boundary)[words], prepend=-1) > 0

@@ -1,0 +1,148 @@
+"""Recognising a text file's format, and reading it whole or in blocks of sentences."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.table import load
+from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS
+from hpcstruct.formats.output import text_writer
+from hpcstruct.formats.text import count_line_ends, name_of, read_chunks
+
+TEXT_FORMATS = {
+    "conllu": "formats.conll:ConllLayout",
+    "conllx": "formats.conll:ConllLayout",
+    "columns": "formats.columns:ColumnLayout",
+}
+"""Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""
+
+_LINE_END = r"(?:\r\n|\n|\r(?!\n))"
+_TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?<=[\r\n])(?<!\r(?=\n))[ \t]*{_LINE_END}")
+_TO_LAST_DOCUMENT = re.compile(r"(?s:.*)[\r\n](?=-DOCSTART-)")
+_SURE_WORD = re.compile(r"(?<![^\r\n])[ \t]*(?!-DOCSTART-|[0-9]+[-.][0-9]+\t)[^ \t\r\n#]")
+
+
+class Layout(Protocol):
+    """A format, with all that the start of a file decides about the rest. It is pickled."""
+
+    def __init__(self, sample: str) -> None: ...
+
+    @classmethod
+    def recognises(cls, sample: str) -> bool:
+        """`sample` is the file's first block."""
+
+    def parse(self, path: str, texts: Iterable[str], first_line: int) -> Any:
+        """The `Dataset` of one or more consecutive blocks, which keep their own line ends."""
+
+
+@dataclass(frozen=True)
+class TextBlock:
+    """Whole sentences, at least one, as they stand in the file."""
+
+    layout: Layout
+    path: str
+    text: str
+    first_line: int
+
+    def parse(self) -> Any:
+        return self.layout.parse(self.path, [self.text], self.first_line)
+
+
+class TextSource:
+    """An open text file. It may be empty: then it has no blocks and is written back as it is."""
+
+    def __init__(self, path: str, format: str | None, encoding: str | None) -> None:
+        if format is not None and format not in TEXT_FORMATS:
+            known = ", ".join(TEXT_FORMATS)
+            raise InputError(f"--format is {format!r}, but must be one of {known} for text.")
+        self.path = name_of(path)
+        texts = _with_words(_cut_at_sentence_ends(read_chunks(path, encoding)))
+        sample = next(texts)
+        layouts = map(load, [TEXT_FORMATS[format]] if format else TEXT_FORMATS.values())
+        chosen = next(layout for layout in layouts if format or layout.recognises(sample))
+        self.layout: Layout = chosen(sample)
+        self._texts = itertools.chain([sample], texts)
+        is_empty = not _SURE_WORD.search(sample) and not self.layout.parse(self.path, [sample], 1)
+        self._wordless_text = sample if is_empty else None
+
+    def read(self) -> Any:
+        """The `Dataset` of the whole file."""
+        data = self.layout.parse(self.path, (block.text for block in self._all_blocks()), 1)
+        if not len(data):
+            remedy = "Give a file with a word on each line and a blank line after each sentence"
+            raise bad_file(self.path, "there are no sentences", remedy)
+        return data
+
+    def blocks(self) -> Iterator[TextBlock]:
+        return self._all_blocks() if self._wordless_text is None else iter(())
+
+    def _all_blocks(self) -> Iterator[TextBlock]:
+        line = 1
+        for text in self._texts:
+            block = TextBlock(self.layout, self.path, text, line)
+            if isinstance(text, _Unfinished):
+                block.parse()  # which names the fault better, if there is any other
+                cause = f"there is no sentence end in the next {count_line_ends(text):,} lines"
+                raise bad_file(self.path, cause, "Put a blank line after each sentence", line)
+            yield block
+            line += count_line_ends(text)
+
+    @contextlib.contextmanager
+    def writer(self, output: str | None) -> Iterator[Callable[[str], None]]:
+        with text_writer(output) as write:
+            write(self._wordless_text or "")
+            yield write
+
+
+def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Any:
+    """A whole file as a `Corpus`, or as its format's own `Dataset`. An empty one is refused."""
+    return TextSource(path, format, encoding).read()
+
+
+def open_source(path: str, format: str | None = None, encoding: str | None = None) -> TextSource:
+    return TextSource(path, format, encoding)
+
+
+class _Unfinished(str):
+    """The start of a sentence too long to wait for the end of."""
+
+
+def _cut_at_sentence_ends(chunks: Iterator[str]) -> Iterator[str]:
+    """Regroup runs of lines so that each but the last ends where a sentence does."""
+    waiting: list[str] = []
+    waiting_lines = 0
+    for chunk in chunks:
+        # The line feed in front lets a boundary on the chunk's first line be found.
+        found = _TO_LAST_BOUNDARY.match("\n" + chunk) or _TO_LAST_DOCUMENT.match("\n" + chunk)
+        if found:
+            cut = found.end() - 1
+            yield "".join([*waiting, chunk[:cut]])
+            waiting, waiting_lines, chunk = [], 0, chunk[cut:]
+        waiting.append(chunk)
+        waiting_lines += count_line_ends(chunk)
+        # Comments, multiword tokens and empty nodes take lines too.
+        if waiting_lines > 4 * MAX_SENTENCE_WORDS:
+            yield _Unfinished("".join(waiting))
+            return
+    yield "".join(waiting)
+
+
+def _with_words(texts: Iterator[str]) -> Iterator[str]:
+    """Join texts that may hold no word to a neighbour, so that no model meets an empty block."""
+    held: list[str] = []
+    has_word = False
+    for text in texts:
+        is_sure = _SURE_WORD.search(text) is not None
+        if has_word and is_sure:
+            yield "".join(held)
+            held = []
+        held.append(text)
+        has_word |= is_sure
+        if isinstance(text, _Unfinished):
+            yield _Unfinished("".join(held))
+            return
+    yield "".join(held)

@@ -1,0 +1,192 @@
+"""Reading text files however they were saved: packed, piped, in any encoding or line ending."""
+
+import bz2
+import codecs
+import contextlib
+import gzip
+import io
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from hpcstruct.core.errors import InputError, bad_file
+
+MAX_LINE_LENGTH = 16_000_000
+CHUNK_BYTES = 1 << 18
+
+_HEAD_BYTES = 512
+_UNPACKERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_NOT_TEXT = {
+    rb"PK\x03\x04": ("a ZIP archive or a workbook", "Unpack it, or save it as plain text"),
+    rb".{257}ustar[\x00 ]": ("a tar archive", "Unpack it and name one of its files"),
+    rb"\x28\xb5\x2f\xfd": ("packed with zstd", "Unpack it, or use gzip, bzip2 or xz"),
+    rb"\x89HDF": ("an HDF5 file, such as a model", "Check the order of the arguments"),
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
+    rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
+}
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_JOINED_MARK = re.compile(r"(?<![^\r\n])\ufeff(?![ \t])")
+
+
+def name_of(path: str) -> str:
+    """What messages call an input."""
+    return "standard input" if path == "-" else path
+
+
+def read_text(path: str, encoding: str | None = None) -> str:
+    """A whole file, with every line ending as a line feed."""
+    return "".join(map(with_line_feeds, read_chunks(path, encoding)))
+
+
+def read_lines(
+    path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH
+) -> Iterator[tuple[int, str]]:
+    """Each line's number, from 1, and its text without the line end."""
+    chunks = read_chunks(path, encoding, max_line)
+    return enumerate((line for chunk in chunks for line in split_lines(chunk)), 1)
+
+
+def read_chunks(
+    path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH
+) -> Iterator[str]:
+    """Runs of whole lines with their own line ends. The input is read once; `-` is stdin."""
+    name, lines_done, rest = name_of(path), 0, ""
+    try:
+        for text in _decode(path, encoding):
+            rest += text
+            if "\0" in text:
+                line = lines_done + count_line_ends(rest[: rest.index("\0")]) + 1
+                remedy = "Give a text file; if this is one, name its encoding with --encoding"
+                raise bad_file(name, "this is binary data (a zero byte), not text", remedy, line)
+            # A final CR may be the first half of a CRLF.
+            cut = max(rest.rfind("\n"), rest.rfind("\r", 0, -1)) + 1
+            if cut:
+                yield _without_marks(rest[:cut])
+                lines_done += count_line_ends(rest[:cut])
+                rest = rest[cut:]
+            if len(rest) > max_line:
+                cause = f"the line is longer than the limit of {max_line:,} characters"
+                raise bad_file(name, cause, "Check that this is the right file", lines_done + 1)
+    except _Undecodable as error:
+        remedy = "Name the file's encoding with --encoding, such as cp1252 or latin-1"
+        line = lines_done + count_line_ends(rest + error.text_before) + 1
+        raise bad_file(name, f"the text is not {error.encoding.upper()}", remedy, line) from None
+    if rest := _without_marks(rest):
+        yield rest
+
+
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, this leaves form feeds and Unicode separators inside words."""
+    return with_line_feeds(text).removesuffix("\n").split("\n") if text else []
+
+
+def count_line_ends(text: str) -> int:
+    return with_line_feeds(text).count("\n")
+
+
+@contextlib.contextmanager
+def open_bytes(path: str) -> Iterator[tuple[bytes, IO[bytes]]]:
+    """An input's first bytes, and a stream of all of it. Both are unpacked if need be."""
+    name = name_of(path)
+    try:
+        with contextlib.ExitStack() as stack:
+            file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            head, stream = _look_ahead(file)
+            for magic, unpack in _UNPACKERS.items():
+                if re.match(magic, head):
+                    head, stream = _look_ahead(stack.enter_context(unpack(stream)))
+            yield head, stream
+    except FileNotFoundError:
+        raise bad_file(name, "there is no such file", "Check the path") from None
+    except IsADirectoryError:
+        raise bad_file(name, "this is a folder", "Name a file in it") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if isinstance(error, OSError) and error.errno:
+            cause = f"the file cannot be read ({error.strerror})"
+            raise bad_file(name, cause, "Check the path and its permissions") from None
+        cause = "the packed file is damaged or cut short"
+        raise bad_file(name, cause, "Copy or download it again") from None
+
+
+class _Replay(io.RawIOBase):
+    """Puts back the bytes that were taken from a stream, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, stream: IO[bytes]) -> None:
+        self._head = io.BytesIO(head)
+        self._stream: Any = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._stream.readinto(buffer)
+
+
+def _look_ahead(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
+    head = stream.read(_HEAD_BYTES)
+    return head, io.BufferedReader(_Replay(head, stream))
+
+
+class _Undecodable(Exception):
+    def __init__(self, encoding: str, text_before: str) -> None:
+        self.encoding = encoding
+        self.text_before = text_before
+
+
+def _decode(path: str, encoding: str | None) -> Iterator[str]:
+    with open_bytes(path) as (head, stream):
+        for magic, (kind, remedy) in _NOT_TEXT.items():
+            if re.match(magic, head, re.DOTALL):
+                raise bad_file(name_of(path), f"this is {kind}, not text data", remedy)
+        encoding = _choose_encoding(head, encoding)
+        decoder = codecs.getincrementaldecoder(encoding)()
+        while True:
+            data = stream.read(CHUNK_BYTES)
+            try:
+                text = decoder.decode(data, final=not data)
+            except UnicodeError as error:
+                before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+                raise _Undecodable(encoding, before.decode(encoding, "replace")) from None
+            yield text
+            if not data:
+                return
+
+
+def _choose_encoding(head: bytes, named: str | None) -> str:
+    """A byte-order mark outranks the named encoding, which serves a job's other files."""
+    if named is not None:
+        try:
+            "a".encode(named)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding is {named!r}, which is not a text encoding. "
+                "Use a name such as utf-8, cp1252, latin-1 or gb18030."
+            ) from None
+    for encoding in ("utf-8", *_WIDE_ENCODINGS):
+        if head.startswith("\ufeff".encode(encoding)):
+            return encoding
+    if b"\0" in head:
+        # Without a mark, only the right width and byte order give lines of printable text.
+        for encoding in _WIDE_ENCODINGS:
+            with contextlib.suppress(UnicodeError):
+                text = codecs.getincrementaldecoder(encoding)().decode(head)
+                if re.search("[\t\n\r ]", text) and not re.search("[\0-\b]", text):
+                    return encoding
+    return named or "utf-8"
+
+
+def _without_marks(lines: str) -> str:
+    """Drop byte-order marks, which `cat` also leaves at the start of inner lines."""
+    return _JOINED_MARK.sub("", lines) if "\ufeff" in lines else lines

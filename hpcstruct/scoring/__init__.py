@@ -1,0 +1,6 @@
+"""Predictions against gold, in per cent."""
+
+from hpcstruct.scoring.labels import label_scores
+from hpcstruct.scoring.trees import attachment_scores
+
+__all__ = ["attachment_scores", "label_scores"]

@@ -1,0 +1,61 @@
+"""Accuracy of a column of labels, and the F1 of the chunks that they mark."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcstruct.core.types import Array
+from hpcstruct.formats.corpus import Column
+
+_CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+
+
+def label_scores(gold: Column, predicted: Column, offsets: Array) -> dict[str, float]:
+    """`accuracy`, and then `f1` if the gold labels are chunk tags."""
+    scores = {"accuracy": per_cent(predicted.ids_in(gold.names) == gold.ids)}
+    if are_chunk_tags(gold.names):
+        scores["f1"] = chunk_f1(gold, predicted, offsets)
+    return scores
+
+
+def per_cent(is_right: Array) -> float:
+    return 100 * int(np.count_nonzero(is_right)) / max(len(is_right), 1)
+
+
+def are_chunk_tags(names: Sequence[str]) -> bool:
+    """Whether all are `O` or a position with a type, like `B-NP`, or all are bare positions."""
+    if not all(map(_CHUNK_TAG.fullmatch, names)):
+        return False
+    bare = {name for name in names if len(name) == 1} - {"O"}
+    is_typed = any(len(name) > 1 for name in names)
+    return not bare if is_typed else "B" in bare and len(names) > 1
+
+
+def chunk_f1(gold: Column, predicted: Column, offsets: Array) -> float:
+    """A chunk is right if its first word, last word and type all are."""
+    types: dict[str, int] = {}
+    gold_ends, gold_types = _chunks(gold, offsets, types)
+    ends, found_types = _chunks(predicted, offsets, types)
+    right = np.count_nonzero((ends > 0) & (ends == gold_ends) & (found_types == gold_types))
+    return 200 * int(right) / max(int(np.count_nonzero(ends) + np.count_nonzero(gold_ends)), 1)
+
+
+def _chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[Array, Array]:
+    """For each word: the end of the chunk that starts there, or 0, and its type's number.
+
+    These are conlleval's rules: a chunk starts at B, after O or E, and where the type changes,
+    so a stray I opens one. S and U are chunks of one word; L is read as E, and M as I.
+    """
+    tags = [name if _CHUNK_TAG.fullmatch(name) else "O" for name in column.names]
+    kinds = np.array([types.setdefault(tag[2:], len(types)) for tag in tags], np.int32)[column.ids]
+    inside, opens, closes = (
+        np.array([tag[0] in positions for tag in tags], bool)[column.ids]
+        for positions in ("BIESLUM", "BSU", "ESLU")
+    )
+    continues = np.zeros(len(kinds) + 1, bool)
+    continues[1:-1] = (inside & ~closes)[:-1] & (inside & ~opens)[1:] & (kinds[:-1] == kinds[1:])
+    continues[offsets] = False
+    ends = np.zeros(len(kinds), np.int64)
+    ends[inside & ~continues[:-1]] = np.flatnonzero(inside & ~continues[1:]) + 1
+    return ends, kinds
