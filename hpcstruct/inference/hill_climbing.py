@@ -59,17 +59,17 @@ def _best_changes(parts: Parts, tree: Array, gains: Array, changes: Array) -> No
         outward[row, siblings[word]] = word
     held = np.empty(size, np.float64)
     for word in range(1, size):
-        inner, outer = np.int64(siblings[word]), np.int64(outward[0, word])
-        held[word] = _worth(parts, np.int64(tree[word]), inner, word, outer)
+        head, inner, outer = tree[word], siblings[word], outward[0, word]
+        held[word] = _worth(parts, head, inner, word, outer)
 
     for rank in range(len(gains)):
         gains[rank] = -np.inf
     for head in range(1, size):
         for step in (-1, 1):
-            inner, outer = head, np.int64(outward[1 + (step > 0), head])
+            inner, outer = head, outward[1 + (step > 0), head]
             for word in range(head + step, size if step > 0 else 0, step):
                 if word == outer:
-                    inner, outer = word, np.int64(outward[0, word])
+                    inner, outer = word, outward[0, word]
                 elif parts.arcs[head, word] > -np.inf:
                     gain = _worth(parts, head, inner, word, outer) - held[word]
                     if gain > gains[-1] and not starts[word] <= starts[head] < ends[word]:
