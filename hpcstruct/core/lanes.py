@@ -1,0 +1,179 @@
+"""Eight float64 values that kernels treat as one, in whatever registers the processor has.
+
+A row of labels is too short for the compiler's own vectoriser to pay. Lanes take `+`, `-` and
+`*`, each rounded alone, so results are the same on every processor. All but `padded` is
+callable from kernels only.
+"""
+
+import math
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from hpcstruct.core.compiled import kernel
+
+LANES = 8
+_REALS = ir.VectorType(ir.DoubleType(), LANES)
+_WHOLES = ir.VectorType(ir.IntType(64), LANES)
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _REALS)
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    @type_callable(function)
+    def _type(_: Any) -> Any:
+        return lambda left, right: _lanes if left == right == _lanes else None
+
+    @lower_builtin(function, _lanes, _lanes)
+    def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*arguments)
+
+
+for _name in ("add", "sub", "mul"):
+    _define_operator(getattr(operator, _name), f"f{_name}")
+    _define_operator(getattr(operator, f"i{_name}"), f"f{_name}")
+
+
+@kernel(forceinline=True)
+def padded(count: int) -> int:
+    """The least multiple of LANES that holds `count`."""
+    return (count + LANES - 1) & -LANES
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    first = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for place in (first, builder.add(first, first.type(LANES - 1))):
+            cgutils.do_boundscheck(context, builder, place, array.nitems)
+    vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
+    return builder.bitcast(builder.gep(array.data, [first]), vector.as_pointer()), vector
+
+
+@intrinsic
+def load(_: Any, array: Any, first: Any) -> Any:
+    """load(array, first): lanes from that flat place of a contiguous float32 or float64 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, vector = _pointer(context, builder, signature, arguments)
+        loaded = builder.load(pointer, align=4, typ=vector)
+        return loaded if vector == _REALS else builder.fpext(loaded, _REALS)
+
+    return (_lanes(array, first), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def store(_: Any, array: Any, first: Any, lanes: Any) -> Any:
+    """store(array, first, lanes): the reverse of `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, vector = _pointer(context, builder, signature, arguments)
+        value = arguments[2] if vector == _REALS else builder.fptrunc(arguments[2], vector)
+        builder.store(value, pointer, align=4)
+        return context.get_dummy_value()
+
+    return (types.void(array, first, lanes), generate) if array.layout == "C" else None
+
+
+def _shuffle(builder: Any, lanes: Any, places: list[int]) -> Any:
+    return builder.shuffle_vector(lanes, lanes, ir.VectorType(ir.IntType(32), LANES)(places))
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+@intrinsic
+def spread(_: Any, number: Any) -> Any:
+    """spread(number): that number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        real = context.cast(builder, arguments[0], number, types.float64)
+        first = builder.insert_element(_REALS(ir.Undefined), real, ir.IntType(32)(0))
+        return _shuffle(builder, first, [0] * LANES)
+
+    return _lanes(number), generate
+
+
+@intrinsic
+def larger(_: Any, left: Any, right: Any) -> Any:
+    """larger(left, right): lane by lane; `right` where either is NaN."""
+    return _lanes(left, right), lambda _, builder, __, arguments: _larger(builder, *arguments)
+
+
+def _reduction(join: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = arguments[0]
+        for step in (4, 2, 1):
+            lanes = join(builder, lanes, _shuffle(builder, lanes, [n ^ step for n in range(LANES)]))
+        return builder.extract_element(lanes, ir.IntType(32)(0))
+
+    return generate
+
+
+@intrinsic
+def lane_sum(_: Any, lanes: Any) -> Any:
+    return types.float64(lanes), _reduction(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def lane_max(_: Any, lanes: Any) -> Any:
+    return types.float64(lanes), _reduction(_larger)
+
+
+@intrinsic
+def lanes_above(_: Any, left: Any, right: Any) -> Any:
+    """lanes_above(left, right): an integer whose bit n says that left > right in lane n."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *arguments), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(left, right), generate
+
+
+@intrinsic
+def exp_lanes(_: Any, lanes: Any) -> Any:
+    """exp_lanes(x) for x <= 0, to 1e-14; exactly 0 below -700.
+
+    With x = n log 2 + r, it is 2^n times a Taylor series in r.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def constant(number: float) -> Any:
+            return _REALS([number] * LANES)
+
+        vanishes = builder.fcmp_ordered("<", arguments[0], constant(-700.0))
+        power = builder.select(vanishes, constant(0.0), arguments[0])
+        rounder = constant(1.5 * 2**52 + 1023)  # adding it leaves n + 1023 in the low bits
+        biased = builder.fadd(builder.fmul(power, constant(1 / math.log(2))), rounder)
+        whole = builder.fsub(biased, rounder)
+        for part in (6.93147180369123816490e-01, 1.90821492927058770002e-10):  # log 2
+            power = builder.fsub(power, builder.fmul(whole, constant(part)))
+        terms = [constant(1 / math.factorial(degree)) for degree in range(12)]
+        while len(terms) > 1:  # Estrin's scheme: a short chain of dependent operations
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            odd_one = terms[len(terms) & -2 :]
+            terms = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + odd_one
+            power = builder.fmul(power, power)
+        scale = builder.shl(builder.bitcast(biased, _WHOLES), _WHOLES([52] * LANES))
+        product = builder.fmul(terms[0], builder.bitcast(scale, _REALS))
+        return builder.select(vanishes, constant(0.0), product)
+
+    return _lanes(lanes), generate

@@ -1,0 +1,27 @@
+"""The templates used when none are given. A model stores its own, so these may be tuned."""
+
+import re
+
+_WORD = """
+    x0 lower0 lower-1 lower1 lower-2 lower2 lower-1/lower0 lower0/lower1 lower-1/lower1
+    prefix1:0 prefix2:0 prefix3:0 prefix4:0 suffix1:0 suffix2:0 suffix3:0 suffix4:0 suffix5:0
+    shape0 kind0 kind-1/kind0 kind0/kind1 suffix3:-1 suffix3:1 suffix2:1 hyphen0
+"""
+_TAG = """
+    x-2 x-1 x0 x1 x2 x-2/x-1 x-1/x0 x0/x1 x1/x2 x-2/x-1/x0 x-1/x0/x1 x0/x1/x2
+    x0/word0 x-1/word0 x1/word0 x0/word-1 x0/word1
+"""
+_SHORTHAND = re.compile(r"([a-z]+(?:\d(?=:))?):?(-?\d)")
+
+
+def builtin_templates(column_count: int) -> list[str]:
+    """Spelling and context for the first column, a word; n-grams for each other, a tag."""
+    lines = ["Ubias"]
+    for column in range(column_count):
+        for name in (_TAG if column else _WORD).split():
+            macros = [
+                f"%lower[{row},0]" if transform == "word" else f"%{transform}[{row},{column}]"
+                for transform, row in _SHORTHAND.findall(name)
+            ]
+            lines.append(f"U{'/'.join(macros).replace('%', '')}={'/'.join(macros)}")
+    return lines

@@ -1,0 +1,103 @@
+"""The linear map from weights to the scores of outcomes at sites, and its transpose.
+
+Scores are float64 [sites, at least padded(width)]. Full rows are read a lane at a time, so the
+weights need LANES spare entries at their end.
+"""
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.intrinsics import prefetch
+from hpcstruct.core.lanes import LANES, load, spread, store
+from hpcstruct.core.types import Array
+from hpcstruct.features.pairs import PairTable, Sites
+
+_AHEAD = 2
+"""Sites for which weights are fetched ahead."""
+
+
+@kernel(forceinline=True, _nrt=False)
+def entry_value(values: Array, entry: int) -> float:
+    return np.float64(values[np.uint64(entry)]) if len(values) else 1.0
+
+
+@kernel(forceinline=True, _nrt=False)
+def partial_row(table: PairTable, row: int) -> tuple[np.uint64, np.uint64]:
+    """The span of weights of a row that is not full."""
+    place = np.uint64(row - table.full_rows)
+    return np.uint64(table.starts[place]), np.uint64(table.starts[place + np.uint64(1)])
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def score_sites(
+    sites: Sites, first: int, table: PairTable, weights: Array, scale: float, scores: Array
+) -> None:
+    """scores[n, y] = scale * sum of value * weight(row, y) over site first + n; 0 past `width`.
+
+    O(entries * width / LANES) for full rows, and O(pairs) for the others.
+    """
+    bounds, rows, values = sites
+    width, stride, base = table.width, scores.shape[1], np.uint64(table.starts[0])
+    for site in range(-_AHEAD, len(scores)):
+        if site + _AHEAD < len(scores):
+            coming = 2 * (first + site + _AHEAD)
+            for entry in range(bounds[coming], bounds[coming + 1]):
+                start = table.first + rows[np.uint64(entry)] * width
+                prefetch(weights, start)
+                prefetch(weights, start + width - 1)
+            for entry in range(bounds[coming + 1], bounds[coming + 2]):
+                low, _ = partial_row(table, rows[np.uint64(entry)])
+                prefetch(weights, low)
+                prefetch(table.outcomes, low - base)
+        if site < 0:
+            continue
+        here = 2 * (first + site)
+        for block in range(0, width, LANES):
+            total = spread(0.0)
+            for entry in range(bounds[here], bounds[here + 1]):
+                row = load(weights, table.first + rows[np.uint64(entry)] * width + block)
+                total += row * spread(values[np.uint64(entry)]) if len(values) else row
+            store(scores, site * stride + block, total * spread(scale))
+        for outcome in range(width, stride):
+            scores[site, outcome] = 0.0
+        for entry in range(bounds[here + 1], bounds[here + 2]):
+            low, high = partial_row(table, rows[np.uint64(entry)])
+            value = scale * entry_value(values, entry)
+            while low < high:
+                seen = np.uint32(table.outcomes[low - base])
+                scores[np.uint64(site), seen] += value * weights[low]
+                low += np.uint64(1)
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def list_difference(
+    sites: Sites,
+    site: int,
+    table: PairTable,
+    gold: int,
+    other: int,
+    indices: Array,
+    amounts: Array,
+    count: int,
+) -> int:
+    """Append the site's features with outcome `gold`, less those with `other`, from `count`.
+
+    Returns the new count, which grows by at most twice the site's entries.
+    """
+    bounds, rows, values = sites
+    base = np.uint64(table.starts[0])
+    for entry in range(bounds[2 * site], bounds[2 * site + 1]):
+        start, value = table.first + rows[entry] * table.width, entry_value(values, entry)
+        indices[count], amounts[count] = start + gold, value
+        indices[count + 1], amounts[count + 1] = start + other, -value
+        count += 2
+    for entry in range(bounds[2 * site + 1], bounds[2 * site + 2]):
+        low, high = partial_row(table, rows[entry])
+        value = entry_value(values, entry)
+        while low < high:
+            outcome = table.outcomes[low - base]
+            if outcome == gold or outcome == other:  # noqa: SIM109
+                indices[count], amounts[count] = low, value if outcome == gold else -value
+                count += 1
+            low += np.uint64(1)
+    return count

@@ -1,0 +1,147 @@
+"""Which (feature, outcome) pairs have a weight, and where it is.
+
+An outcome is a label, or a pair of labels. A feature is a row of the table. Full rows come
+first and have a weight for every outcome; the others have one for each outcome seen with them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.types import Array
+
+FREQUENT = 4
+"""Occurrences from which `frequent` gives a feature a full row."""
+FULL_ROW_BUDGET = 2**24
+"""The most weights that `frequent` spends on full rows, however many outcomes there are."""
+MAX_WEIGHTS = 2**31 - 2**24
+NO_VALUES = np.zeros(0, np.float32)
+
+
+class Occurrences(NamedTuple):
+    """Site s has the entries starts[s]:starts[s + 1]. No values stands for ones."""
+
+    starts: Array  # int64 [sites + 1]
+    rows: Array  # int32 [entries]; negative for a feature that the model lacks
+    values: Array = NO_VALUES  # float32 [entries]
+
+
+class Sites(NamedTuple):
+    """Site s has full rows from bounds[2s], and other rows from bounds[2s + 1] to [2s + 2]."""
+
+    bounds: Array  # int64 [2 * sites + 1]
+    rows: Array  # int32 [entries]
+    values: Array  # float32 [entries], or empty for ones
+
+
+class PairTable(NamedTuple):
+    """Full row r starts at weight first + r * width; row full_rows + r at weight starts[r]."""
+
+    width: int
+    first: int
+    full_rows: int
+    starts: Array  # int32 [other rows + 1]; the last is where the table's weights end
+    outcomes: Array  # int32: the outcome of weight starts[0] + n, rising within a row
+
+
+def lay_out(
+    found: Occurrences, gold: Array, width: int, first: int, pairs: str, min_count: int
+) -> tuple[PairTable, Array]:
+    """Return the table, and which row of `found` each of its rows is.
+
+    `gold` has each site's outcome. The cut-off counts pairs if only observed pairs are wanted,
+    as CRFsuite's does, and otherwise features, as CRF++'s does.
+    """
+    counts = _count_rows(found.rows, found.rows.max(initial=-1) + 1)
+    is_kept = counts >= max(min_count, 1)
+    is_full = is_kept & (pairs == "all")
+    if pairs == "frequent":
+        commonest = np.flatnonzero(counts >= max(min_count, FREQUENT))
+        commonest = commonest[np.argsort(-counts[commonest], kind="stable")]
+        is_full[commonest[: FULL_ROW_BUDGET // width]] = True
+
+    is_partial = is_kept & ~is_full
+    codes = np.empty(counts[is_partial].sum(), np.int64)
+    _list_pairs(found.starts, found.rows, gold.astype(np.int64), width, is_partial, codes)
+    codes, pair_counts = np.unique(codes, return_counts=True)
+    rows, outcomes = np.divmod(
+        codes[pair_counts >= min_count] if pairs == "observed" else codes, width
+    )
+    sizes = np.bincount(rows, minlength=len(counts))
+    is_full |= sizes == width
+    full, others = np.flatnonzero(is_full), np.flatnonzero((sizes > 0) & ~is_full)
+
+    starts = first + len(full) * width + np.concatenate([[0], np.cumsum(sizes[others])])
+    if starts[-1] > MAX_WEIGHTS:
+        raise InputError(
+            f"These features and labels need {starts[-1]:,} weights, and the limit is "
+            f"{MAX_WEIGHTS:,}. Use --pairs frequent, or raise --min-count."
+        )
+    outcomes = outcomes[~is_full[rows]].astype(np.int32)
+    table = PairTable(width, first, len(full), starts.astype(np.int32), outcomes)
+    return table, np.concatenate([full, others])
+
+
+def arrange(found: Occurrences, table: PairTable, kept: Array | None = None) -> Sites:
+    """Sort each site's entries for `table`. `kept` renumbers them as `lay_out` said."""
+    renumbered = np.zeros(0, np.int32)
+    if kept is not None:
+        renumbered = np.full(found.rows.max(initial=0) + 1, -1, np.int32)
+        renumbered[kept] = np.arange(len(kept))
+    bounds = np.zeros(2 * len(found.starts) - 1, np.int64)
+    rows = np.empty(len(found.rows) + 1, np.int32)
+    values = np.empty(len(found.values) + 1, np.float32)
+    _arrange(*found, renumbered, table.full_rows, bounds, rows, values)
+    return Sites(bounds, rows[: bounds[-1]], values[: bounds[-1] if len(found.values) else 0])
+
+
+def pairs_of(table: PairTable) -> tuple[Array, Array]:
+    """The row and the outcome of each weight from `table.first` on."""
+    rows, outcomes = np.divmod(np.arange(table.full_rows * table.width), table.width)
+    others = np.repeat(table.full_rows + np.arange(len(table.starts) - 1), np.diff(table.starts))
+    return np.concatenate([rows, others]), np.concatenate([outcomes, table.outcomes])
+
+
+@kernel
+def _count_rows(rows: Array, row_count: int) -> Array:
+    counts = np.zeros(row_count, np.int64)
+    for row in rows:
+        counts[row] += 1
+    return counts
+
+
+@kernel(_nrt=False)
+def _list_pairs(
+    starts: Array, rows: Array, gold: Array, width: int, is_wanted: Array, codes: Array
+) -> None:
+    count = 0
+    for site in range(len(gold)):
+        for entry in range(starts[site], starts[site + 1]):
+            if is_wanted[rows[entry]]:
+                codes[count] = rows[entry] * width + gold[site]
+                count += 1
+
+
+@kernel(_nrt=False)
+def _arrange(
+    starts: Array,
+    rows: Array,
+    values: Array,
+    renumbered: Array,
+    full_rows: int,
+    bounds: Array,
+    new_rows: Array,
+    new_values: Array,
+) -> None:
+    count = 0
+    for site in range(len(starts) - 1):
+        for part in range(2):
+            for entry in range(starts[site], starts[site + 1]):
+                row = renumbered[rows[entry]] if len(renumbered) else rows[entry]
+                new_rows[count] = row
+                if len(values):
+                    new_values[count] = values[entry]
+                count += (row >= 0) & ((row >= full_rows) == part)
+            bounds[2 * site + part + 1] = count

@@ -1,0 +1,56 @@
+"""A model's features of one kind: their keys, where they came from, and their weights' places."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.features.index import build_table, find_rows, number_keys
+from hpcstruct.features.pairs import Occurrences, PairTable, Sites, arrange, lay_out
+
+
+class Keyed(NamedTuple):
+    """The features of some data. Site s has the entries starts[s]:starts[s + 1]."""
+
+    starts: Array  # int64 [sites + 1]
+    keys: Array  # uint64 [entries]
+    values: Array  # float32 [entries], or empty for ones
+    origins: Callable[[Array], Tree]  # what names the features at some entries
+
+
+class Vocabulary:
+    def __init__(self, state: Tree) -> None:
+        self.state = state
+        self.table = PairTable(**state["table"])
+        self.end = int(self.table.starts[-1])
+        """One past its last weight."""
+
+    @classmethod
+    def build(
+        cls, keyed: Keyed, gold: Array, width: int, first: int, pairs: str, min_count: int
+    ) -> tuple[Self, Sites]:
+        """Choose features from the training data, with weights from `first`, and encode it."""
+        rows, firsts = number_keys(keyed.keys)
+        found = Occurrences(keyed.starts, rows, keyed.values)
+        table, kept = lay_out(found, gold, width, first, pairs, min_count)
+        places = firsts[kept]
+        state = {
+            "keys": keyed.keys[places],
+            "origins": keyed.origins(places),
+            "table": table._asdict(),
+        }
+        return cls(state), arrange(found, table, kept)
+
+    def __len__(self) -> int:
+        return len(self.state["keys"])
+
+    def encode(self, keyed: Keyed) -> Sites:
+        """Features that the vocabulary lacks are dropped."""
+        rows = find_rows(self._index, keyed.keys)
+        return arrange(Occurrences(keyed.starts, rows, keyed.values), self.table)
+
+    @functools.cached_property
+    def _index(self) -> Array:
+        return build_table(np.array(self.state["keys"]))

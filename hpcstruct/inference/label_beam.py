@@ -1,0 +1,90 @@
+"""Beam search over label sequences whose scores see the two labels before (Collins 2002)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.lanes import LANES, lanes_above, load, spread
+from hpcstruct.core.types import Array
+
+
+class Beams(NamedTuple):
+    """Step t has sizes[t] items, best first. Step 0 is the start, whose label is L."""
+
+    sizes: Array  # int64 [n + 1]
+    scores: Array  # float64 [n + 1, width]
+    labels: Array  # int32 [n + 1, width]
+    parents: Array  # int32 [n + 1, width]: places in the step before
+
+
+@kernel(forceinline=True)
+def new_beams(length: int, width: int) -> Beams:
+    shape = (length + 1, width)
+    sizes = np.empty(length + 1, np.int64)
+    return Beams(sizes, np.empty(shape), np.empty(shape, np.int32), np.empty(shape, np.int32))
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams: Beams) -> None:
+    """Fill `beams`. O(n * width * L / LANES), plus O(width) for each item that enters a beam.
+
+    With the weights seen as rows W of L, label y after a, b scores nodes[t, y] + W[b, y] +
+    W[trigram_rows[a, b], y]. nodes is float64 [n, padded(L)]; trigram_rows is int32 [L + 1,
+    L + 1]. Items that end in the same two labels merge: only `k_best` of them stay, so an
+    unbounded beam is exact. Of equal items the earlier stays.
+    """
+    sizes, scores, labels, parents = beams
+    label_count, width, stride = len(trigram_rows) - 1, scores.shape[1], nodes.shape[1]
+    sizes[0], scores[0, 0], labels[0, 0], parents[0, 0] = 1, 0.0, label_count, 0
+    for step in range(len(nodes)):
+        before, now = np.uint64(step), np.uint64(step + 1)
+        size, floor = 0, -np.inf
+        for item in range(sizes[before]):
+            last = labels[before, item]
+            earlier = labels[step - 1, np.uint32(parents[before, item])] if step else last
+            bigram = last * label_count
+            trigram = trigram_rows[np.uint32(earlier), np.uint32(last)] * label_count
+            for block in range(0, label_count, LANES):
+                history = load(weights, bigram + block) + load(weights, trigram + block)
+                local = load(nodes, step * stride + block) + history
+                hopeful = lanes_above(local + spread(scores[before, item]), spread(floor))
+                hopeful |= size == 0  # keeps a path even if the weights are not finite
+                if hopeful == 0:
+                    continue
+                for label in range(block, min(block + LANES, label_count)):
+                    score = np.float64(weights[np.uint64(bigram + label)])
+                    score += weights[np.uint64(trigram + label)]
+                    score = nodes[before, np.uint64(label)] + score + scores[before, item]
+                    if size > 0 and not score > floor:
+                        continue
+                    place, twins = size, 0
+                    for rival in range(size):
+                        if labels[now, rival] == label:
+                            twins += labels[before, np.uint32(parents[now, rival])] == last
+                            if twins == k_best:
+                                place = rival
+                                break
+                    if place < size and not score > scores[now, place]:
+                        continue
+                    if place == size:
+                        size = min(size + 1, width)
+                        place = size - 1
+                    while place > 0 and scores[now, np.uint64(place - 1)] < score:
+                        source, target = np.uint64(place - 1), np.uint64(place)
+                        scores[now, target] = scores[now, source]
+                        labels[now, target] = labels[now, source]
+                        parents[now, target] = parents[now, source]
+                        place -= 1
+                    scores[now, place], labels[now, place], parents[now, place] = score, label, item
+                    if size == width:
+                        floor = scores[now, width - 1]
+        sizes[now] = size
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def trace(beams: Beams, step: int, item: int, path: Array) -> None:
+    """Write the `step` labels that lead to an item."""
+    for place in range(step, 0, -1):
+        path[place - 1] = beams.labels[place, item]
+        item = beams.parents[place, item]

@@ -1,0 +1,224 @@
+"""A tagger that sees the two labels before, decoded by beam search (Collins 2002).
+
+Weights begin with rows of L: one for each label before (the start is label L), one shared by
+all rare pairs of labels before, and one for each common pair. The features' weights follow.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.lanes import LANES, padded
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import Records, add_constraint
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.features.linear import list_difference, score_sites
+from hpcstruct.features.pairs import PairTable, Sites
+from hpcstruct.features.vocabulary import Vocabulary
+from hpcstruct.inference.label_beam import Beams, new_beams, search, trace
+from hpcstruct.models.base import MarginModel
+from hpcstruct.models.sequence import SequenceModel, longest_example, sites_of, stored_sites
+
+TRIGRAM_BUDGET = 2**23
+"""The most weights spent on pairs of labels before."""
+
+
+class BeamTagger(SequenceModel, MarginModel):
+    name = "beam-tagger"
+    max_labels = 4000
+    options = (
+        *SequenceModel.options,
+        Option("beam", int, 4, "hypotheses kept at each step", minimum=1, maximum=4096),
+    )
+
+    def __init__(self, state: Tree) -> None:
+        super().__init__(state)
+        self.weight_count = self.nodes.end + LANES
+        self._beam = int(state["beam"])
+        self._trigram_rows = state["trigram_rows"]
+
+    @classmethod
+    def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
+        reader, gold = cls.choose_input(data, settings, has_edges=False)
+        count = len(gold.names)
+        trigram_rows = _number_histories(gold.ids, data.offsets, count)
+        first = (int(trigram_rows.max()) + 1) * count
+        nodes, sites = Vocabulary.build(
+            reader.nodes(data), gold.ids, count, first, settings["pairs"], settings["min_count"]
+        )
+        state = {
+            "input": reader.state,
+            "labels": gold.names,
+            "nodes": nodes.state,
+            "trigram_rows": trigram_rows,
+            "beam": settings["beam"],
+            "margin": settings["margin"],
+        }
+        return cls(state), {
+            "offsets": data.offsets,
+            "gold": gold.ids,
+            **stored_sites("node", sites),
+        }
+
+    def scratch_bytes(self, examples: Examples) -> int:
+        return longest_example(examples) * (8 * (len(self.labels) + LANES) + 20 * self._beam)
+
+    def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        _predict(*self._problem(examples, ids), weights, self._beam, out.reshape(-1))
+
+    def constraints(
+        self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
+    ) -> None:
+        width = max(self._beam, k_best)
+        records.buffer = _constraints(
+            *self._problem(examples, ids),
+            weights,
+            width,
+            k_best,
+            examples["gold"],
+            self.margin,
+            records.buffer,
+        )
+
+    def _problem(self, examples: Examples, ids: Array) -> tuple[Any, ...]:
+        sites = sites_of("node", examples)
+        return examples["offsets"], ids, sites, self.nodes.table, self._trigram_rows
+
+
+def _number_histories(gold: Array, offsets: Array, count: int) -> Array:
+    """Int32 [L + 1, L + 1]: the row of weights for each two labels before."""
+    last = np.roll(gold, 1).astype(np.int64)
+    last[offsets[:-1]] = count
+    earlier = np.roll(last, 1)
+    earlier[offsets[:-1]] = count
+    seen, times = np.unique(earlier * (count + 1) + last, return_counts=True)
+    common = seen[np.argsort(-times, kind="stable")[: TRIGRAM_BUDGET // count]]
+    rows = np.full((count + 1, count + 1), count + 1, np.int32)
+    rows.flat[common] = count + 2 + np.arange(len(common))
+    return rows
+
+
+@kernel
+def _predict(
+    offsets: Array,
+    ids: Array,
+    sites: Sites,
+    table: PairTable,
+    trigram_rows: Array,
+    weights: Array,
+    width: int,
+    out: Array,
+) -> None:
+    one = np.int64(1)  # a literal would compile its callees a second time
+    for example in ids:
+        first, length = offsets[example], offsets[example + 1] - offsets[example]
+        nodes, beams = np.empty((length, padded(table.width))), new_beams(length, width)
+        score_sites(sites, first, table, weights, 1.0, nodes)
+        search(nodes, weights, trigram_rows, one, beams)
+        trace(beams, length, one - one, out[first : first + length])
+
+
+@kernel
+def _constraints(
+    offsets: Array,
+    ids: Array,
+    sites: Sites,
+    table: PairTable,
+    trigram_rows: Array,
+    weights: Array,
+    width: int,
+    k_best: int,
+    all_gold: Array,
+    margin: float,
+    buffer: Array,
+) -> Array:
+    """Max-violation (Huang et al. 2012): the k best wrong prefixes at the worst step.
+
+    Search adds `margin` for each wrong label. The loss is Hamming's, in units of any margin.
+    """
+    for example in ids:
+        first, length = offsets[example], offsets[example + 1] - offsets[example]
+        gold = all_gold[first : first + length]
+        nodes, beams = np.empty((length, padded(table.width))), new_beams(length, width)
+        score_sites(sites, first, table, weights, 1.0, nodes)
+        for site in range(length):
+            nodes[site, gold[site]] -= margin
+        search(nodes, weights, trigram_rows, k_best, beams)
+        step, gold_item = _worst_step(nodes, weights, trigram_rows, gold, beams)
+        if step == 0:
+            continue
+        path = np.empty(step, np.int32)
+        room = 2 * (sites.bounds[2 * (first + step)] - sites.bounds[2 * first]) + 4 * step
+        indices, amounts = np.empty(room, np.int32), np.empty(room, np.float32)
+        for item in range(min(beams.sizes[step], k_best + (0 <= gold_item < k_best))):
+            if item == gold_item:
+                continue
+            trace(beams, step, item, path)
+            count, wrong = _difference(
+                sites, first, table, trigram_rows, gold, path, indices, amounts
+            )
+            loss = wrong * (margin if margin > 0 else 1.0)
+            buffer = add_constraint(
+                buffer, example, loss, indices[:count], amounts[:count], weights, margin > 0
+            )
+    return buffer
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _worst_step(
+    nodes: Array, weights: Array, trigram_rows: Array, gold: Array, beams: Beams
+) -> tuple[int, int]:
+    """The last step where a wrong prefix leads gold by most (0 if none ties), and gold's place."""
+    count = len(trigram_rows) - 1
+    earlier = last = count
+    gold_score, gold_item = 0.0, 0
+    worst, worst_step, worst_gold_item = 0.0, 0, -1
+    for step in range(1, len(gold) + 1):
+        label = gold[step - 1]
+        history = np.float64(weights[last * count + label])
+        history += weights[trigram_rows[earlier, last] * count + label]
+        gold_score += nodes[step - 1, label] + history
+        earlier, last = last, label
+        parent, gold_item = gold_item, -1
+        for item in range(beams.sizes[step]):
+            if beams.parents[step, item] == parent and beams.labels[step, item] == label:
+                gold_item = item
+                break
+        rival = np.int64(gold_item == 0)
+        if rival < beams.sizes[step] and beams.scores[step, rival] - gold_score >= worst:
+            worst, worst_step = beams.scores[step, rival] - gold_score, step
+            worst_gold_item = gold_item
+    return worst_step, worst_gold_item
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _difference(
+    sites: Sites,
+    first: int,
+    table: PairTable,
+    trigram_rows: Array,
+    gold: Array,
+    path: Array,
+    indices: Array,
+    amounts: Array,
+) -> tuple[int, int]:
+    """List gold's features less the prefix `path`'s. Returns the entries and the wrong labels."""
+    labels = table.width
+    count, wrong, last_wrong = int(np.int64(0)), 0, -3
+    for site in range(len(path)):
+        if path[site] != gold[site]:
+            wrong, last_wrong = wrong + 1, site
+            count = list_difference(
+                sites, first + site, table, gold[site], path[site], indices, amounts, count
+            )
+        if site - last_wrong <= 2:
+            for side in range(2):
+                chosen = path if side else gold
+                last = chosen[site - 1] if site > 0 else labels
+                earlier = chosen[site - 2] if site > 1 else labels
+                indices[count] = last * labels + chosen[site]
+                indices[count + 1] = trigram_rows[earlier, last] * labels + chosen[site]
+                amounts[count] = amounts[count + 1] = 1 - 2 * side
+                count += 2
+    return count, wrong

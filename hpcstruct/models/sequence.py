@@ -1,0 +1,122 @@
+"""What the models that give each site of a sequence one label share."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.options import Option
+from hpcstruct.core.table import load
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.features.pairs import Sites
+from hpcstruct.features.vocabulary import Vocabulary
+from hpcstruct.formats.corpus import Column, counted
+from hpcstruct.models.sequence_inputs import SequenceInput
+from hpcstruct.models.text import TextModel, check_label_count
+from hpcstruct.scoring import label_scores
+
+INPUTS = {
+    "conllu": "models.sequence_inputs:TemplateInput",
+    "columns": "models.sequence_inputs:TemplateInput",
+}
+"""How each format of training data is read."""
+
+
+class SequenceModel(TextModel):
+    """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
+
+    Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
+    """
+
+    max_labels: ClassVar[int]
+    options: ClassVar[tuple[Option, ...]] = (
+        Option("label", str, "", "the column to predict (default: upos, or the last column)"),
+        Option(
+            "input_columns",
+            str,
+            "",
+            "the columns that a tagger reads, with commas (default: form, or all but the label)",
+        ),
+        Option("template", Path, None, "a CRF++ template file, in place of the built-in features"),
+        Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
+        Option(
+            "pairs",
+            str,
+            "frequent",
+            "which labels a feature has weights for: those observed with it, all, "
+            "or all if the feature is frequent",
+            choices=("frequent", "observed", "all"),
+        ),
+        Option(
+            "margin",
+            float,
+            0.0,
+            "the lead over a rival that the perceptron and MIRA want for each wrong label",
+            minimum=0,
+            maximum=1e6,
+        ),
+    )
+
+    def __init__(self, state: Tree) -> None:
+        super().__init__(state)
+        self.input: SequenceInput = load(INPUTS[state["input"]["format"]])(state["input"])
+        self.labels: list[str] = state["labels"]
+        self.nodes = Vocabulary(state["nodes"])
+        self.margin = float(state["margin"])
+
+    @classmethod
+    def choose_input(
+        cls, data: Any, settings: Settings, has_edges: bool
+    ) -> tuple[SequenceInput, Column]:
+        """How to read such data, and its gold labels."""
+        chosen = load(INPUTS[data.format]).choose(data, settings, has_edges)
+        gold = _gold(chosen, data)
+        check_label_count(data, chosen.label_column(data), cls.max_labels)
+        return chosen, gold
+
+    def encode(self, data: Any) -> Examples:
+        self._check_kind(data)
+        nodes = self.nodes.encode(self.input.nodes(data))
+        return {"offsets": data.offsets, **stored_sites("node", nodes)}
+
+    def describe(self) -> str:
+        size = f"{counted(len(self.labels), 'label')}, {counted(len(self.nodes), 'feature')}"
+        return f"{self.input.describe()} ({size})"
+
+    def predicted_labels(self, predicted: Array) -> Column:
+        return Column(predicted[:, 0], self.labels)
+
+    def annotate(self, corpus: Any, predicted: Array) -> dict[str, Column]:
+        return {self.input.label_column(corpus): self.predicted_labels(predicted)}
+
+    def score(self, data: Any, predicted: Array) -> dict[str, float]:
+        self._check_kind(data)
+        return label_scores(_gold(self.input, data), self.predicted_labels(predicted), data.offsets)
+
+    def _check_kind(self, data: Any) -> None:
+        if data.format not in self.input.formats:
+            cause = f"this was read as {data.describe()}, but the model takes {self.input.title}"
+            raise bad_file(data.path, cause, "Give such a file, or name its format with --format")
+
+
+def stored_sites(prefix: str, sites: Sites) -> Examples:
+    return {f"{prefix}_{name}": array for name, array in sites._asdict().items()}
+
+
+def sites_of(prefix: str, examples: Examples) -> Sites:
+    return Sites(
+        examples[prefix + "_bounds"], examples[prefix + "_rows"], examples[prefix + "_values"]
+    )
+
+
+def longest_example(examples: Examples) -> int:
+    return int(np.diff(examples["offsets"]).max(initial=0))
+
+
+def _gold(reader: SequenceInput, data: Any) -> Column:
+    name = reader.label_column(data)
+    if name not in data.columns or set(data.columns[name].names) <= {"_", ""}:
+        cause = f"there are no labels in column {name}"
+        raise bad_file(data.path, cause, "Give labelled data, or choose its column with --label")
+    return data.columns[name]
