@@ -1,0 +1,144 @@
+"""What the dependency parsers share: their input, their gold trees, and their output."""
+
+import logging
+from typing import ClassVar
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.options import Option
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.features.hashing import hash_strings
+from hpcstruct.features.words import ATTRIBUTES, INPUT_COLUMNS
+from hpcstruct.formats.corpus import Column, Corpus
+from hpcstruct.models.base import MarginModel
+from hpcstruct.models.relations import MAX_RELATIONS, Relations
+from hpcstruct.models.text import TextModel, check_label_count
+from hpcstruct.scoring.trees import attachment_scores
+
+HEAD, LABEL = 0, 1
+_BLANK = "_"
+_IMPLAUSIBLE = 1e-6
+
+
+class ParserModel(TextModel, MarginModel):
+    """`predict` gives each word a head (from 1; one 0 a sentence) and a label of `relations`.
+
+    The root word's label is ignored. Examples hold `offsets` and `atoms`, uint32 [words,
+    len(attributes)], which are 0 for an unused column. Those for training also hold gold
+    `heads` and `labels` (int32; the root's label is -1), with one root a sentence.
+    """
+
+    outputs = 2
+    options: ClassVar[tuple[Option, ...]] = (
+        Option(
+            "input_columns",
+            str,
+            ",".join(INPUT_COLUMNS),
+            "the columns that a parser reads; leave out those that the text to parse will lack",
+        ),
+    )
+
+    def __init__(self, state: Tree) -> None:
+        super().__init__(state)
+        self.relations = Relations(state["relations"])
+        self.attributes: list[str] = state["attributes"]
+        self.columns: list[str] = state["columns"]
+        self._has_warned = False
+
+    @classmethod
+    def prepare(
+        cls, corpus: Corpus, settings: Settings, attributes: list[str], lifted: bool
+    ) -> tuple[Tree, Examples]:
+        """The shared part of the state, for `build` to add to, and the training examples.
+
+        `attributes` are keys of `features.words.ATTRIBUTES`. `lifted` makes gold projective.
+        """
+        _check_format(corpus)
+        check_label_count(corpus, "deprel", MAX_RELATIONS)
+        relations, heads, labels = Relations.build(corpus, lifted)
+        read = {ATTRIBUTES[attribute][0] for attribute in attributes}
+        blanks = {name: _blank_share(corpus, name) for name in _chosen_columns(settings)}
+        columns = [name for name, share in blanks.items() if share < 1 and name in read]
+        if not columns:
+            cause = f"nothing to parse from: {', '.join(blanks)} is empty or unused"
+            raise bad_file(corpus.path, cause, "Name other columns with --input-columns")
+        state = {
+            "relations": relations.state,
+            "attributes": attributes,
+            "columns": columns,
+            "blank_shares": [blanks[name] for name in columns],
+        }
+        examples = _encode(corpus, attributes, columns)
+        return state, {**examples, "heads": heads, "labels": labels}
+
+    def encode(self, data: Corpus) -> Examples:
+        _check_format(data)
+        self._warn_of_missing_columns(data)
+        return _encode(data, self.attributes, self.columns)
+
+    def describe(self) -> str:
+        columns = ", ".join(self.columns).upper()
+        return f"HEAD and DEPREL ({len(self.relations)} labels) from {columns}"
+
+    def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
+        heads, relations = self._decode(corpus, predicted)
+        return {"head": Column.of_numbers(heads), "deprel": relations}
+
+    def score(self, data: Corpus, predicted: Array) -> dict[str, float]:
+        _check_format(data)
+        gold = data.heads(), data.columns["deprel"]
+        return attachment_scores(*gold, *self._decode(data, predicted))
+
+    def _decode(self, corpus: Corpus, predicted: Array) -> tuple[Array, Column]:
+        return self.relations.decode(corpus.offsets, predicted[:, HEAD], predicted[:, LABEL])
+
+    def _warn_of_missing_columns(self, corpus: Corpus) -> None:
+        """A short text may have no FEATS by chance, so blanks are weighed against training's."""
+        missing = [
+            name
+            for name, share in zip(self.columns, self.state["blank_shares"], strict=True)
+            if share ** int(corpus.offsets[-1]) < _IMPLAUSIBLE and _blank_share(corpus, name) == 1
+        ]
+        if missing and not self._has_warned:
+            self._has_warned = True
+            present = ",".join(name for name in self.columns if name not in missing) or "form"
+            logging.getLogger("hpcstruct").warning(
+                f"Warning: {corpus.path} has no {', '.join(missing).upper()}, which this parser "
+                "was trained with, so its trees will be much worse. Fill in what is missing, "
+                f"or train a parser with --input-columns {present}."
+            )
+
+
+def _check_format(corpus: Corpus) -> None:
+    if "head" not in corpus.columns:
+        cause = "a parser needs CoNLL-U or CoNLL-X, and this was read as plain columns"
+        raise bad_file(corpus.path, cause, "Give a file with ten tab-separated columns")
+
+
+def _chosen_columns(settings: Settings) -> list[str]:
+    chosen = settings["input_columns"].lower().replace(",", " ").split()
+    if not chosen or not set(chosen) <= set(INPUT_COLUMNS):
+        raise InputError(
+            f"--input-columns is {settings['input_columns']!r}, but must list some of "
+            f"{','.join(INPUT_COLUMNS)}."
+        )
+    return [name for name in INPUT_COLUMNS if name in chosen]
+
+
+def _blank_share(corpus: Corpus, name: str) -> float:
+    column = corpus.columns[name]
+    if _BLANK not in column.names:
+        return 0.0
+    return float(np.mean(column.ids == column.names.index(_BLANK)))
+
+
+def _encode(corpus: Corpus, attributes: list[str], columns: list[str]) -> Examples:
+    atoms = np.zeros((corpus.offsets[-1], len(attributes)), np.uint32)
+    for place, attribute in enumerate(attributes):
+        name, derive = ATTRIBUTES[attribute]
+        if name in columns:
+            column = corpus.columns[name]
+            hashes = hash_strings([derive(text) for text in column.names])
+            atoms[:, place] = hashes.astype(np.uint32)[column.ids]
+    return {"offsets": corpus.offsets, "atoms": atoms}
