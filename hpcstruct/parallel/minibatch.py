@@ -47,15 +47,12 @@ class Minibatch(OnlineStrategy):
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
         failure = None
-        if not self.team.is_root:
-            self._follow(should_pause)
-        else:
-            try:
-                self._lead(self.epoch_order(epoch), should_pause)
-            except HpcstructError as error:
-                failure = error
+        if self.team.is_root:
+            failure = self._lead(self.epoch_order(epoch), should_pause)
             if self.team.size > 1:
                 self.exchange.dismiss(after_failure=failure is not None)
+        else:
+            self._follow(should_pause)
         self.team.raise_together(failure)
         if self.position < self.step_count:
             return False
@@ -64,7 +61,8 @@ class Minibatch(OnlineStrategy):
         self._spread_published()
         return True
 
-    def _lead(self, order: Array, should_pause: ShouldPause) -> None:
+    def _lead(self, order: Array, should_pause: ShouldPause) -> HpcstructError | None:
+        """Return the learner's failure, if any, for all ranks to raise."""
         learner, records, lap = self.learner, self.records, self.phases.lap
         has_company = self.team.size > 1
         if has_company and self.rule != balance.NONE:
@@ -81,12 +79,16 @@ class Minibatch(OnlineStrategy):
             if has_company:
                 pause = self.exchange.gather()
             starts = records.starts()
-            learner.step(records.buffer, starts, len(batch))
+            try:
+                learner.step(records.buffer, starts, len(batch))
+            except HpcstructError as error:
+                return error
             lap(UPDATING)
             if self.team.node_count > 1:
                 self.exchange.send_changes(learner, learner.changed(records.buffer, starts))
             self.position += 1
             pause |= should_pause(self.position * self.batch_size)
+        return None
 
     def _follow(self, should_pause: ShouldPause) -> None:
         learner, exchange = self.learner, self.exchange

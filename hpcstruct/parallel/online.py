@@ -31,8 +31,8 @@ class OnlineStrategy(Strategy):
     def make_learner(self, published: Allocate, private: Allocate) -> OnlineLearner:
         task = self.task
         sizes = task.model.weight_count, task.example_count, self.batch_size
-        learner = task.learner_class(Problem(*sizes, published, private), task.settings)
-        return cast(OnlineLearner, learner)
+        problem = Problem(*sizes, published, private, int(task.examples["offsets"][-1]))
+        return cast(OnlineLearner, task.learner_class(problem, task.settings))
 
     def warm_up(self) -> None:
         learner = self.make_learner(np.zeros, np.zeros)

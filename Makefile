@@ -1,0 +1,33 @@
+# Every target sets up its own virtual environment. On a cluster, pass MPICH=no to use its MPI.
+PYTHON ?= python3
+VENV ?= .venv
+MPICH ?= yes
+RANKS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+JOB ?=
+
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+comma := ,
+MPI_EXTRA := $(if $(filter yes,$(MPICH)),mpich$(comma))
+PIP := $(VENV)/bin/python -m pip install --quiet
+
+.PHONY: train test lint test-slurm
+
+train: $(VENV)/.with-images
+	PATH="$$PATH" mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
+
+test: $(VENV)/.with-test
+	$(VENV)/bin/python -m pytest --ignore tests/slurm
+
+lint: $(VENV)/.with-test
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+# Needs root, and Debian's slurm-wlm and munge.
+test-slurm: $(VENV)/.with-test
+	tests/slurm/cluster.sh $(VENV)/bin/python -m pytest tests/slurm
+
+$(VENV)/.with-%: pyproject.toml
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) --editable ".[$(MPI_EXTRA)$*]"
+	touch $@

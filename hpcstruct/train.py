@@ -1,0 +1,64 @@
+"""Train a model, or resume its training. Start it with mpirun or srun to use more cores."""
+
+import dataclasses
+import sys
+from typing import TYPE_CHECKING
+
+from hpcstruct import command
+from hpcstruct.core.errors import EXIT_STOPPED
+from hpcstruct.runs.stop import StopRequest
+
+if TYPE_CHECKING:
+    from hpcstruct.parallel.team import Team
+
+_EXAMPLES = (
+    "mpirun -n 4 python -m hpcstruct.train        (the bundled sample)",
+    "hpcstruct train --model beam-parser --train train.conllu --dev dev.conllu --out parser",
+    "hpcstruct train jobs/ewt-beam-parser.toml --epochs 20",
+)
+_NEXT_STEP = (
+    "That was the small bundled sample. To train on real data:\n"
+    "  mpirun -n {ranks} python -m hpcstruct.train --model {model} "
+    "--train train.conllu --dev dev.conllu --out runs/mine"
+)
+
+
+def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
+    """`stop` is passed by a caller that has been noting signals already."""
+    # Imported late, so that a signal during these slow imports is not lost.
+    from hpcstruct.runs.progress import Progress
+    from hpcstruct.training.job import resolve_job
+    from hpcstruct.training.run import run_job
+
+    flags = vars(command.parse_together(_parser(), argv, team))
+    job_file = flags.pop("job")
+    job = team.broadcast(team.on_root(lambda: resolve_job(job_file, flags)))
+    assert job is not None
+    ending = run_job(job, team, stop or StopRequest())
+    if ending.is_finished and job.uses_sample:
+        advice = _NEXT_STEP.format(ranks=team.size, model=job.model_class.name)
+        Progress(job.settings["progress"], team.is_root).say(advice)
+    return 0 if ending.is_finished else EXIT_STOPPED
+
+
+def _parser() -> command.Parser:
+    from hpcstruct.training import catalogue
+
+    parser = command.Parser("train", __doc__, _EXAMPLES)
+    parser.add_argument("job", nargs="?", metavar="JOB.toml", help="settings; flags override them")
+    parser.add_options(catalogue.JOB_OPTIONS, "the job")
+    merged = []
+    for declarations in catalogue.part_options().values():
+        owners = ", ".join(name for name, _ in declarations)
+        first = declarations[0][1]
+        choices = dict.fromkeys(choice for _, option in declarations for choice in option.choices)
+        text = f"{owners}: {first.help}"
+        merged.append(dataclasses.replace(first, help=text, choices=tuple(choices)))
+    parser.add_options(merged, "models, learners and strategies (the defaults are tuned per model)")
+    return parser
+
+
+if __name__ == "__main__":
+    # The handlers stay until the process ends: a late signal must not change the exit status.
+    request = StopRequest().__enter__()
+    sys.exit(command.run(lambda argv, team: main(argv, team, request)))

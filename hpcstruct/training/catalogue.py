@@ -1,0 +1,86 @@
+"""The models, learners and strategies on offer, their options, and which of them combine."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.options import Option
+from hpcstruct.core.table import load
+from hpcstruct.learners import LEARNERS
+from hpcstruct.learners.base import Learner
+from hpcstruct.models import MODELS
+from hpcstruct.models.base import MarginModel, Model, ProbabilisticModel
+from hpcstruct.parallel import STRATEGIES
+from hpcstruct.parallel.base import Strategy
+from hpcstruct.runs.progress import PROGRESS
+
+JOB_OPTIONS = (
+    Option("model", str, None, "the structure to predict", choices=tuple(MODELS)),
+    Option("learner", str, None, "default: the model's best", choices=tuple(LEARNERS)),
+    Option("parallel", str, "minibatch", "how ranks share work", choices=tuple(STRATEGIES)),
+    Option("train", Path, None, "labelled data to learn from"),
+    Option("dev", Path, None, "labelled data that scores each epoch and picks the best"),
+    Option("out", Path, None, "folder for the model and checkpoints; default: runs/JOB"),
+    Option("format", str, None, "the data's format; default: recognised from the file"),
+    Option("encoding", str, None, "the encoding of text files; default: UTF-8"),
+    Option("epochs", int, 10, "passes over the data, or L-BFGS iterations", minimum=1),
+    Option("patience", int, 0, "stop after this many epochs without a better dev score", minimum=0),
+    Option("batch_size", int, 24, "examples per update; 1 is online learning", minimum=1),
+    Option("seed", int, 0, "decides the order of the examples", minimum=0),
+    Option("checkpoint_every", float, 60.0, "seconds between checkpoints", minimum=0),
+    Option("time_budget", float, None, "checkpoint and exit 75 after these seconds", minimum=0),
+    Option("fresh", bool, False, "discard the run in --out instead of resuming it"),
+    PROGRESS,
+)
+
+
+def all_parts() -> list[Any]:
+    """Every model, learner and strategy class."""
+    strategies = [path for paths in STRATEGIES.values() for path in paths]
+    paths = [*MODELS.values(), *LEARNERS.values(), *strategies]
+    return [load(path) for path in paths if _exists(path)]
+
+
+def _exists(path: str) -> bool:
+    return importlib.util.find_spec("hpcstruct." + path.split(":")[0]) is not None
+
+
+def part_options() -> dict[str, list[tuple[str, Option]]]:
+    """By job key, each part that takes it, with its own declaration."""
+    declarations: dict[str, list[tuple[str, Option]]] = {}
+    for part in all_parts():
+        for option in part.options:
+            declarations.setdefault(option.name, []).append((part.name, option))
+    return declarations
+
+
+def learner_for(model: type[Model], name: str) -> type[Learner]:
+    if not _can_train(name, model):
+        fitting = [other for other in LEARNERS if _can_train(other, model)]
+        raise InputError(f"{name} cannot train {model.name}. Use --learner {_either(fitting)}.")
+    return load(LEARNERS[name])
+
+
+def strategy_for(learner: type[Learner], name: str) -> type[Strategy]:
+    strategy = _strategy_accepting(learner, name)
+    if strategy is None:
+        fitting = [other for other in STRATEGIES if _strategy_accepting(learner, other)]
+        raise InputError(
+            f"{learner.name} cannot run under {name}. Use --parallel {_either(fitting)}."
+        )
+    return strategy
+
+
+def _can_train(learner: str, model: type[Model]) -> bool:
+    needs_gradients = load(LEARNERS[learner]).needs_gradients
+    return issubclass(model, ProbabilisticModel if needs_gradients else MarginModel)
+
+
+def _strategy_accepting(learner: type[Learner], name: str) -> type[Strategy] | None:
+    strategies = map(load, STRATEGIES[name])
+    return next((each for each in strategies if issubclass(learner, each.accepts)), None)
+
+
+def _either(names: list[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

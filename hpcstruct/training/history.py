@@ -1,0 +1,64 @@
+"""How far a run has come: its epochs' metrics, its best epoch, and the epoch under way."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hpcstruct.core.types import Settings
+from hpcstruct.parallel.phases import PHASES
+
+
+@dataclass
+class History:
+    """Kept on rank 0. Its fields are JSON values, stored in the checkpoint as they are."""
+
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    converged: bool = False
+    train_seconds: float = 0.0
+    """Spent on the epoch under way, in this process and earlier ones; so are the phases."""
+    phase_seconds: list[float] = field(default_factory=lambda: [0.0] * len(PHASES))
+
+    @property
+    def epochs_done(self) -> int:
+        return len(self.metrics)
+
+    @property
+    def best_scores(self) -> dict[str, float]:
+        return self.metrics[self.best_epoch - 1]["dev"] if self.best_epoch else {}
+
+    def add_time(self, seconds: float, phases_by_rank: list[list[float]]) -> None:
+        self.train_seconds += seconds
+        for phase, times in enumerate(zip(*phases_by_rank, strict=True)):
+            self.phase_seconds[phase] += sum(times) / len(times)
+
+    def end_epoch(self, scores: dict[str, float], facts: dict[str, Any]) -> bool:
+        """Record the epoch; True if it is the best. Without dev scores the latest is."""
+        is_best = not self.best_scores or _deciding(scores) > _deciding(self.best_scores)
+        phases = {name: round(s, 6) for name, s in zip(PHASES, self.phase_seconds, strict=True)}
+        line = {"epoch": self.epochs_done + 1, "train_seconds": round(self.train_seconds, 6)}
+        self.metrics.append({**line, "dev": scores, **facts, "phases": phases})
+        self.train_seconds, self.phase_seconds = 0.0, [0.0] * len(PHASES)
+        if is_best:
+            self.best_epoch = self.epochs_done
+        return is_best
+
+    def reason_to_finish(self, settings: Settings) -> str | None:
+        if self.converged:
+            return f"the learner converged in {_epochs(self.epochs_done)}"
+        if self.epochs_done >= settings["epochs"]:
+            return f"{_epochs(self.epochs_done)} done"
+        if 0 < settings["patience"] <= self.epochs_done - self.best_epoch:
+            return f"the dev score has not improved for {_epochs(settings['patience'])}"
+        return None
+
+
+def describe_scores(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
+
+
+def _deciding(scores: dict[str, float]) -> float:
+    return list(scores.values())[-1]
+
+
+def _epochs(count: int) -> str:
+    return f"{count} epoch{'s' * (count != 1)}"

@@ -1,0 +1,73 @@
+"""What makes two commands the same run, so that one may resume the other."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.options import flag_of
+from hpcstruct.core.types import Tree
+from hpcstruct.formats.base import Dataset
+from hpcstruct.formats.text import read_text
+from hpcstruct.training.job import Job
+
+MAY_CHANGE = frozenset(
+    {"epochs", "patience", "checkpoint_every", "time_budget", "progress", "fresh", "balance"}
+    | {"train", "dev", "out", "format", "encoding"}
+)
+"""Settings that leave the weights as they are. Files are compared by their content."""
+
+
+def fingerprints(job: Job, train: Dataset, dev: Dataset | None) -> Tree:
+    """By job key, a digest and a description of each input."""
+    found = {
+        key: {"digest": data.fingerprint(), "description": data.describe()}
+        for key, data in (("train", train), ("dev", dev))
+        if data is not None
+    }
+    for key in _file_keys(job):
+        if job.settings[key] is not None:
+            text = read_text(job.settings[key], job.settings["encoding"]).strip()
+            digest = hashlib.sha256(text.encode()).hexdigest()
+            found[key] = {"digest": digest, "description": Path(job.settings[key]).name}
+    return found
+
+
+def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
+    """The job as the checkpoint's run began it, or an error that names each difference.
+
+    A setting that neither command chose keeps its old value, though its default has moved.
+    """
+    old, settings = checkpoint["settings"], dict(job.settings)
+    chosen = job.given | set(checkpoint["given"])
+    differences = _changed_inputs(checkpoint["fingerprints"], inputs)
+    for key in sorted((settings.keys() & old.keys()) - MAY_CHANGE - _file_keys(job)):
+        if key not in chosen and key not in ("learner", "parallel"):
+            settings[key] = old[key]
+        elif settings[key] != old[key]:
+            differences.append(f"{flag_of(key)} was {old[key]} and is now {settings[key]}")
+    if differences:
+        raise bad_file(
+            job.settings["out"],
+            f"the run in this folder is another one: {'; '.join(differences)}",
+            "Undo that to resume it, choose another --out, or discard it with --fresh",
+        )
+    return dataclasses.replace(job, settings=settings, given=frozenset(chosen))
+
+
+def _file_keys(job: Job) -> set[str]:
+    return {key for key, option in job.options.items() if option.kind is Path} - MAY_CHANGE
+
+
+def _changed_inputs(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    absent = {"digest": None, "description": "none"}
+    differences = []
+    for key in {**old, **new}:
+        before, now = old.get(key, absent), new.get(key, absent)
+        if before["digest"] != now["digest"]:
+            sizes = f"then {before['description']}; now {now['description']}"
+            if before["description"] == now["description"]:
+                sizes = f"still {now['description']}"
+            differences.append(f"the data of {flag_of(key)} has changed ({sizes})")
+    return differences

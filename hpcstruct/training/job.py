@@ -1,0 +1,139 @@
+"""A job's settings: flags over the job file over the model's best known settings."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.options import Option, flag_of
+from hpcstruct.core.table import load
+from hpcstruct.formats.text import read_text
+from hpcstruct.learners.base import Learner
+from hpcstruct.models import MODELS
+from hpcstruct.models.base import MarginModel, Model
+from hpcstruct.parallel.base import Strategy
+from hpcstruct.training import catalogue
+from hpcstruct.training.locations import find_input, sample_job
+
+_PRESETS = Path(__file__).parent / "presets"
+_PARTS = ("model", "learner", "parallel")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` has a value for each of `options`; the user chose those in `given`."""
+
+    settings: dict[str, Any]
+    given: frozenset[str]
+    options: dict[str, Option]
+    model_class: type[Model]
+    learner_class: type[Learner]
+    strategy_class: type[Strategy]
+    uses_sample: bool
+
+
+@dataclass(frozen=True)
+class _Choice:
+    value: Any
+    origin: str
+    """How an error names it."""
+    file: Path | None = None
+
+
+def resolve_job(job_file: str | None, flags: Mapping[str, Any]) -> Job:
+    """With neither a job file nor training data, the job is the bundled sample's."""
+    uses_sample = job_file is None and "train" not in flags
+    path = sample_job() if uses_sample else Path(job_file) if job_file else None
+    from_file = _read_job_file(path) if path else {}
+    from_flags = {key: _Choice(value, flag_of(key)) for key, value in flags.items()}
+    choices = {**from_file, **from_flags}
+    options = {option.name: option for option in catalogue.JOB_OPTIONS}
+    named = {key: _checked(options[key], choices[key]) for key in _PARTS if key in choices}
+    if "model" not in named:
+        raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
+
+    model = load(MODELS[named["model"]])
+    preset = _read_preset(model)
+    learner = catalogue.learner_for(model, named.get("learner") or preset["learner"])
+    strategy = catalogue.strategy_for(learner, named.get("parallel", "minibatch"))
+    for part in (model, learner, strategy):
+        options |= {option.name: option for option in part.options}
+
+    settings = {name: option.default for name, option in options.items()}
+    special = preset.pop("with", {})
+    layers = preset, special.get(learner.name), strategy.defaults, special.get(strategy.name)
+    for layer in filter(None, layers):
+        settings |= {key: value for key, value in layer.items() if key in options}
+    replaces_part = any(key in from_flags for key in _PARTS)
+    for key, choice in choices.items():
+        if key in options:
+            settings[key] = _checked(options[key], choice)
+        else:
+            _check_unused(key, choice, replaces_part, (model, learner, strategy))
+
+    if settings["train"] is None:
+        raise InputError("No training data is named. Add --train FILE, or `train` to the job.")
+    if settings["out"] is None:
+        names = [path.stem] if path else []
+        names += [model.name] if "model" in from_flags else []
+        settings["out"] = str(Path("runs", "-".join(names)))
+    given = frozenset(choices.keys() & options.keys())
+    return Job(settings, given, options, model, learner, strategy, uses_sample)
+
+
+def _checked(option: Option, choice: _Choice) -> Any:
+    value = option.check(choice.value, choice.origin)
+    if option.kind is Path and not value:
+        raise InputError(f"{choice.origin} is empty, but must be a path.")
+    if option.kind is Path and option.name != "out":
+        return find_input(value, choice.file)
+    return value
+
+
+def _check_unused(key: str, choice: _Choice, replaces_part: bool, parts: tuple[Any, ...]) -> None:
+    """Refuse a setting that no chosen part takes, unless nothing is lost by ignoring it."""
+    declarations = catalogue.part_options()
+    if key not in declarations:
+        known = [*declarations, *(option.name for option in catalogue.JOB_OPTIONS)]
+        close = difflib.get_close_matches(key, known, 1)
+        hint = f"Is it {close[0]}?" if close else "`hpcstruct train --help` lists them."
+        raise InputError(f"{choice.origin} is not a setting. {hint}")
+    if choice.file is not None and replaces_part:
+        return  # it belongs to the job's own model or learner, which a flag has replaced
+    if any(choice.value != option.default for _, option in declarations[key]):
+        owners = ", ".join(name for name, _ in declarations[key])
+        model, learner, strategy = (part.name for part in parts)
+        raise InputError(
+            f"{choice.origin} is a setting of {owners}, but this job trains {model} with "
+            f"{learner} under {strategy}. Remove it, or choose one of those."
+        )
+
+
+def _read_job_file(path: Path) -> dict[str, _Choice]:
+    text = read_text(str(path))
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        remedy = 'Write a job as lines of key = value, such as model = "chain"; data needs --train'
+        raise bad_file(path, f"this is not valid TOML: {error}", remedy) from None
+    choices = {}
+    for key, value in table.items():
+        found = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
+        line = f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""
+        choices[key.replace("-", "_")] = _Choice(value, f"{path}{line}: {key}", path)
+    if "fresh" in choices:
+        raise InputError(
+            f"{choices['fresh'].origin} would discard the run at every restart. "
+            "Remove it, and pass --fresh when you mean to."
+        )
+    return choices
+
+
+def _read_preset(model: type[Model]) -> dict[str, Any]:
+    path = _PRESETS / f"{model.name}.toml"
+    preset = tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
+    return {"learner": "perceptron" if issubclass(model, MarginModel) else "lbfgs", **preset}

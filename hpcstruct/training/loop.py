@@ -1,0 +1,137 @@
+"""The one training loop. It owns epochs, dev scoring, progress, stopping and checkpoints."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from hpcstruct.core.compiled import CompileWatch
+from hpcstruct.core.types import Examples, Tree
+from hpcstruct.learners.base import DivergedError
+from hpcstruct.parallel.base import Strategy
+from hpcstruct.parallel.prediction import predict_examples
+from hpcstruct.runs.progress import Progress
+from hpcstruct.runs.stop import StopRequest
+from hpcstruct.training.history import describe_scores
+from hpcstruct.training.saving import Saver
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why the loop returned. A run that is not finished goes on from its checkpoint."""
+
+    is_finished: bool
+    reason: str
+
+
+@dataclass
+class Loop:
+    """Every rank runs it. Rank 0 alone has `saver` and `dev_data`, and takes the decisions."""
+
+    strategy: Strategy
+    dev_examples: Examples | None
+    dev_data: Any
+    saver: Saver | None
+    stop: StopRequest
+    progress: Progress
+    compiling: CompileWatch
+
+    def __post_init__(self) -> None:
+        self.task = self.strategy.task
+        self.team = self.task.team
+        self.weights = self.team.node_array(self.task.model.weight_count, np.float32)
+        """What the latest epoch predicts with."""
+
+    def run(self) -> Ending:
+        try:
+            while (ending := self._work_and_save()) is None:
+                pass
+        except DivergedError as error:
+            if error.is_shared:
+                self.team.on_root(lambda: self._root_saver.save_model())
+            raise
+        return ending
+
+    @property
+    def _root_saver(self) -> Saver:
+        assert self.saver is not None
+        return self.saver
+
+    def _work_and_save(self) -> Ending | None:
+        """Advance to the next point where a checkpoint is safe, and write one if it is time."""
+        team = self.team
+        epoch = team.broadcast(self.saver.history.epochs_done + 1 if self.saver else 0)
+        ended = self._advance(epoch)
+        if ended:
+            self._end_epoch(epoch)
+        stop_reasons = team.gather(self.stop.reason)
+        ending, saves = team.broadcast(self._decide(ended, stop_reasons))
+        if saves:
+            state = self.strategy.state()
+            team.on_root(lambda: self._root_saver.save(state))
+        return ending
+
+    def _advance(self, epoch: int) -> bool:
+        label = f"epoch {epoch}/{self.task.settings['epochs']}"
+        self.progress.begin(label, self.task.example_count, "examples")
+        self.strategy.phases.restart()
+        started = time.perf_counter() - self.compiling.seconds
+        ended = self.strategy.advance(epoch, self._should_pause)
+        seconds = time.perf_counter() - self.compiling.seconds - started
+        phases = self.team.gather(self.strategy.phases.seconds)
+        if self.saver:
+            self.saver.history.add_time(seconds, phases)
+        return ended
+
+    def _should_pause(self, examples_done: int) -> bool:
+        if self.saver is None:
+            return self.stop.reason is not None
+        self.progress.update(examples_done)
+        return self.stop.reason is not None or self.saver.is_due()
+
+    def _end_epoch(self, epoch: int) -> None:
+        self.strategy.write_weights(self.weights)
+        self.team.on_root(self._check_weights)
+        predicted = None
+        if self.dev_examples is not None:
+            self.team.spread(self.weights)
+            predicted = predict_examples(
+                self.task.model, self.dev_examples, self.weights, self.team
+            )
+        facts = {"ranks": self.team.size, **self.strategy.epoch_facts()} if self.saver else {}
+        self.team.on_root(lambda: self._record_epoch(epoch, predicted, facts))
+
+    def _check_weights(self) -> None:
+        if not math.isfinite(float(self.weights.min(initial=0)) + self.weights.max(initial=0)):
+            raise DivergedError(
+                "Training diverged: the weights are no longer finite. Scale large feature "
+                "values down, or take smaller steps."
+            )
+
+    def _record_epoch(self, epoch: int, predicted: Any, facts: Tree) -> None:
+        saver, settings = self._root_saver, self.task.settings
+        scores = {} if predicted is None else self.task.model.score(self.dev_data, predicted)
+        seconds = saver.history.train_seconds
+        saver.history.converged = self.strategy.converged
+        is_best = saver.end_epoch(self.weights, scores, facts)
+        rate = self.task.example_count / max(seconds, 1e-9)
+        parts = [f"{seconds:.2f} s", f"{rate:,.0f} examples/s"]
+        parts += [f"objective {facts['objective']:,.3f}"] if "objective" in facts else []
+        parts += [f"dev {describe_scores(scores)}" + " (best)" * is_best] if scores else []
+        if epoch < settings["epochs"]:
+            left = tqdm.format_interval(seconds * (settings["epochs"] - epoch))
+            parts.append(f"about {left} left")
+        self.progress.say(f"epoch {epoch}/{settings['epochs']}: {', '.join(parts)}")
+
+    def _decide(self, ended: bool, stop_reasons: list[str | None]) -> tuple[Ending | None, bool]:
+        """Whether to end, and whether to write a checkpoint. Rank 0's answer counts."""
+        if self.saver is None:
+            return None, False
+        if ended and (reason := self.saver.history.reason_to_finish(self.task.settings)):
+            return Ending(True, reason), True
+        if reason := next(filter(None, stop_reasons), None):
+            return Ending(False, reason), True
+        return None, self.saver.is_due() or (ended and self.saver.is_cheap())

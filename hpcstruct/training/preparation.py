@@ -1,0 +1,80 @@
+"""From a job to a task: rank 0 reads and encodes the data, and each node gets one copy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.memory import format_bytes, node_memory
+from hpcstruct.core.types import Examples, Tree
+from hpcstruct.models.base import Model
+from hpcstruct.parallel.base import Task
+from hpcstruct.parallel.team import Team
+from hpcstruct.runs.progress import Progress
+from hpcstruct.training import identity
+from hpcstruct.training.job import Job
+
+MAX_WEIGHTS = 2**31 - 1  # records index the weights with int32
+_PROCESS_BYTES = 150_000_000  # Python, NumPy, Numba and MPI
+
+
+@dataclass
+class Inputs:
+    """What rank 0 has read. `checkpoint` is None for a new run."""
+
+    job: Job
+    train: Any
+    dev: Any
+    fingerprints: Tree
+    checkpoint: Tree | None
+
+
+def read_inputs(job: Job, checkpoint: Tree | None, progress: Progress) -> Inputs:
+    data = {}
+    for key in ("train", "dev"):
+        if job.settings[key] is not None:
+            data[key] = job.model_class.read(job.settings[key], job.settings)
+            progress.say(f"{key}: {data[key].path}: {data[key].describe()}")
+    train, dev = data["train"], data.get("dev")
+    fingerprints = identity.fingerprints(job, train, dev)
+    if checkpoint is not None:
+        job = identity.continued(job, fingerprints, checkpoint)
+    return Inputs(job, train, dev, fingerprints, checkpoint)
+
+
+def encode(inputs: Inputs) -> Tree:
+    """The model's state and the encoded examples, which every rank needs."""
+    job = inputs.job
+    model, examples = job.model_class.build(inputs.train, job.settings)
+    inputs.train = None
+    if model.weight_count > MAX_WEIGHTS:
+        raise InputError(
+            f"The model would have {model.weight_count:,} weights; the limit is {MAX_WEIGHTS:,}. "
+            "Check --label (the wrong column has thousands of labels), or use fewer features."
+        )
+    dev = None if inputs.dev is None else model.encode(inputs.dev)
+    return {"model": model.state, "train": examples, "dev": dev}
+
+
+def share_task(job: Job, encoded: Tree | None, team: Team) -> tuple[Task, Examples | None]:
+    """The training task and the dev examples, on every rank."""
+    shared = team.share(encoded)
+    model: Model = job.model_class(shared["model"])
+    return Task(team, model, shared["train"], job.learner_class, job.settings), shared["dev"]
+
+
+def estimate_memory(job: Job, task: Task, dev: Examples | None) -> int:
+    """Bytes on this rank's node. A job that cannot fit is refused before it allocates."""
+    model, ranks = task.model, task.team.node_size
+    corpora = [task.examples, dev or {}]
+    data = sum(array.nbytes for examples in corpora for array in examples.values())
+    scratch = max(model.scratch_bytes(examples) for examples in corpora if examples)
+    # Eight more for the current and the best epoch's weights.
+    weights = model.weight_count * (job.strategy_class.bytes_per_weight(task) + 8)
+    needed = data + weights + ranks * (_PROCESS_BYTES + scratch)
+    if needed > node_memory():
+        raise InputError(
+            f"The job needs about {format_bytes(needed)} on a node ({format_bytes(weights)} for "
+            f"{model.weight_count:,} weights), but may use {format_bytes(node_memory())}. Check "
+            "--label, ask for more memory, or use fewer features or fewer ranks a node."
+        )
+    return needed

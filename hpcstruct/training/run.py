@@ -1,0 +1,145 @@
+"""One run of a job: take its folder, prepare or resume, warm up, loop and sum up."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hpcstruct.core.compiled import CompileWatch, watch_compiling
+from hpcstruct.core.memory import format_bytes
+from hpcstruct.core.types import Examples, Tree
+from hpcstruct.parallel.base import Strategy, Task
+from hpcstruct.parallel.team import Team
+from hpcstruct.runs.folder import MODEL, RunFolder
+from hpcstruct.runs.progress import Progress
+from hpcstruct.runs.stop import StopRequest
+from hpcstruct.training import preparation
+from hpcstruct.training.history import History, describe_scores
+from hpcstruct.training.job import Job
+from hpcstruct.training.loop import Ending, Loop
+from hpcstruct.training.preparation import Inputs
+from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
+
+COMPILING = "Compiling on one rank per node; later runs reuse the result."
+
+
+def run_job(job: Job, team: Team, stop: StopRequest) -> Ending:
+    """Collective. Foreseen errors are raised on every rank."""
+    progress = Progress(job.settings["progress"], team.is_root)
+    stop.set_budget(job.settings["time_budget"])
+    names = job.model_class.name, job.learner_class.name, job.strategy_class.name
+    progress.say("Training {} with {} under {}: ".format(*names) + team.describe())
+    with (
+        team.memory_scope(),
+        watch_compiling(lambda: progress.say(COMPILING)) as compiling,
+        contextlib.ExitStack() as cleanup,
+    ):
+        folder = RunFolder(job.settings["out"], progress.warn)
+        team.on_root(lambda: cleanup.enter_context(folder))
+        return _Run(job, team, stop, progress, folder, compiling).carry_out()
+
+
+@dataclass
+class _Run:
+    job: Job
+    team: Team
+    stop: StopRequest
+    progress: Progress
+    folder: RunFolder
+    compiling: CompileWatch
+
+    def carry_out(self) -> Ending:
+        team, started = self.team, time.monotonic()
+        inputs = team.on_root(self._read)
+        ending = team.broadcast(team.on_root(lambda: self._earlier_ending(inputs)))
+        if ending is not None:
+            return ending
+        self.job = team.broadcast(inputs.job if inputs else self.job)
+        encoded = team.on_root(lambda: inputs and preparation.encode(inputs))
+        task, dev = preparation.share_task(self.job, encoded, team)
+        del encoded
+        memory = team.together(lambda: preparation.estimate_memory(self.job, task, dev))
+        self.progress.say(f"model: {task.model.describe()}")
+        self.progress.say(f"memory: about {format_bytes(memory)} a node")
+
+        strategy = team.together(lambda: self.job.strategy_class(task))
+        team.together(lambda: _warm_up(strategy, dev) if team.is_node_leader else None)
+        team.together(lambda: None if team.is_node_leader else strategy.warm_up())
+        saver = team.on_root(lambda: inputs and self._make_saver(inputs, task, dev))
+        strategy.start(self._take_strategy_state(inputs))
+        dev_data = inputs.dev if inputs else None
+        ending = Loop(strategy, dev, dev_data, saver, self.stop, self.progress, self.compiling).run()
+        if saver is not None:
+            self._sum_up(ending, saver, time.monotonic() - started)
+        return ending
+
+    def _read(self) -> Inputs:
+        resumes = not self.job.settings["fresh"]
+        checkpoint = self.folder.load_checkpoint(CHECKPOINT_KIND) if resumes else None
+        return preparation.read_inputs(self.job, checkpoint, self.progress)
+
+    def _earlier_ending(self, inputs: Inputs | None) -> Ending | None:
+        """The ending of a run that had finished before this command began."""
+        if inputs is None or inputs.checkpoint is None:
+            return None
+        checkpoint = inputs.checkpoint
+        history = History(**checkpoint["history"])
+        reason = history.reason_to_finish(inputs.job.settings)
+        if reason is None:
+            return None
+        saver = Saver(self.folder, inputs, self.job.model_class(checkpoint["structure"]), 0)
+        saver.save_model()  # a later epoch's may have been written just before a kill
+        self.progress.say(
+            f"This run is already finished: {reason}. More --epochs continue it, and "
+            "--fresh starts it again."
+        )
+        self._say_best(history)
+        return Ending(True, reason)
+
+    def _make_saver(self, inputs: Inputs, task: Task, dev: Examples | None) -> Saver:
+        model = task.model
+        if dev is not None:
+            model.score(inputs.dev, np.zeros((dev["offsets"][-1], model.outputs), np.int32))
+        if self.job.settings["fresh"]:
+            self.folder.clear()  # only now, so that a mistyped command costs nothing
+        size = model.weight_count * (task.learner_class.bytes_per_weight(task.settings) + 4)
+        return Saver(self.folder, inputs, model, size)
+
+    def _take_strategy_state(self, inputs: Inputs | None) -> Tree | None:
+        if inputs is None or inputs.checkpoint is None:
+            return None
+        checkpoint, inputs.checkpoint = inputs.checkpoint, None
+        epoch = len(checkpoint["history"]["metrics"]) + 1
+        self.progress.say(f"Resuming in epoch {epoch} from the checkpoint in {self.folder.path}.")
+        return checkpoint["strategy"]
+
+    def _sum_up(self, ending: Ending, saver: Saver, seconds: float) -> None:
+        say = self.progress.say
+        if ending.is_finished:
+            say(f"Finished: {ending.reason}.")
+        else:
+            say(f"Stopped by {ending.reason}, with a checkpoint. The same command goes on.")
+        compiling = f", compiling {self.compiling.seconds:.1f} s" * (self.compiling.seconds > 0)
+        say(
+            f"time: {seconds:.1f} s{compiling}, checkpoints {saver.seconds:.2f} s "
+            f"({100 * saver.seconds / seconds:.1f}%)"
+        )
+        self._say_best(saver.history)
+
+    def _say_best(self, history: History) -> None:
+        if history.best_epoch:
+            scores = f", dev {describe_scores(history.best_scores)}" * bool(history.best_scores)
+            path = Path(self.folder.path, MODEL)
+            self.progress.say(f"The model is in {path} (epoch {history.best_epoch}{scores}).")
+
+
+def _warm_up(strategy: Strategy, dev: Examples | None) -> None:
+    """Compile what the node's other ranks will need, so that they load it from the cache."""
+    strategy.warm_up()
+    if dev is not None:
+        model = strategy.task.model
+        cheapest = np.array([np.argmin(model.costs(dev))], np.int32)
+        predicted = np.zeros((dev["offsets"][-1], model.outputs), np.int32)
+        model.predict(dev, cheapest, np.zeros(model.weight_count, np.float32), predicted)

@@ -1,0 +1,85 @@
+"""What rank 0 writes into the run's folder, and when."""
+
+import dataclasses
+import time
+
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.models.base import Model
+from hpcstruct.models.stored import model_tree
+from hpcstruct.runs.folder import RunFolder
+from hpcstruct.training.history import History
+from hpcstruct.training.preparation import Inputs
+
+CHECKPOINT_KIND = "checkpoint"
+EPOCH_END_SHARE = 0.015
+"""Half of the 3% that checkpoints may cost, since the last write of a run comes on top."""
+
+_GUESSED_BYTES_PER_SECOND = 3e8
+_GUESSED_LATENCY = 0.03
+
+
+class Saver:
+    """Holds the best weights. The model is written first, so it never lags a checkpoint."""
+
+    def __init__(self, folder: RunFolder, inputs: Inputs, model: Model, size: int) -> None:
+        self._folder = folder
+        self._job = inputs.job
+        self._fingerprints = inputs.fingerprints
+        self._model = model
+        checkpoint = inputs.checkpoint or {}
+        self.history = History(**checkpoint.get("history", {}))
+        self._best_weights: Array | None = checkpoint.get("best_weights")
+        self._saved_epoch = 0
+        self.seconds = 0.0
+        """Spent writing checkpoints and models."""
+        self._write_cost = size / _GUESSED_BYTES_PER_SECOND + _GUESSED_LATENCY
+        self._last_write = time.monotonic()
+        folder.require_space(3 * size + 4 * model.weight_count)
+        folder.write_metrics(self.history.metrics)
+
+    def end_epoch(self, weights: Array, scores: dict[str, float], facts: Tree) -> bool:
+        """Record an epoch; True if it is the best so far."""
+        is_best = self.history.end_epoch(scores, facts)
+        if is_best and self._best_weights is None:
+            self._best_weights = weights.copy()
+        elif is_best and self._best_weights is not None:
+            self._best_weights[:] = weights
+        self._folder.write_metrics(self.history.metrics)
+        return is_best
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last_write >= self._job.settings["checkpoint_every"]
+
+    def is_cheap(self) -> bool:
+        return self._write_cost < EPOCH_END_SHARE * (time.monotonic() - self._last_write)
+
+    def save(self, strategy_state: Tree) -> None:
+        started = time.monotonic()
+        self.save_model()
+        settings = self._job.settings
+        checkpoint = {
+            "settings": settings,
+            "given": sorted(self._job.given),
+            "fingerprints": self._fingerprints,
+            "random_state": {"seed": settings["seed"], "epoch": self.history.epochs_done + 1},
+            "history": dataclasses.asdict(self.history),
+            "structure": self._model.state,
+            "best_weights": self._best_weights,
+            "strategy": strategy_state,
+        }
+        self._folder.save_checkpoint(CHECKPOINT_KIND, checkpoint)
+        self._last_write = time.monotonic()
+        self._write_cost = self._last_write - started
+        self.seconds += self._write_cost
+
+    def save_model(self) -> None:
+        """Write the best epoch's model, unless this process has already."""
+        history = self.history
+        if self._best_weights is not None and self._saved_epoch != history.best_epoch:
+            training = {
+                "settings": self._job.settings,
+                "epoch": history.best_epoch,
+                "dev": history.best_scores,
+            }
+            self._folder.save_model(model_tree(self._model, self._best_weights, training))
+            self._saved_epoch = history.best_epoch
