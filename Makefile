@@ -13,7 +13,7 @@ PIP := $(VENV)/bin/python -m pip install --quiet
 .PHONY: train test lint test-slurm
 
 train: $(VENV)/.with-images
-	PATH="$$PATH" mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
+	env mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
 
 test: $(VENV)/.with-test
 	$(VENV)/bin/python -m pytest --ignore tests/slurm

@@ -83,7 +83,7 @@ class MpiTeam(Team):
             size + CACHE_LINE if self.is_node_leader else 0, comm=self.node_comm
         )
         self._windows.append(window)
-        raw = np.frombuffer(window.Shared_query(0)[0], np.uint8)
+        raw = np.asarray(window.Shared_query(0)[0])
         skip = -raw.ctypes.data % CACHE_LINE
         array = realigned(raw[skip : skip + size])
         if self.is_node_leader:

@@ -23,7 +23,10 @@ def predict_examples(model: Model, examples: Examples, weights: Array, team: Tea
 
 
 def map_blocks(
-    blocks: Iterator[Block], work: Callable[[Block], Any], write: Callable[[Any], None], team: Team
+    blocks: Iterator[Block],
+    work: Callable[[Block], Any],
+    write: Callable[[Any], object],
+    team: Team,
 ) -> None:
     """Rank 0 deals out `blocks`, one per rank and round, and writes the results in order."""
 

@@ -2,8 +2,11 @@
 
 import dataclasses
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
@@ -54,6 +57,24 @@ def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
             "Undo that to resume it, choose another --out, or discard it with --fresh",
         )
     return dataclasses.replace(job, settings=settings, given=frozenset(chosen))
+
+
+def check_structure(job: Job, structure: Tree, checkpoint: Tree) -> None:
+    """Stored weights mean nothing under other labels or features."""
+    if not _agrees(checkpoint["structure"], structure):
+        raise bad_file(
+            job.settings["out"],
+            "the labels or features of the run in this folder differ from this job's",
+            "Resume with the files and the release that began it, or discard it with --fresh",
+        )
+
+
+def _agrees(stored: Any, built: Any) -> bool:
+    if isinstance(stored, dict):
+        return all(key in built and _agrees(value, built[key]) for key, value in stored.items())
+    if isinstance(stored, np.ndarray):
+        return np.array_equal(stored, built)
+    return json.dumps(stored) == json.dumps(built)
 
 
 def _file_keys(job: Job) -> set[str]:

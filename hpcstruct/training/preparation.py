@@ -51,6 +51,8 @@ def encode(inputs: Inputs) -> Tree:
             f"The model would have {model.weight_count:,} weights; the limit is {MAX_WEIGHTS:,}. "
             "Check --label (the wrong column has thousands of labels), or use fewer features."
         )
+    if inputs.checkpoint is not None:
+        identity.check_structure(job, model.state, inputs.checkpoint)
     dev = None if inputs.dev is None else model.encode(inputs.dev)
     return {"model": model.state, "train": examples, "dev": dev}
 

@@ -57,7 +57,7 @@ class _Run:
         if ending is not None:
             return ending
         self.job = team.broadcast(inputs.job if inputs else self.job)
-        encoded = team.on_root(lambda: inputs and preparation.encode(inputs))
+        encoded = team.on_root(lambda: preparation.encode(inputs) if inputs else None)
         task, dev = preparation.share_task(self.job, encoded, team)
         del encoded
         memory = team.together(lambda: preparation.estimate_memory(self.job, task, dev))
@@ -67,10 +67,12 @@ class _Run:
         strategy = team.together(lambda: self.job.strategy_class(task))
         team.together(lambda: _warm_up(strategy, dev) if team.is_node_leader else None)
         team.together(lambda: None if team.is_node_leader else strategy.warm_up())
-        saver = team.on_root(lambda: inputs and self._make_saver(inputs, task, dev))
+        saver = team.on_root(lambda: self._make_saver(inputs, task, dev) if inputs else None)
         strategy.start(self._take_strategy_state(inputs))
         dev_data = inputs.dev if inputs else None
-        ending = Loop(strategy, dev, dev_data, saver, self.stop, self.progress, self.compiling).run()
+        ending = Loop(
+            strategy, dev, dev_data, saver, self.stop, self.progress, self.compiling
+        ).run()
         if saver is not None:
             self._sum_up(ending, saver, time.monotonic() - started)
         return ending

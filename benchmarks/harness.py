@@ -1,0 +1,74 @@
+"""Running the real commands and reading what they leave, for the benchmark scripts."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_BESIDE_PYTHON = Path(sys.executable).parent / "mpirun"
+MPIRUN = str(_BESIDE_PYTHON) if _BESIDE_PYTHON.exists() else "mpirun"
+
+
+def corpus(name: str) -> Path:
+    path = Path(os.environ.get("HPCSTRUCT_DATA", "data"), name)
+    if not path.exists():
+        sys.exit(f"{path} is missing. Set HPCSTRUCT_DATA to the folder of the corpora.")
+    return path
+
+
+def command_line(name: str, *arguments: object, ranks: int = 1) -> list[str]:
+    launcher = [MPIRUN, "-n", str(ranks)] if ranks > 1 else []
+    return [*launcher, sys.executable, "-m", f"hpcstruct.{name}", *map(str, arguments)]
+
+
+def run(name: str, *arguments: object, ranks: int = 1, env: dict[str, str] | None = None) -> str:
+    """The command's standard output. A failure ends the benchmark."""
+    line = command_line(name, *arguments, ranks=ranks)
+    done = subprocess.run(line, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(line)} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished training command; `seconds` is its whole wall time."""
+
+    out: Path
+    seconds: float
+    log: str
+    metrics: list[dict[str, Any]]
+
+    @property
+    def epoch_seconds(self) -> float:
+        return statistics.mean(line["train_seconds"] for line in self.metrics)
+
+    def score(self, gold: Path, *flags: object) -> dict[str, float]:
+        """Predict the gold file's labels and evaluate them."""
+        predicted = self.out / f"predicted-{gold.name}"
+        run("predict", self.out / "model.h5", gold, "-o", predicted)
+        return json.loads(run("evaluate", gold, predicted, "--json", *flags))
+
+
+def train(out: Path, *arguments: object, ranks: int = 1, env: dict[str, str] | None = None) -> Run:
+    started = time.perf_counter()
+    log = run("train", *arguments, "--out", out, "--fresh", ranks=ranks, env=env)
+    seconds = time.perf_counter() - started
+    lines = (out / "metrics.jsonl").read_text().splitlines()
+    return Run(out, seconds, log, [json.loads(line) for line in lines])
+
+
+def first_sentences(source: Path, count: int, target: Path) -> Path:
+    sentences = source.read_text(encoding="utf-8").strip("\n").split("\n\n")[:count]
+    target.write_text("\n\n".join(sentences) + "\n\n", encoding="utf-8")
+    return target
+
+
+def spread(values: list[float]) -> str:
+    """The median, with the range in brackets."""
+    return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
