@@ -1,0 +1,65 @@
+"""`evaluate GOLD PREDICTED`: score a file of predictions."""
+
+import argparse
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from hpcstruct import command
+
+if TYPE_CHECKING:
+    from hpcstruct.parallel.team import Team
+
+_EXAMPLES = (
+    "hpcstruct evaluate test.conllu parsed.conllu",
+    "hpcstruct evaluate test.conllu tagged.conllu --label xpos --json",
+    "hpcstruct predict run/model.h5 test.txt | hpcstruct evaluate test.txt -",
+)
+
+
+def main(argv: list[str], team: "Team") -> int:
+    arguments = command.parse_together(_parser(), argv, team)
+    team.on_root(lambda: _report(arguments))
+    return 0
+
+
+def _parser() -> command.Parser:
+    parser = command.Parser(
+        "evaluate",
+        "Score predictions in per cent: accuracy, F1 for chunk tags, UAS and LAS for trees.",
+        _EXAMPLES,
+    )
+    add = parser.add_argument
+    add("gold", metavar="GOLD", help="the file with the right answers")
+    add("predicted", metavar="PREDICTED", help="its predictions; - is standard input")
+    add("--json", action="store_true", help="print the scores as one JSON object")
+    add(
+        "--label",
+        metavar="COLUMN",
+        type=str.lower,
+        help="the column whose accuracy is given: a CoNLL-U name (default upos), "
+        "or in a column file a number from 0 (default the last)",
+    )
+    add("--format", metavar="NAME", help="the files' format (default: recognised from them)")
+    add("--encoding", metavar="NAME", help="the encoding of files that are not Unicode")
+    return parser
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from hpcstruct.scoring.files import score_files
+
+    found = score_files(
+        arguments.gold, arguments.predicted, arguments.label, arguments.format, arguments.encoding
+    )
+    if arguments.json:
+        print(json.dumps(found.scores))
+    else:
+        print(found.subject)
+        for name, score in found.scores.items():
+            print(f"{name:10}{score:6.2f}")
+    for note in found.notes:
+        print(note, file=sys.stderr if arguments.json else sys.stdout)
+
+
+if __name__ == "__main__":
+    sys.exit(command.run(main))
