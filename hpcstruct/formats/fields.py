@@ -21,16 +21,16 @@ class Lines:
 
     def __init__(self, text: str, at_spaces: bool) -> None:
         self.data = text.encode()
-        # With a last line feed, every field has a byte after it.
-        self.bytes = codes = np.frombuffer(self.data + b"\n", np.uint8)
+        # The line feed closes the last line; the tab keeps it from pairing with a final CR.
+        self.bytes = codes = np.frombuffer(self.data + b"\t\n", np.uint8)
         is_cut = (codes == _TAB) | (codes == _LF) | (codes == _CR)
         ends = np.flatnonzero(is_cut | (codes == _SPACE) if at_spaces else is_cut)
         starts = np.concatenate(([0], ends[:-1] + 1))
         cuts = codes[ends]
         ends_line = cuts == _LF
-        if b"\r" in self.data:
-            ends_line[:-1] |= (cuts[:-1] == _CR) & (codes[starts[1:]] != _LF)
-            ends_line[-2] |= self.data.endswith(b"\r")
+        returns = np.flatnonzero(cuts == _CR)
+        after = ends[returns] + 1
+        ends_line[returns] = codes[after + (codes[after] == _CR)] != _LF
         if not at_spaces:
             self._trim(starts, ends)
         kept = np.flatnonzero(ends > starts)

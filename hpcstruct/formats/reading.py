@@ -20,8 +20,8 @@ TEXT_FORMATS = {
 }
 """Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""
 
-_LINE_END = r"(?:\r\n|\n|\r(?!\n))"
-_TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?<=[\r\n])(?<!\r(?=\n))[ \t]*{_LINE_END}")
+_LONE_CR = r"\r(?!\r?\n)"
+_TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?:\n|{_LONE_CR})[ \t]*(?:\r?\r?\n|{_LONE_CR})")
 _TO_LAST_DOCUMENT = re.compile(r"(?s:.*)[\r\n](?=-DOCSTART-)")
 _SURE_WORD = re.compile(r"(?<![^\r\n])[ \t]*(?!-DOCSTART-|[0-9]+[-.][0-9]+\t)[^ \t\r\n#]")
 

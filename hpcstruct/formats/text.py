@@ -66,8 +66,8 @@ def read_chunks(
                 line = lines_done + count_line_ends(rest[: rest.index("\0")]) + 1
                 remedy = "Give a text file; if this is one, name its encoding with --encoding"
                 raise bad_file(name, "this is binary data (a zero byte), not text", remedy, line)
-            # A final CR may be the first half of a CRLF.
-            cut = max(rest.rfind("\n"), rest.rfind("\r", 0, -1)) + 1
+            sure = rest.rstrip("\r")  # a final CR may be the start of a CRLF
+            cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
             if cut:
                 yield _without_marks(rest[:cut])
                 lines_done += count_line_ends(rest[:cut])
@@ -84,7 +84,10 @@ def read_chunks(
 
 
 def with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    """CR CR LF is one line end: it is what a CRLF becomes when Windows translates it again."""
+    if "\r" not in text:
+        return text
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def split_lines(text: str) -> list[str]:
@@ -157,6 +160,8 @@ def _decode(path: str, encoding: str | None) -> Iterator[str]:
             try:
                 text = decoder.decode(data, final=not data)
             except UnicodeError as error:
+                if b"\0" in data and encoding not in _WIDE_ENCODINGS:
+                    yield data.decode("latin-1")  # to be refused as binary, which says more
                 before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
                 raise _Undecodable(encoding, before.decode(encoding, "replace")) from None
             yield text
