@@ -10,10 +10,16 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.corpus import Corpus, counted
 from hpcstruct.formats.fields import Lines, sentence_openers, tabulate, usual
+from hpcstruct.formats.text import split_lines
 
 _DOCUMENT_START = b"-DOCSTART-"
 _COMMENT = re.compile(r"# +[^\s#]|###")
 _KEYED_COMMENT = re.compile(r"# [a-z][\w. ]* = ")
+_SPREADSHEET_ROWS = {
+    r"[^\t ,]*,\S*": "the columns are separated by commas",
+    r"[^\t ;]*;\S*": "the columns are separated by semicolons",
+    r'"[^\t]*"(\t"[^\t]*")+': "every column is in quotation marks",
+}
 
 
 class ColumnLayout:
@@ -23,12 +29,16 @@ class ColumnLayout:
         by_tabs, by_spaces = (_widths(Lines(sample, at_spaces)) for at_spaces in (False, True))
         self._at_spaces = _splits_at_spaces(by_tabs, by_spaces)
         self._width = usual(by_spaces if self._at_spaces else by_tabs)
+        self._fault = _spreadsheet_fault(sample)
 
     @classmethod
     def recognises(cls, sample: str) -> bool:
         return True
 
     def parse(self, path: str, texts: Iterable[str], first_line: int) -> Corpus:
+        if self._fault:
+            remedy = "Save the file with tabs between the columns and no added quotation marks"
+            raise bad_file(path, self._fault, remedy, first_line)
         find_words = functools.partial(self._find_words, path)
         table = tabulate(texts, first_line, self._at_spaces, self._width, find_words)
         return Corpus(path, "columns", table, {str(place): place for place in range(self._width)})
@@ -50,6 +60,16 @@ class ColumnLayout:
     def _is_comment(self, text: str, count: int) -> bool:
         """`#` is a word too, so a line before a sentence is a comment only if it cannot be one."""
         return bool((_KEYED_COMMENT if count == self._width else _COMMENT).match(text))
+
+
+def _spreadsheet_fault(sample: str) -> str | None:
+    """Why the text is a spreadsheet's export, whose rows would pass for words unnoticed."""
+    rows = [line for line in split_lines(sample)[:200] if line.strip()]
+    for pattern, fault in _SPREADSHEET_ROWS.items():
+        matches = sum(re.fullmatch(pattern, row) is not None for row in rows)
+        if len(rows) > 2 and matches >= 0.9 * len(rows):
+            return fault
+    return None
 
 
 def _widths(lines: Lines) -> Array:

@@ -183,11 +183,14 @@ def _choose_encoding(head: bytes, named: str | None) -> str:
         if head.startswith("\ufeff".encode(encoding)):
             return encoding
     if b"\0" in head:
-        # Without a mark, only the right width and byte order give lines of printable text.
+        # Without a mark, only the right width and byte order give printable text in which most
+        # of the bytes that look like blanks are blanks.
+        blanks = len(re.findall(b"[\t\n\r ]", head))
         for encoding in _WIDE_ENCODINGS:
             with contextlib.suppress(UnicodeError):
                 text = codecs.getincrementaldecoder(encoding)().decode(head)
-                if re.search("[\t\n\r ]", text) and not re.search("[\0-\b]", text):
+                found = len(re.findall("[\t\n\r ]", text))
+                if 2 * found > blanks and not re.search("[\0-\b]", text):
                     return encoding
     return named or "utf-8"
 

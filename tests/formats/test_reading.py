@@ -123,8 +123,11 @@ def test_refusals_give_file_line_and_cause(monkeypatch, name, chunk_bytes):
         (COLUMNS.replace("#travel NN", "#travel"), "line 9: 3 columns expected, 2 found"),
         (COLUMNS.replace("rose", "rose up"), "line 3: .* 4 found.* separate columns by tabs"),
         (COLUMNS, "no HEAD column"),
+        (COLUMNS.replace(" ", ","), "line 1: the columns are separated by commas"),
+        (COLUMNS.replace(" ", ";").replace("\n\n", "\n;;\n"), "separated by semicolons"),
+        (re.sub(r"\S+", r'"\g<0>"', COLUMNS).replace(" ", "\t"), "in quotation marks"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_more_refusals(saved, damaged, message):
     with pytest.raises(InputError, match=message):

@@ -102,6 +102,7 @@ def test_what_is_not_text_is_named(saved, tmp_path):
     for data, cause in [
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary data"),
         (b"a\n" * 400 + bytes(100), "line 401: this is binary data"),
+        (b"ab O\nc\0\tO\nd O\ne O\n", "line 2: this is binary data"),
         (b"\n<!DOCTYPE html>\n<html>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ]:
