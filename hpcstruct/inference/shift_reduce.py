@@ -1,0 +1,256 @@
+"""Beam search for arc-standard parsing with dynamic programming (Huang & Sagae 2010).
+
+A word takes its left dependents before its right ones, as the oracle does, so each projective
+tree has exactly one derivation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.types import Array
+from hpcstruct.features.stack_scores import (
+    Memo,
+    begin_step,
+    label_row,
+    move_scores,
+    request,
+    score_labels,
+    settle,
+    take_label,
+)
+from hpcstruct.features.stack_templates import (
+    MOVES,
+    QUEUE_PART,
+    S0_PART,
+    S1_PART,
+    S2_PART,
+    Templates,
+)
+from hpcstruct.features.stack_view import LABEL_SHIFT, LEFT, MOVE_MASK, RIGHT, SHIFT, fill_view
+from hpcstruct.inference.stack_chart import (
+    BASE,
+    BELOW,
+    DEEP_DIGEST,
+    EDGES_PER_SEAT,
+    ERRORS,
+    FIRST_EDGE,
+    INSIDE,
+    NEXT_EDGE,
+    NEXT_WORD,
+    NONE,
+    PREDICTOR,
+    PREFIX,
+    RIGHT_DIGEST,
+    SHIFT_SCORE,
+    SIGNATURE,
+    Chart,
+    extend,
+    link,
+)
+
+PREDICT, MAX_VIOLATION, EARLY = range(3)
+_SEAT, _ACTION, _EDGE, _RANK = range(4)
+_LABELLED = NONE  # any other rank counts the labels that the move has tried
+
+
+class Frontier(NamedTuple):
+    """Successors that wait their turn. Taking one offers its next label and next predictor."""
+
+    label_limit: int  # the most labels that one move of one state may try
+    prefixes: Array  # float64 [room], the successor's score
+    scores: Array  # float64 [room], that of its last action, less the label while it has none
+    items: Array  # int32 [room, 4]
+
+
+def make_frontier(seats: int, label_limit: int) -> Frontier:
+    room = (3 + EDGES_PER_SEAT) * seats
+    return Frontier(label_limit, np.zeros(room), np.zeros(room), np.zeros((room, 4), np.int32))
+
+
+@kernel(_nrt=False)
+def search(
+    chart: Chart,
+    frontier: Frontier,
+    memo: Memo,
+    templates: Templates,
+    weights: Array,
+    length: int,
+    mode: int,
+) -> int:
+    """Fill the chart for `chart.words`, and return the step whose states are the result.
+
+    To PREDICT, that is the last. To train (Huang, Fayong & Guo 2012) it is 0 if the best tree
+    is `chart.gold`; else, when EARLY, the first step whose beam has lost gold, and otherwise
+    the step where a wrong best state leads gold most. O(length * seats * (templates + seats)).
+    """
+    steps, seats = 2 * length - 1, chart.seats
+    worst_step, worst = 0, -np.inf
+    for step in range(steps):
+        _score_step(chart, memo, templates, weights, step, mode != PREDICT)
+        if mode != PREDICT:
+            _follow_gold(chart, memo, templates, step)
+        count = _offer_moves(chart, frontier, memo, templates, step, length)
+        _fill_beam(chart, frontier, memo, templates, step, count)
+
+        best = (step + 1) * seats
+        if mode != PREDICT and chart.states[best, ERRORS] != 0:
+            lead = chart.scores[best, PREFIX] - chart.scores[best + seats - 1, PREFIX]
+            if lead >= worst or mode == EARLY:
+                worst_step, worst = step + 1, lead
+            if mode == EARLY and not _holds_gold(chart, step + 1):
+                break
+        elif step == steps - 1:
+            return steps if mode == PREDICT else 0
+    return worst_step
+
+
+@kernel(forceinline=True, _nrt=False)
+def _holds_gold(chart: Chart, step: int) -> bool:
+    found = False
+    for state in range(step * chart.seats, step * chart.seats + chart.sizes[step]):
+        found |= chart.states[state, ERRORS] == 0
+    return found
+
+
+@kernel(forceinline=True, _nrt=False)
+def _reductions(chart: Chart, state: int) -> int:
+    """Bit m is set if the move m is allowed."""
+    if chart.states[np.uint64(state), BELOW] == 0:
+        return 0
+    return 1 << RIGHT | (chart.digests[np.uint64(state), RIGHT_DIGEST] == 0) << LEFT
+
+
+@kernel(_nrt=False)
+def _score_step(
+    chart: Chart,
+    memo: Memo,
+    templates: Templates,
+    weights: Array,
+    step: int,
+    with_gold: bool,
+) -> None:
+    begin_step(memo, step == 0)
+    size = chart.sizes[step]
+    for place in range(size + with_gold):
+        seat = place if place < size else chart.seats - 1
+        state = step * chart.seats + seat if step else 0
+        moves = _reductions(chart, state) if place < size else 1 << (chart.gold[step] & MOVE_MASK)
+        s0 = np.uint64(state)
+        s1 = np.uint64(chart.states[s0, BELOW])
+        s2 = np.uint64(chart.states[s1, BELOW])
+        word = chart.states[s0, NEXT_WORD]
+        fill_view(memo.atoms, chart.trees, state, np.int64(s1), np.int64(s2), chart.words, word)
+        for part in range(3):
+            memo.parts[S0_PART + part] = chart.digests[s0, part]
+            memo.parts[S1_PART + part] = chart.digests[s1, part] * np.uint64(0xBF58476D1CE4E5B9)
+        memo.parts[S2_PART] = chart.digests[s2, DEEP_DIGEST]
+        memo.parts[QUEUE_PART] = np.uint64(word) * np.uint64(0x94D049BB133111EB)
+        request(memo, templates, weights, seat, moves | 1 << MOVES)
+    settle(memo, templates, weights)
+
+
+@kernel(_nrt=False)
+def _follow_gold(chart: Chart, memo: Memo, templates: Templates, step: int) -> None:
+    seat, action = chart.seats - 1, np.int64(chart.gold[step])
+    state = step * chart.seats + seat if step else 0
+    shift, left, right = move_scores(memo, templates, seat)
+    chart.scores[state, SHIFT_SCORE] = shift
+    predictor, gain, move = state, shift, action & MOVE_MASK
+    if move != SHIFT:
+        score_labels(memo, templates, seat, move)
+        label = memo.labels[label_row(templates, seat, move) + (action >> LABEL_SHIFT)]
+        predictor = chart.states[state, BELOW]
+        gain = chart.scores[predictor, SHIFT_SCORE] + ((left if move == LEFT else right) + label)
+    successor = (step + 1) * chart.seats + seat
+    extend(chart, templates.tree_factors, successor, predictor, state, action, gain, np.int64(0))
+
+
+@kernel(forceinline=True, _nrt=False)
+def _offer(
+    frontier: Frontier,
+    place: int,
+    prefix: float,
+    score: float,
+    seat: int,
+    action: int,
+    edge: int,
+    rank: int,
+) -> None:
+    item, items = np.uint64(place), frontier.items
+    frontier.prefixes[item], frontier.scores[item] = prefix, score
+    items[item, _SEAT], items[item, _ACTION] = seat, action
+    items[item, _EDGE], items[item, _RANK] = edge, rank
+
+
+@kernel(_nrt=False)
+def _offer_moves(
+    chart: Chart, frontier: Frontier, memo: Memo, templates: Templates, step: int, length: int
+) -> int:
+    """Offer each state's moves, with the best label and predictor. Return how many."""
+    count = zero = np.int64(0)
+    for seat in range(chart.sizes[step]):
+        state = step * chart.seats + seat
+        prefix = chart.scores[state, PREFIX]
+        shift, left, right = move_scores(memo, templates, seat)
+        chart.scores[state, SHIFT_SCORE] = shift
+        if chart.states[state, NEXT_WORD] < length:
+            _offer(frontier, count, prefix + shift, shift, seat, np.int64(SHIFT), zero, zero)
+            count += 1
+        allowed = _reductions(chart, state)
+        edge = np.int64(chart.states[chart.states[state, BASE], FIRST_EDGE])
+        for move in range(LEFT, RIGHT + 1):
+            if allowed >> move & 1:
+                score = left if move == LEFT else right
+                total = prefix + (score + score_labels(memo, templates, seat, move))
+                _offer(frontier, count, total, score, seat, move, edge, zero)
+                count += 1
+    return int(count)
+
+
+@kernel(_nrt=False)
+def _fill_beam(
+    chart: Chart, frontier: Frontier, memo: Memo, templates: Templates, step: int, count: int
+) -> None:
+    """Take successors best first, the earliest offered on ties, merging equal signatures."""
+    first, size = (step + 1) * chart.seats, 0
+    for new_edge in range(first * EDGES_PER_SEAT, (first + chart.seats) * EDGES_PER_SEAT):
+        best, prefix = 0, frontier.prefixes[0]
+        for place in range(1, count):
+            if frontier.prefixes[np.uint64(place)] > prefix:
+                best, prefix = place, frontier.prefixes[np.uint64(place)]
+        if size == chart.seats - 1 or (size > 0 and not prefix > -np.inf):
+            break
+        frontier.prefixes[best] = -np.inf
+        seat, action = (
+            np.int64(frontier.items[best, _SEAT]),
+            np.int64(frontier.items[best, _ACTION]),
+        )
+        edge, rank = np.int64(frontier.items[best, _EDGE]), np.int64(frontier.items[best, _RANK])
+        top = step * chart.seats + seat
+        predictor, gain = top, frontier.scores[best]
+        if action != SHIFT:
+            if rank != _LABELLED:
+                label, label_score, runner_up = take_label(memo, templates, seat, action)
+                if rank + 1 < frontier.label_limit:
+                    total = chart.scores[top, PREFIX] + (gain + runner_up)
+                    _offer(frontier, best, total, gain, seat, action, edge, rank + 1)
+                action, gain = action | label << LABEL_SHIFT, gain + label_score
+            later = np.int64(chart.edges[edge, NEXT_EDGE])
+            if later != NONE:
+                total = chart.scores[chart.edges[later, PREDICTOR], PREFIX] + chart.gains[later]
+                total += chart.scores[top, INSIDE] + gain
+                _offer(frontier, count, total, gain, seat, action, later, np.int64(_LABELLED))
+                count += 1
+            predictor = chart.edges[edge, PREDICTOR]
+            gain += chart.gains[edge]
+
+        state, is_error = first + size, np.int64(action != chart.gold[step])
+        extend(chart, templates.tree_factors, state, predictor, top, action, gain, is_error)
+        twin = first
+        while chart.digests[np.uint64(twin), SIGNATURE] != chart.digests[state, SIGNATURE]:
+            twin += 1
+        link(chart, twin, twin == state, new_edge, predictor, top, action, gain)
+        size += twin == state
+    chart.sizes[step + 1] = size

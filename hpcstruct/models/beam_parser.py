@@ -1,0 +1,165 @@
+"""The labelled dynamic-programming shift-reduce parser of Huang & Sagae (2010)."""
+
+from typing import Self
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import Records, add_constraint
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.features.stack_feature_sets import FEATURE_SETS, spell_out
+from hpcstruct.features.stack_features import list_features
+from hpcstruct.features.stack_scores import Memo, make_memo
+from hpcstruct.features.stack_templates import Templates, compile_templates
+from hpcstruct.features.stack_view import WORD_ATTRIBUTES, fill_words
+from hpcstruct.formats.corpus import Corpus
+from hpcstruct.inference.derivations import best_derivations
+from hpcstruct.inference.shift_reduce import (
+    EARLY,
+    MAX_VIOLATION,
+    PREDICT,
+    Frontier,
+    make_frontier,
+    search,
+)
+from hpcstruct.inference.stack_chart import Chart, chart_bytes, make_chart
+from hpcstruct.inference.transitions import build_arcs, oracle, partial_tree_loss
+from hpcstruct.models.parsing import ParserModel
+
+_UPDATES = {"max-violation": MAX_VIOLATION, "early": EARLY}
+_WEIGHTS_PER_WORD = 64
+_FEWEST_BITS, _MOST_BITS = 18, 26
+_SEATS_PER_LABEL = 4  # more labels of one arc would crowd other arcs out of the beam
+
+
+class BeamParser(ParserModel):
+    name = "beam-parser"
+    options = (
+        *ParserModel.options,
+        Option("beam", int, 8, "states kept at each step of the search", minimum=1, maximum=256),
+        Option("update", str, "max-violation", "the prefix to learn from", tuple(_UPDATES)),
+        Option("features", str, "rich", "the feature set", tuple(FEATURE_SETS)),
+    )
+
+    def __init__(self, state: Tree) -> None:
+        super().__init__(state)
+        self.templates = compile_templates(state["templates"], len(self.relations), state["bits"])
+        self.weight_count = (1 << state["bits"]) + self.templates.label_width
+        self._seats = state["beam"] + 1
+        self._mode = _UPDATES[state["update"]]
+        self._memo = make_memo(self.templates, self._seats)
+        self._chart = make_chart(1, self._seats)
+        self._frontiers: dict[int, Frontier] = {}
+        self._fitted: Array | None = None
+
+    @classmethod
+    def build(cls, data: Corpus, settings: Settings) -> tuple[Self, Examples]:
+        state, examples = cls.prepare(data, settings, list(WORD_ATTRIBUTES), lifted=True)
+        bits = (_WEIGHTS_PER_WORD * len(examples["heads"])).bit_length()
+        state |= {
+            "templates": spell_out(settings["features"], state["columns"]),
+            "bits": min(max(bits, _FEWEST_BITS), _MOST_BITS),
+            "beam": settings["beam"],
+            "label_limit": max(1, settings["beam"] // _SEATS_PER_LABEL),
+            "update": settings["update"],
+        }
+        return cls(state), examples
+
+    def describe(self) -> str:
+        templates = len(self.templates.seeds)
+        return f"{super().describe()}; {templates} templates, beam {self.state['beam']}"
+
+    def scratch_bytes(self, examples: Examples) -> int:
+        longest = _longest(examples)
+        difference = 4 * longest * len(self.templates.seeds) * 40  # listed, merged and recorded
+        return chart_bytes(longest, self._seats) + difference + sum(a.nbytes for a in self._memo)
+
+    def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        offsets = examples["offsets"]
+        for example in ids:
+            _, actions = self._parse(examples, example, weights, 1)
+            build_arcs(actions[0], out[offsets[example] : offsets[example + 1]])
+
+    def best_trees(
+        self, examples: Examples, example: int, weights: Array, k: int
+    ) -> tuple[Array, Array]:
+        """Up to k different trees, best first: their scores, and int32 [trees, words, 2]."""
+        scores, actions = self._parse(examples, example, weights, k)
+        trees = np.empty((len(scores), (actions.shape[1] + 1) // 2, self.outputs), np.int32)
+        for derivation, tree in zip(actions, trees, strict=True):
+            build_arcs(derivation, tree)
+        return scores, trees
+
+    def constraints(
+        self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
+    ) -> None:
+        arrays = [examples[name] for name in ("offsets", "atoms", "heads", "labels")]
+        workspace = self._workspace(examples, k_best)
+        records.buffer = _add_constraints(
+            *workspace, weights, *arrays, ids, self._mode, k_best, records.buffer
+        )
+
+    def _parse(
+        self, examples: Examples, example: int, weights: Array, k: int
+    ) -> tuple[Array, Array]:
+        first, stop = examples["offsets"][example : example + 2].tolist()
+        chart, *rest = self._workspace(examples, k)
+        fill_words(chart.words, examples["atoms"], first, stop - first)
+        return best_derivations(chart, search(chart, *rest, weights, stop - first, PREDICT), k)
+
+    def _workspace(self, examples: Examples, k: int) -> tuple[Chart, Frontier, Memo, Templates]:
+        if examples["offsets"] is not self._fitted:
+            self._fitted = examples["offsets"]
+            if 2 * _longest(examples) > len(self._chart.gold):
+                self._chart = make_chart(_longest(examples), self._seats)
+        if k not in self._frontiers:
+            # Labels that no feature reads all merge, and only the k best can matter.
+            limit = self.state["label_limit"] if self.templates.reads_labels else k
+            self._frontiers[k] = make_frontier(self._seats, limit)
+        return self._chart, self._frontiers[k], self._memo, self.templates
+
+
+def _longest(examples: Examples) -> int:
+    return int(np.diff(examples["offsets"]).max(initial=1))
+
+
+@kernel
+def _add_constraints(
+    chart: Chart,
+    frontier: Frontier,
+    memo: Memo,
+    templates: Templates,
+    weights: Array,
+    offsets: Array,
+    atoms: Array,
+    heads: Array,
+    labels: Array,
+    ids: Array,
+    mode: int,
+    k: int,
+    buffer: Array,
+) -> Array:
+    """Record gold minus each of the k best prefixes, from the action where they part."""
+    for example in ids:
+        first, stop = offsets[example], offsets[example + 1]
+        fill_words(chart.words, atoms, first, stop - first)
+        oracle(heads[first:stop], labels[first:stop], chart.gold)
+        step = search(chart, frontier, memo, templates, weights, stop - first, mode)
+        if step == 0:
+            continue
+        _, derivations = best_derivations(chart, step, k)
+        for rank in range(len(derivations)):
+            actions, shared = derivations[rank], np.int64(0)
+            while shared < step and actions[shared] == chart.gold[shared]:
+                shared += 1
+            indices = np.empty(2 * (step - shared) * len(templates.seeds), np.int32)
+            words, gold = chart.words, chart.gold[:step]
+            golds = list_features(templates, words, gold, shared, indices, np.int64(0))
+            count = list_features(templates, words, actions, shared, indices, golds)
+            values = np.empty(count, np.float32)
+            for entry in range(count):
+                values[entry] = 1 if entry < golds else -1
+            loss = partial_tree_loss(actions, heads[first:stop], labels[first:stop])
+            buffer = add_constraint(buffer, example, loss, indices[:count], values, weights, False)
+    return buffer
