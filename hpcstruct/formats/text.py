@@ -103,6 +103,8 @@ def count_line_ends(text: str) -> int:
 def open_bytes(path: str) -> Iterator[tuple[bytes, IO[bytes]]]:
     """An input's first bytes, and a stream of all of it. Both are unpacked if need be."""
     name = name_of(path)
+    if path == "-" and sys.stdin is None:
+        raise bad_file(name, "it is closed", "Name a file instead")
     try:
         with contextlib.ExitStack() as stack:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))

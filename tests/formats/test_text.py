@@ -116,3 +116,9 @@ def test_an_overlong_line_is_refused_without_reading_it_all(monkeypatch):
     with pytest.raises(InputError, match="standard input, line 2: the line is longer"):
         list(read_lines("-", max_line=1000))
     assert stream.tell() <= 2 * text.CHUNK_BYTES
+
+
+def test_closed_standard_input_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(InputError, match="standard input: it is closed"):
+        read_text("-")
