@@ -1,0 +1,78 @@
+"""The graph parser's feature templates. A model stores those that it was trained with.
+
+They follow McDonald, Crammer and Pereira (2005) and McDonald and Pereira (2006). `h` is the
+head, `d` the dependent and `s` its sibling; `tree_keys` explains the rest of the notation.
+"""
+
+from hpcstruct.features.tree_keys import COMPARED, TERM
+from hpcstruct.features.words import ATTRIBUTES
+
+READ = [*COMPARED, "lower", "prefix", "suffix", "lemma", "upos", "xpos", "feats"]
+"""The attributes that templates may name."""
+
+_STAND_INS = {
+    "word": ("lower", "lemma"),
+    "stem": ("lemma", "prefix"),
+    "tag": ("upos", "xpos", "feats", "suffix", "lemma"),
+    "fine": ("xpos", "upos", "suffix"),
+}
+"""Each means the first of these attributes that the corpus has."""
+
+_TEMPLATES = {
+    "arc": """
+        h.word h.fine, h.word, h.stem h.tag, h.fine, h.tag, h.feats h.tag
+        d.word d.fine, d.word, d.stem d.tag, d.fine, d.tag, d.feats d.tag
+        h.word h.fine d.word d.fine, h.word d.word, h.stem d.stem
+        h.stem h.tag d.stem, h.stem d.stem d.tag
+        h.word h.fine d.fine, h.fine d.word d.fine, h.stem h.tag d.tag, h.tag d.stem d.tag
+        h.fine d.fine, h.tag d.tag, h.tag h.feats d.tag, h.tag d.tag d.feats
+        h.tag h.feats d.tag d.feats, h.tag h.case d.tag d.case
+        h.tag d.tag between, h.fine d.fine between
+        h.tag d.tag rivals, h.fine d.fine rivals, h.tag d.stem rivals
+        h.tag d.tag agree
+        h.fine h+1.fine d-1.fine d.fine, h-1.fine h.fine d-1.fine d.fine
+        h.fine h+1.fine d.fine d+1.fine, h-1.fine h.fine d.fine d+1.fine
+        h.tag h+1.tag d-1.tag d.tag, h-1.tag h.tag d-1.tag d.tag
+        h.tag h+1.tag d.tag d+1.tag, h-1.tag h.tag d.tag d+1.tag
+        h-1.fine h.fine d.fine, h.fine h+1.fine d.fine
+        h.fine d-1.fine d.fine, h.fine d.fine d+1.fine
+        h-1.tag h.tag d.tag, h.tag h+1.tag d.tag, h.tag d-1.tag d.tag, h.tag d.tag d+1.tag
+        h-2.tag h-1.tag h.tag d.tag, h.tag h+1.tag h+2.tag d.tag
+        h.tag d-2.tag d-1.tag d.tag, h.tag d.tag d+1.tag d+2.tag
+        h-1.word h.tag d.tag, h.tag h+1.word d.tag, h.tag d-1.word d.tag, h.tag d.tag d+1.word
+    """,
+    "nearest": """
+        h.tag d.tag, h.fine d.fine, d.word, d.fine, h.stem d.tag, h.tag d.stem
+    """,
+    "pair": """
+        s.tag d.tag, s.fine d.fine, s.word d.word, s.word d.tag, s.tag d.word
+        s.tag s.case d.tag d.case
+    """,
+    "label": """
+        d.tag, d.fine, d.word d.tag, d.tag d.feats, h.tag d.tag, h.fine d.fine
+        h.stem d.tag, h.tag d.stem, h.stem d.stem, h.tag h.feats d.tag, h.tag d.tag d.case
+        h.tag d-1.fine d.tag, h.tag d.tag d+1.fine, h-1.tag h.tag h+1.tag d.tag
+        d-1.word d.tag, d.tag d+1.word
+        g.tag h.tag d.tag
+        h.tag d.tag c.fine, h.tag d.tag c.stem, h.stem c.stem
+        h.tag d.tag o.fine, h.tag d.tag o.stem
+    """,
+}
+
+
+def available(name: str, columns: list[str]) -> str | None:
+    """The attribute that `name` means in a corpus with these columns, if any."""
+    return next((a for a in _STAND_INS.get(name, (name,)) if ATTRIBUTES[a][0] in columns), None)
+
+
+def choose_templates(columns: list[str], order: int) -> dict[str, list[str]]:
+    """Each part's templates, without repeats and without those that need another column."""
+    chosen: dict[str, list[str]] = {part: [] for part in _TEMPLATES}
+    for part in _TEMPLATES if order == 2 else ("arc", "label"):
+        for line in _TEMPLATES[part].strip().replace("\n", ",").split(","):
+            text = TERM.sub(
+                lambda term: f"{term[1]}{term[2] or ''}.{available(term[3], columns)}", line.strip()
+            )
+            if ".None" not in text and text not in chosen[part]:
+                chosen[part].append(text)
+    return chosen

@@ -1,0 +1,166 @@
+"""The graph-based dependency parser: score every arc, find the best tree, then label it."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import Records
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.features.tree_keys import (
+    LINE,
+    MAX_CLASSES,
+    TERM,
+    compile_templates,
+)
+from hpcstruct.features.tree_templates import READ, available, choose_templates
+from hpcstruct.formats.corpus import Corpus
+from hpcstruct.models.parsing import ParserModel
+from hpcstruct.models.tree_decoding import add_tree_constraints, parse
+
+MAX_WORDS = 2_000
+
+_ROOT_CLASS, _RARE_CLASS, _FIRST_CLASS = range(3)
+_REACH_FACTOR, _REACH_SLACK = 1.0, 3
+_WEIGHTS_PER_WORD = 16
+_FEWEST_BITS, _MOST_BITS = 18, 23
+_TAG_BITS, _LABEL_BITS = 2, 2
+
+
+class GraphParser(ParserModel):
+    """Examples also hold `classes`, uint8 [words]: the commonest coarse tags, numbered."""
+
+    name = "graph-parser"
+    options = (
+        *ParserModel.options,
+        Option("order", int, 2, "1 scores arcs alone; 2 adds adjacent siblings", choices=(1, 2)),
+        Option("non_projective", bool, False, "search among trees with crossing arcs too"),
+        Option("cost_augmented", bool, True, "train against the best trees by score plus loss"),
+    )
+
+    def __init__(self, state: Tree) -> None:
+        super().__init__(state)
+        self.weight_count = state["weight_count"]
+        templates = compile_templates(state["templates"], self.attributes)
+        # A plain tuple, since Numba is slow to recognise a named one.
+        self._tables = (*templates, np.array(state["reach"], np.int32))
+        self._search = len(self.relations), state["non_projective"], state["cost_augmented"]
+
+    @classmethod
+    def build(cls, data: Corpus, settings: Settings) -> tuple[Self, Examples]:
+        _check_lengths(data)
+        state, examples = cls.prepare(data, settings, READ, not settings["non_projective"])
+        state |= {key: settings[key] for key in ("order", "non_projective", "cost_augmented")}
+        state["tag_column"] = READ.index(str(available("tag", state["columns"])))
+        tags, counts = np.unique(examples["atoms"][:, state["tag_column"]], return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[: MAX_CLASSES - _FIRST_CLASS]
+        state["tags"] = np.sort(tags[commonest])
+        examples["classes"] = _classes(state, examples)
+        state["reach"] = _reach(examples, len(state["tags"]) + _FIRST_CLASS)
+        state["templates"], state["weight_count"] = _lay_out(state, examples)
+        return cls(state), examples
+
+    def encode(self, data: Corpus) -> Examples:
+        _check_lengths(data)
+        examples = super().encode(data)
+        return {**examples, "classes": _classes(self.state, examples)}
+
+    def describe(self) -> str:
+        shape = "non-projective" if self.state["non_projective"] else "projective"
+        return f"{super().describe()}; order {self.state['order']}, {shape}"
+
+    def costs(self, examples: Examples) -> Array:
+        return np.diff(examples["offsets"]).astype(np.float64) ** 2
+
+    def scratch_bytes(self, examples: Examples) -> int:
+        return 0
+
+    def constraints(
+        self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
+    ) -> None:
+        """Up to `k_best` records for each example's heads, then one for its labels."""
+        words, gold = _words(examples), (examples["heads"], examples["labels"])
+        records.buffer = add_tree_constraints(
+            self._tables, self._search, words, gold, ids, weights, k_best, records.buffer
+        )
+
+    def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        scores = np.empty((len(ids), 1))
+        parse(self._tables, self._search, _words(examples), ids, weights, out[None], scores)
+
+    def best_trees(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> tuple[Array, Array]:
+        """Up to `count` trees, int32 [trees, words, outputs], and the scores of their heads."""
+        start, end = examples["offsets"][example : example + 2]
+        atoms, classes = examples["atoms"][start:end], examples["classes"][start:end]
+        words = np.array([0, end - start], np.int64), atoms, classes
+        out, scores = np.empty((count, end - start, 2), np.int32), np.full((1, count), -np.inf)
+        parse(self._tables, self._search, words, np.zeros(1, np.int32), weights, out, scores)
+        found = 1 + np.count_nonzero(scores[0, 1:] > -np.inf)
+        return out[:found], scores[0, :found]
+
+
+def _words(examples: Examples) -> tuple[Array, Array, Array]:
+    return examples["offsets"], examples["atoms"], examples["classes"]
+
+
+def _check_lengths(corpus: Corpus) -> None:
+    too_long = np.flatnonzero(np.diff(corpus.offsets) > MAX_WORDS)
+    if len(too_long):
+        raise corpus.refusal(
+            corpus.offsets[too_long[0]],
+            f"this sentence is longer than the graph parser's limit of {MAX_WORDS:,} words",
+            "Split it, or use a beam-parser model",
+        )
+
+
+def _classes(state: Tree, examples: Examples) -> Array:
+    tags, atoms = state["tags"], examples["atoms"][:, state["tag_column"]]
+    places = np.searchsorted(tags, atoms).clip(max=len(tags) - 1)
+    return np.where(tags[places] == atoms, places + _FIRST_CLASS, _RARE_CLASS).astype(np.uint8)
+
+
+def _reach(examples: Examples, class_count: int) -> Array:
+    """The longest arcs to score, as `score_parts` takes them: somewhat beyond those seen.
+
+    Every gold arc is within reach. So are the root and a word's neighbours, so a tree exists.
+    """
+    offsets, heads, classes = examples["offsets"], examples["heads"], examples["classes"]
+    words = np.flatnonzero(heads)
+    above = (np.repeat(offsets[:-1], np.diff(offsets)) + heads - 1)[words]
+    longest = np.zeros((2, class_count, class_count), np.int64)
+    kinds = (words > above).astype(np.intp), classes[above], classes[words]
+    np.maximum.at(longest, kinds, np.abs(words - above))
+    reach = (_REACH_FACTOR * longest + _REACH_SLACK).astype(np.int32)
+    reach[:, _ROOT_CLASS] = MAX_WORDS
+    return reach
+
+
+def _lay_out(state: Tree, examples: Examples) -> tuple[dict[str, list[Any]], int]:
+    """Give each template a region of the weights, as `compile_templates` takes it.
+
+    Features of tags alone are few and often read. A region of their own keeps them in cache.
+    """
+    atoms = examples["atoms"]
+    bits = min(max((_WEIGHTS_PER_WORD * len(atoms)).bit_length(), _FEWEST_BITS), _MOST_BITS)
+    closed = {name for name, seen in zip(READ, atoms.T, strict=True) if _is_closed(seen)}
+    tag_bits, label_bits = bits - _TAG_BITS, bits - _LABEL_BITS
+    label_start = (1 << bits) + (1 << tag_bits)
+
+    def region(part: str, text: str) -> tuple[int, int]:
+        if part == "label":
+            return label_start, label_bits
+        is_of_tags = all(name in closed for _, _, name in TERM.findall(text))
+        return (1 << bits, tag_bits) if is_of_tags else (0, bits)
+
+    templates = {
+        part: [[text, *region(part, text)] for text in texts]
+        for part, texts in choose_templates(state["columns"], state["order"]).items()
+    }
+    last_row = len(state["relations"]["own"]) + LINE
+    return templates, label_start + (1 << label_bits) + last_row + 2 * state["reach"].shape[1] ** 3
+
+
+def _is_closed(atoms: Array) -> bool:
+    return len(np.unique(atoms)) <= MAX_CLASSES

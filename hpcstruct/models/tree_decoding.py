@@ -1,0 +1,107 @@
+"""The graph parser's loops over sentences. They take these tuples:
+
+tables  the fields of `Templates`, then `score_parts`'s reach
+search  the number of labels, whether arcs may cross, whether training is cost-augmented
+words   offsets, atoms, classes
+gold    heads, labels
+"""
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.records import add_constraint
+from hpcstruct.core.types import Array
+from hpcstruct.features.tree_keys import LABEL, Templates, hash_sentence, label_rows
+from hpcstruct.inference.eisner import eisner
+from hpcstruct.inference.hill_climbing import climb
+from hpcstruct.inference.spanning_tree import spanning_trees
+from hpcstruct.inference.tree_parts import Parts
+from hpcstruct.models.tree_scores import best_labels, label_difference, score_parts, tree_difference
+
+
+@kernel
+def _find_trees(parts: Parts, non_projective: bool, wanted: int) -> tuple[Array, Array]:
+    trees, scores = np.empty((wanted, len(parts.arcs)), np.int32), np.empty(wanted, np.float64)
+    if not non_projective:
+        count = eisner(parts, trees, scores)
+    elif len(parts.classes):
+        count = climb(parts, trees, scores)
+    else:
+        count = spanning_trees(parts.arcs, trees, scores)
+    return trees[:count], scores[:count]
+
+
+@kernel
+def add_tree_constraints(
+    tables: tuple,
+    search: tuple,
+    words: tuple,
+    gold: tuple,
+    ids: Array,
+    weights: Array,
+    k_best: int,
+    buffer: Array,
+) -> Array:
+    """The loss is the number of wrong heads, or of wrong labels on the gold tree."""
+    terms, regions, bounds, reach = tables
+    label_count, non_projective, augmented = search
+    offsets, atoms, classes = words
+    templates = Templates(terms, regions, bounds)
+    for example in ids:
+        start, end = offsets[example], offsets[example + 1]
+        sentence = hash_sentence(templates, atoms[start:end], classes[start:end])
+        parts = score_parts(sentence, bounds, reach, weights)
+        gold_tree, gold_labels = np.zeros(end - start + 1, np.int32), gold[1][start:end]
+        for word in range(1, len(gold_tree)):
+            gold_tree[word] = gold[0][start + word - 1]
+            parts.arcs[gold_tree[word], word] -= augmented
+        for tree in _find_trees(parts, non_projective, k_best)[0]:
+            loss = 0
+            for word in range(1, len(tree)):
+                loss += tree[word] != gold_tree[word]
+            if loss:
+                indices, values = tree_difference(
+                    sentence, bounds, parts, len(weights), gold_tree, tree
+                )
+                buffer = add_constraint(
+                    buffer, example, float(loss), indices, values, weights, augmented
+                )
+
+        rows, ends = label_rows(sentence, bounds[LABEL], gold_tree)
+        handicapped = gold_labels if augmented else gold_labels[:0]
+        labels = best_labels(rows, ends, weights, label_count, handicapped)
+        indices, values, loss = label_difference(rows, ends, gold_labels, labels)
+        if loss:
+            buffer = add_constraint(
+                buffer, example, float(loss), indices, values, weights, augmented
+            )
+    return buffer
+
+
+@kernel
+def parse(
+    tables: tuple,
+    search: tuple,
+    words: tuple,
+    ids: Array,
+    weights: Array,
+    out: Array,
+    scores: Array,
+) -> None:
+    """Fill out [k, words, 2] and scores [len(ids), k] as far as there are trees."""
+    terms, regions, bounds, reach = tables
+    label_count, non_projective, _ = search
+    offsets, atoms, classes = words
+    templates = Templates(terms, regions, bounds)
+    for place, example in enumerate(ids):
+        start, end = offsets[example], offsets[example + 1]
+        sentence = hash_sentence(templates, atoms[start:end], classes[start:end])
+        parts = score_parts(sentence, bounds, reach, weights)
+        trees, tree_scores = _find_trees(parts, non_projective, len(out))
+        for rank, tree in enumerate(trees):
+            scores[place, rank] = tree_scores[rank]
+            rows, ends = label_rows(sentence, bounds[LABEL], tree)
+            labels = best_labels(rows, ends, weights, label_count, tree[:0])
+            for word in range(end - start):
+                out[rank, start + word, 0] = tree[word + 1]
+                out[rank, start + word, 1] = labels[word]

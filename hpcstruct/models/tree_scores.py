@@ -1,0 +1,201 @@
+"""The graph parser's linear model: weights to scores, and trees to feature differences."""
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.intrinsics import prefetch
+from hpcstruct.core.types import Array
+from hpcstruct.features.tree_keys import (
+    ARC,
+    BOTH,
+    FIRST_ONLY,
+    LINE,
+    NEAREST,
+    PAIR,
+    Sentence,
+    most_pair_keys,
+    pair_keys,
+    variants,
+)
+from hpcstruct.inference.tree_parts import Parts, find_siblings
+
+_KEYS_AHEAD = 32
+_ROWS_AHEAD = 6
+
+
+@kernel
+def score_parts(sentence: Sentence, bounds: Array, reach: Array, weights: Array) -> Parts:
+    """Score every part that pruning leaves. O(n^2 templates).
+
+    reach int32 [2, classes, classes] is the longest arc allowed, by whether it points right,
+    the head's class and the dependent's. The sibling triples are the last weights, unhashed.
+    The order is 2 if there are templates for sibling pairs.
+    """
+    classes = sentence.classes
+    size, class_count = len(classes), reach.shape[1]
+    second_order = bounds[PAIR, -1] > bounds[PAIR, 0]
+    span = size if second_order else 0
+    arcs = np.empty((size, size), np.float32)
+    nearest, pairs = np.empty((span, span), np.float32), np.empty((span, span), np.float32)
+    for word in range(size):
+        leftmost = rightmost = word
+        for head in range(size):
+            longest = reach[np.uint64(word > head), classes[head], classes[word]]
+            allowed = (word != 0) & (word != head) & (abs(word - head) <= longest)
+            arcs[head, word] = 0 if allowed else -np.inf
+            if allowed & (head != 0):
+                leftmost, rightmost = min(leftmost, head), max(rightmost, head)
+        for other in range(span):
+            nearest[other, word] = arcs[other, word]
+            pairs[other, word] = 0 if leftmost < other < rightmost and other != word else -np.inf
+
+    keys = np.zeros(size * most_pair_keys(bounds) + _KEYS_AHEAD, np.uint32)
+    for part in range(PAIR + 1 if second_order else ARC + 1):
+        scores = arcs if part == ARC else nearest if part == NEAREST else pairs
+        _score_pairs(sentence, bounds[part], weights, keys, scores)
+    triples = weights[len(weights) - 2 * class_count**3 :]
+    shape = 2, class_count, class_count, class_count
+    return Parts(arcs, nearest, pairs, triples.reshape(shape), classes[:span])
+
+
+@kernel
+def _score_pairs(
+    sentence: Sentence, bounds: Array, weights: Array, keys: Array, scores: Array
+) -> None:
+    """Replace each 0 in `scores` [first word, second word] by that pair's score."""
+    size, shares = len(scores), sentence.shares
+    alone = np.zeros((2, size, LINE), np.float32)  # templates that read one word, by variant
+    for kind in range(BOTH):
+        for word in range(size):
+            for template in range(bounds[kind], bounds[kind + 1]):
+                key = shares[0, word, template] ^ shares[1, word, template]
+                for variant in range(LINE):
+                    alone[kind, word, variant] += weights[np.uint32(key ^ variant)]
+
+    seconds, ends = np.empty(size, np.int64), np.empty(size, np.int64)
+    for first in range(size):
+        wanted = 0
+        for second in range(size):
+            seconds[wanted] = second
+            wanted += scores[first, second] == 0
+        _score_row(sentence, bounds, weights, keys, first, seconds[:wanted], ends, alone, scores)
+
+
+@kernel(_nrt=False)
+def _score_row(
+    sentence: Sentence,
+    bounds: Array,
+    weights: Array,
+    keys: Array,
+    first: int,
+    seconds: Array,
+    ends: Array,
+    alone: Array,
+    scores: Array,
+) -> None:
+    """List the keys of all of one word's pairs first, so that loads can be started early."""
+    count = 0
+    for pair, second in enumerate(seconds):
+        count = ends[pair] = pair_keys(sentence, bounds, BOTH, first, second, keys, count)
+        if pair == 0:
+            for place in range(min(count, _KEYS_AHEAD)):
+                prefetch(weights, keys[place])
+    start = 0
+    for pair, second in enumerate(seconds):
+        coarse, fine = variants(first, second)
+        total = alone[0, first, coarse] + alone[0, first, fine]
+        total += alone[1, second, coarse] + alone[1, second, fine]
+        for place in range(np.uint64(start), np.uint64(ends[pair])):
+            prefetch(weights, keys[place + np.uint64(_KEYS_AHEAD)])
+            total += weights[keys[place] ^ coarse] + weights[keys[place] ^ fine]
+        scores[first, second] = total
+        start = ends[pair]
+
+
+@kernel
+def tree_difference(
+    sentence: Sentence, bounds: Array, parts: Parts, weight_count: int, gold: Array, tree: Array
+) -> tuple[Array, Array]:
+    """(indices, values): the features of the parts that only `gold` has, less `tree`'s."""
+    size, classes = len(gold), parts.classes
+    siblings, scratch = np.zeros((2, size), np.int32), np.empty(size, np.int32)
+    if len(classes):
+        find_siblings(gold, siblings[0], scratch)
+        find_siblings(tree, siblings[1], scratch)
+    changed = 0
+    for word in range(1, size):
+        changed += gold[word] != tree[word] or siblings[0, word] != siblings[1, word]
+    keys = np.empty(most_pair_keys(bounds), np.uint32)
+    indices = np.empty(2 * changed * (2 * len(keys) + 1), np.int32)
+    values = np.empty(len(indices), np.float32)
+    class_count, count = parts.triples.shape[1], 0
+    for word in range(1, size):
+        moved = gold[word] != tree[word]
+        if not moved and siblings[0, word] == siblings[1, word]:
+            continue
+        for side in range(2):
+            head, sibling = tree[word] if side else gold[word], siblings[side, word]
+            start = count
+            for part in range(PAIR + 1 if len(classes) else ARC + 1):
+                if moved if part == ARC else (part == NEAREST) == (sibling == head):
+                    first = sibling if part == PAIR else head
+                    coarse, fine = variants(first, word)
+                    found = pair_keys(sentence, bounds[part], FIRST_ONLY, first, word, keys, 0)
+                    for key in keys[:found]:
+                        indices[count], indices[count + 1] = key ^ coarse, key ^ fine
+                        count += 2
+            if len(classes) and sibling != head:
+                triple = np.int64(word > head)
+                for tag in (classes[head], classes[word], classes[sibling]):
+                    triple = triple * class_count + tag
+                indices[count] = weight_count - parts.triples.size + triple
+                count += 1
+            for entry in range(start, count):
+                values[entry] = 1 - 2 * side
+    return indices[:count], values[:count]
+
+
+@kernel
+def best_labels(
+    rows: Array, ends: Array, weights: Array, label_count: int, handicapped: Array
+) -> Array:
+    """Int32 [n]: each word's best label, from `label_rows`; the first on ties.
+
+    Word d's label `handicapped[d - 1]` loses a point, unless that array is empty.
+    """
+    labels = np.zeros(len(ends) - 1, np.int32)
+    scores = np.empty(-(-label_count // LINE) * LINE, np.float32)
+    for word in range(len(labels)):
+        for label in range(len(scores)):
+            scores[label] = 0
+        for place in range(ends[word], ends[word + 1]):
+            ahead = rows[min(place + _ROWS_AHEAD, ends[-1] - 1)]
+            for label in range(0, len(scores), LINE):
+                prefetch(weights, ahead + label)
+            row = np.uint64(rows[place])
+            for offset in range(np.uint64(len(scores))):
+                scores[offset] += weights[row + offset]
+        if len(handicapped) and handicapped[word] >= 0:
+            scores[handicapped[word]] -= 1
+        best = 0
+        for label in range(1, label_count):
+            best = label if scores[label] > scores[best] else best
+        labels[word] = best
+    return labels
+
+
+@kernel
+def label_difference(
+    rows: Array, ends: Array, gold: Array, labels: Array
+) -> tuple[Array, Array, int]:
+    """(indices, values, wrong labels): the features of the gold labels less the others'."""
+    indices, values = np.empty(2 * ends[-1], np.int32), np.empty(2 * ends[-1], np.float32)
+    count = wrong = 0
+    for word in range(len(gold)):
+        if gold[word] >= 0 and gold[word] != labels[word]:
+            wrong += 1
+            for row in rows[ends[word] : ends[word + 1]]:
+                indices[count], indices[count + 1] = row + gold[word], row + labels[word]
+                values[count], values[count + 1] = 1, -1
+                count += 2
+    return indices[:count], values[:count], wrong
