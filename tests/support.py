@@ -19,7 +19,12 @@ MPIRUN = str(Path(sys.executable).parent / "mpirun")
 if not os.path.exists(MPIRUN):
     MPIRUN = "mpirun"
 
-TWO_NODES = {"MPIR_CVAR_NUM_CLIQUES": "2", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+TWO_NODES = {
+    "MPIR_CVAR_NUM_CLIQUES": "2",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+}
 """Makes MPICH split this machine into two nodes that talk over TCP on loopback."""
 
 
