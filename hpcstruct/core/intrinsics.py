@@ -41,3 +41,15 @@ def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
         return builder.atomic_rmw(operation, address, value, "acq_rel")
 
     return array.dtype(array, index, amount), generate
+
+
+@intrinsic
+def atomic_swap(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """atomic_swap(array, index, value): store an integer and return the one it replaced."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        new = context.cast(builder, arguments[2], signature.args[2], array.dtype)
+        address = _address(context, builder, signature, arguments)
+        return builder.atomic_rmw("xchg", address, new, "acq_rel")
+
+    return array.dtype(array, index, value), generate

@@ -30,6 +30,8 @@ class Problem:
     allocate_private: Allocate = np.zeros
     site_count: int = 0
     """Words or grid cells in all examples, against which a loss is judged to have exploded."""
+    replicas: int = 1
+    """Learners that each see a share of the steps and are averaged, as in parameter mixing."""
 
 
 class Learner(ABC):

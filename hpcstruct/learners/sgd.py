@@ -35,7 +35,8 @@ class Sgd(SparseLearner):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        self._c2 = settings["c2"]
+        # A replica decays at every step of the epoch, but sees only its share of the data.
+        self._c2 = settings["c2"] / problem.replicas
         self._gain = settings["gain"]
         self._schedule = settings["schedule"]
         self._steps = steps_per_epoch(problem)
@@ -96,5 +97,5 @@ class Sgd(SparseLearner):
         if self._schedule == "inverse":
             return self._gain / (clocks + 1)
         # The penalty's curvature makes any first gain above 1 / (4 c2) needlessly noisy.
-        first = self._gain / max(1, 4 * self._c2 * self._gain)
+        first = self._gain / max(1, 4 * self._c2 * self.problem.replicas * self._gain)
         return first / (1 + clocks / (2 * self._steps))

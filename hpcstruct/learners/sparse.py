@@ -17,7 +17,7 @@ class SparseLearner(OnlineLearner):
     """A step is linear in its records, so ranks can mix, race or ship such steps.
 
     Those strategies set `clock` themselves, call `coefficients`, and add to `targets`.
-    They average the targets when they mix, just after `end_epoch`.
+    They average the targets when they mix, just before `end_epoch`.
     """
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
+from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.memory import CACHE_LINE, require_shared_memory
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.parallel.huge_pages import realigned, use_huge_pages
@@ -44,7 +45,7 @@ class MpiTeam(Team):
         """The node of every rank."""
         self.node_count = max(self.nodes) + 1
         self._objects = pkl5.Intracomm(self.world)
-        self._windows: list[MPI.Win] = []
+        self._releases: list[Callable[[], None]] = []
 
     def rest(self) -> None:
         request = self.world.Ibarrier()
@@ -65,6 +66,16 @@ class MpiTeam(Team):
     def gather_to_all(self, value: T) -> list[T]:
         return self.world.allgather(value)
 
+    def start_vote(self, wish: bool) -> Callable[[], bool]:
+        wishes = np.array([wish], np.int32)
+        request = self.world.Iallreduce(MPI.IN_PLACE, wishes, MPI.MAX)
+
+        def outcome() -> bool:
+            request.Wait()
+            return bool(wishes[0])
+
+        return outcome
+
     def broadcast_array(self, array: Array) -> None:
         for piece in _pieces(array):
             self.world.Bcast(piece)
@@ -74,15 +85,15 @@ class MpiTeam(Team):
             self.world.Allreduce(MPI.IN_PLACE, piece)
 
     def node_array(self, length: int, dtype: Any) -> Array:
+        size = length * np.dtype(dtype).itemsize
+        must_check = self.is_node_leader and self.node_size > 1
+        self.together(lambda: require_shared_memory(size) if must_check else None)
         if self.node_size == 1:
             return super().node_array(length, dtype)
-        size = length * np.dtype(dtype).itemsize
-        if self.is_node_leader:
-            require_shared_memory(size)
         window = MPI.Win.Allocate_shared(
             size + CACHE_LINE if self.is_node_leader else 0, comm=self.node_comm
         )
-        self._windows.append(window)
+        self._releases.append(window.Free)
         raw = np.asarray(window.Shared_query(0)[0])
         skip = -raw.ctypes.data % CACHE_LINE
         array = realigned(raw[skip : skip + size])
@@ -92,13 +103,31 @@ class MpiTeam(Team):
         self.node_comm.Barrier()
         return array.view(dtype)
 
+    def open_window(self, size: int) -> MPI.Win:
+        """`size` zeroed bytes on every rank, open to passive-target operations from all."""
+        window = MPI.Win.Allocate(size, comm=self.world)
+        np.asarray(window.tomemory())[:] = 0
+        self.world.Barrier()
+        # Without NOCHECK, locking waits until every other rank calls MPI.
+        window.Lock_all(MPI.MODE_NOCHECK)
+        self._releases += [window.Free, window.Unlock_all]
+        return window
+
     @contextlib.contextmanager
     def memory_scope(self) -> Iterator[None]:
-        kept = len(self._windows)
-        # No `finally`: freeing is collective, and a failure may be one rank's alone.
-        yield
-        while len(self._windows) > kept:
-            self._windows.pop().Free()
+        kept = len(self._releases)
+        try:
+            yield
+        except HpcstructError as error:
+            # Freeing is collective, so it must not follow a failure of one rank alone.
+            if error.is_shared:
+                self._release(kept)
+            raise
+        self._release(kept)
+
+    def _release(self, kept: int) -> None:
+        while len(self._releases) > kept:
+            self._releases.pop()()
 
     def spread(self, array: Array) -> None:
         if self.node_count > 1:

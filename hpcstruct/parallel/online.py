@@ -1,6 +1,6 @@
 """What the strategies for online learners share: the epoch's steps, and decoding one."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,11 +28,11 @@ class OnlineStrategy(Strategy):
         self.position = 0
         self.records = Records()
 
-    def make_learner(self, published: Allocate, private: Allocate) -> OnlineLearner:
+    def make_learner(self, published: Allocate, private: Allocate, replicas: int = 1) -> Any:
         task = self.task
         sizes = task.model.weight_count, task.example_count, self.batch_size
-        problem = Problem(*sizes, published, private, int(task.examples["offsets"][-1]))
-        return cast(OnlineLearner, task.learner_class(problem, task.settings))
+        problem = Problem(*sizes, published, private, int(task.examples["offsets"][-1]), replicas)
+        return task.learner_class(problem, task.settings)
 
     def warm_up(self) -> None:
         learner = self.make_learner(np.zeros, np.zeros)

@@ -51,6 +51,10 @@ class Team:
     def gather_to_all(self, value: T) -> list[T]:
         return [value]
 
+    def start_vote(self, wish: bool) -> Callable[[], bool]:
+        """Return at once. Calling the result waits, and says whether any rank had the wish."""
+        return lambda: wish
+
     def broadcast_array(self, array: Array) -> None:
         """Overwrite every rank's contiguous array with rank 0's."""
 

@@ -1,0 +1,141 @@
+"""Lock-free training on live, shared weights (Sun & Ma 2017), and its locked baseline."""
+
+import contextlib
+from typing import ClassVar
+
+import numpy as np
+
+from hpcstruct.core.errors import HpcstructError
+from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.sparse import SparseLearner, add_records
+from hpcstruct.parallel.base import ShouldPause, Task
+from hpcstruct.parallel.online import OnlineStrategy
+from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
+from hpcstruct.parallel.racing import NodeLock, add_records_atomically, warm_up_racing
+from hpcstruct.parallel.tickets import Tickets
+from hpcstruct.parallel.updates import Update, pack, unpack
+
+
+class LockFree(OnlineStrategy):
+    """Ranks draw steps, decode against their node's live weights, and add updates at once.
+
+    A step's clock is its number in the epoch, whoever draws it. Each node holds one copy of
+    the learner's arrays, and mails its updates to the others after every draw.
+    """
+
+    name = "lockfree"
+    accepts = SparseLearner
+    defaults: ClassVar[Settings] = {"batch_size": 1}
+    learner: SparseLearner
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        team = self.team
+        self.learner = self.make_learner(team.node_array, team.node_array)
+        self.decoding_arrays = self.learner.published
+        self.lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        self.add = add_records_atomically if team.node_size > 1 else add_records
+        self.mail = None
+        if team.node_count == 1:
+            self.tickets = Tickets(team)
+        else:
+            from hpcstruct.parallel.one_sided import Mail, RemoteTickets
+
+            self.tickets = RemoteTickets(team, self.batch_size)
+            self.mail = Mail(team, self._receive)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        warm_up_racing()
+        no_starts = np.zeros(0, np.int64)
+        for target, _ in self.learner.targets():
+            self.add(target, 0.0, self.records.buffer, no_starts, np.zeros(0))
+
+    def start(self, state: Tree | None) -> None:
+        super().start(state)
+        self._agree()
+
+    def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
+        order, epoch_clock = self.epoch_order(epoch), (epoch - 1) * self.step_count
+        failure = None
+        self.tickets.open(self.position, self.step_count)
+        try:
+            self._work(order, epoch_clock, should_pause)
+        except HpcstructError as error:
+            failure = error
+            self.tickets.close()
+        if self.mail:
+            self.mail.drain()
+        self.team.raise_together(failure)
+        self.phases.lap(WAITING)
+        self.position = self.tickets.position()
+        self.learner.clock = epoch_clock + self.position
+        if self.position < self.step_count:
+            return False
+        self.position = 0
+        self.team.on_root(self.learner.end_epoch)
+        self._agree()
+        self.phases.lap(COMMUNICATING)
+        return True
+
+    def _work(self, order: Array, epoch_clock: int, should_pause: ShouldPause) -> None:
+        lap, mail = self.phases.lap, self.mail
+        while steps := self.tickets.draw():
+            lap(COMMUNICATING)
+            outgoing = []
+            for step in steps:
+                self.learner.clock = epoch_clock + step
+                batch = self.batch(order, step)
+                self.records.clear()
+                self.decode(batch, self.decoding_arrays, self.learner)
+                lap(DECODING)
+                update = self.learn(self.records.starts(), len(batch))
+                lap(UPDATING)
+                if mail:
+                    outgoing += [pack(update)] if update else []
+                    mail.serve()
+                    lap(COMMUNICATING)
+            if mail and outgoing:
+                mail.send(np.concatenate(outgoing))
+            if should_pause(steps.stop * self.batch_size):
+                self.tickets.close()
+                break
+
+    def learn(self, starts: Array, example_count: int) -> Update | None:
+        """Make and apply the update for the records just decoded, if there are any."""
+        if not len(starts):
+            return None
+        update = self.make_update(starts, example_count)
+        with self.lock:
+            self.apply(update)
+        return update
+
+    def make_update(self, starts: Array, example_count: int) -> Update:
+        coefficients = self.learner.coefficients(self.records.buffer, starts, example_count)
+        factors = np.array([factor for _, factor in self.learner.targets()])
+        return Update(factors, coefficients, starts, self.records.buffer)
+
+    def apply(self, update: Update) -> None:
+        for (target, _), factor in zip(self.learner.targets(), update.factors, strict=True):
+            self.add(target, factor, update.buffer, update.starts, update.coefficients)
+
+    def _receive(self, message: Array) -> None:
+        for update in unpack(message):
+            with self.lock:
+                self.apply(update)
+
+    def _agree(self) -> None:
+        """Nodes add the same updates in different orders; this removes the rounding drift."""
+        for target, _ in self.learner.targets():
+            self.team.spread(target)
+
+
+class Locked(LockFree):
+    """The same, with a node-wide lock round each write instead of atomic additions."""
+
+    name = "locked"
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.lock = NodeLock(self.team.node_array(1, np.int64))
+        self.add = add_records

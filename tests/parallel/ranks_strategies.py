@@ -1,0 +1,170 @@
+"""Run on several ranks by test_launched.py."""
+
+import copy
+import time
+
+import numpy as np
+import pytest
+
+from hpcstruct.core.shuffle import shuffled
+from hpcstruct.learners.base import DivergedError
+from hpcstruct.learners.mira import Mira
+from hpcstruct.learners.perceptron import Perceptron
+from hpcstruct.learners.sparse import add_records
+from hpcstruct.parallel import balance, mpi_team, one_sided
+from hpcstruct.parallel.asynchronous import Asynchronous
+from hpcstruct.parallel.ipm import ParameterMixing
+from hpcstruct.parallel.launch import join_team
+from hpcstruct.parallel.lockfree import Locked, LockFree
+from hpcstruct.parallel.minibatch import Minibatch
+from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
+
+pytestmark = pytest.mark.mpi(min_size=2)
+RACING = [LockFree, Locked, Asynchronous]
+
+
+@pytest.fixture
+def team(monkeypatch):
+    # Small enough that the toy's arrays and messages travel in several pieces.
+    monkeypatch.setattr(mpi_team, "PIECE_BYTES", 96)
+    monkeypatch.setattr(one_sided, "INBOX_BYTES", 256)
+    with join_team().memory_scope():
+        yield join_team()
+
+
+@pytest.mark.parametrize("rule", balance.RULES)
+@pytest.mark.parametrize(("learner", "batch_size"), [(Perceptron, 1), (Mira, 7), (Mira, 500)])
+def test_minibatch_equals_one_rank(team, rule, learner, batch_size):
+    points = separable_points(count=30, classes=40, gap=0.01)
+    settings = {"batch_size": batch_size, "k_best": 3, "balance": rule}
+    weights = run_epochs(make_strategy(Minibatch, points, learner, team, **settings), 2)
+    if team.is_root:
+        alone = run_epochs(make_strategy(Minibatch, points, learner, **settings), 2)
+        assert alone.any()
+        np.testing.assert_array_equal(weights, alone)
+
+
+def simulate_mixing(points, shards, epochs, mixing):
+    """The mean of the mixed weights over the steps, and the bound's sum of weighted errors."""
+    mixed, trail, weighted_errors = np.zeros(points.separator.shape), [], 0
+    for epoch in range(1, epochs + 1):
+        trails, errors = [], np.zeros(shards)
+        for shard, examples in enumerate(
+            shuffled(len(points.labels), 0, epoch).reshape(-1, shards).T
+        ):
+            weights = mixed.copy()
+            trails.append([])
+            for point, gold in zip(points.features[examples], points.labels[examples], strict=True):
+                if (guess := np.argmax(weights @ point)) != gold:
+                    weights[gold] += point
+                    weights[guess] -= point
+                    errors[shard] += 1
+                trails[-1].append(weights.copy())
+        says = errors if mixing == "errors" and errors.any() else np.ones(shards)
+        trail += list(np.average(trails, axis=0, weights=says))
+        weighted_errors += np.average(errors, weights=says)
+        mixed = trail[-1]
+    return np.mean(trail, axis=0).ravel(), weighted_errors
+
+
+@pytest.mark.parametrize("mixing", ["uniform", "errors"])
+def test_mixing_equals_its_serial_simulation_and_keeps_its_bound(team, mixing):
+    points = separable_points(count=60, gap=1.5)
+    # Fractions keep scores from tying, where rounding would decide.
+    points.features += np.float32(np.random.default_rng(1).normal(0, 0.01, (60, 8)))
+    weights = run_epochs(make_strategy(ParameterMixing, points, team=team, mixing=mixing), 5)
+    if team.is_root:
+        expected, weighted_errors = simulate_mixing(points, team.size, 5, mixing)
+        np.testing.assert_allclose(weights, expected, atol=1e-4)
+        assert 0 < weighted_errors <= mistake_bound(points)
+
+
+@pytest.mark.parametrize("strategy_class", [Minibatch, ParameterMixing, *RACING])
+def test_a_pause_asked_by_the_last_rank_resumes_on_one(team, strategy_class):
+    points = separable_points(count=200 * team.size)
+    strategy = make_strategy(strategy_class, points, team=team, batch_size=8)
+    decode = strategy.decode
+    strategy.decode = lambda *arguments: (time.sleep(0.004), decode(*arguments))
+    assert not strategy.advance(1, lambda done: team.rank == team.size - 1)
+    state = copy.deepcopy(strategy.state())
+    decoded = team.gather(strategy.task.model.decoded)
+    if team.is_root:
+        resumed = make_strategy(strategy_class, points, state=state, batch_size=8)
+        assert resumed.learner.weights.any()
+        run_epochs(resumed, 1)
+        everything = np.concatenate([*decoded, resumed.task.model.decoded])
+        assert sorted(everything) == list(range(len(points.labels)))
+
+
+@pytest.mark.parametrize("strategy_class", RACING)
+def test_racing_loses_no_update_and_averages_by_step_number(team, strategy_class):
+    points = separable_points(count=300, gap=0.01)
+    strategy = make_strategy(strategy_class, points, team=team)
+    made, make_update = np.zeros((300, 32)), strategy.make_update
+
+    def noting(starts, count):
+        update = make_update(starts, count)
+        add_records(made[strategy.learner.clock], 1.0, update.buffer, starts, update.coefficients)
+        return update
+
+    strategy.make_update = noting
+    strategy._agree = team.rest  # so that each node must have got there by itself
+    averaged = run_epochs(strategy, 1)
+    team.sum_to_all(made)
+    assert made.any()
+    np.testing.assert_array_equal(strategy.learner.weights, made.sum(0))
+    if team.is_root:
+        np.testing.assert_allclose(averaged, made.cumsum(0).mean(0), atol=1e-4)
+
+
+def test_updates_reach_ranks_that_are_still_computing(team):
+    """Only the last rank ever updates; the others must see that before the epoch ends."""
+    strategy = make_strategy(LockFree, separable_points(count=80 * team.size), team=team)
+    decode, saw_weights = strategy.decode, []
+
+    def watching(ids, published, learner):
+        time.sleep(0.003)
+        saw_weights.append(published["weights"].any())
+        if team.rank == team.size - 1:
+            decode(ids, published, learner)
+
+    strategy.decode = watching
+    run_epochs(strategy, 1)
+    assert any(saw_weights)
+
+
+def test_a_slow_rank_draws_less(team):
+    if team.node_count > 1:
+        pytest.skip("between nodes, bounded staleness makes ranks wait")
+    strategy = make_strategy(LockFree, separable_points(count=400), team=team)
+    decode = strategy.decode
+    strategy.decode = lambda *arguments: (time.sleep(0.2 * team.is_root), decode(*arguments))
+    run_epochs(strategy, 1)
+    assert not team.is_root or len(strategy.task.model.decoded) < 100 / team.size
+
+
+class Diverging(Perceptron):
+    def coefficients(self, buffer, starts, example_count):
+        if self.clock > 5:
+            raise DivergedError("diverged")
+        return super().coefficients(buffer, starts, example_count)
+
+
+@pytest.mark.parametrize("strategy_class", [Minibatch, ParameterMixing, *RACING])
+def test_a_failing_learner_is_raised_on_every_rank(team, strategy_class):
+    strategy = make_strategy(strategy_class, separable_points(), Diverging, team)
+    with pytest.raises(DivergedError) as caught:
+        run_epochs(strategy, 1)
+    assert caught.value.is_shared
+
+
+def test_a_node_shares_one_copy_of_a_tree(team):
+    big = np.arange(3 << 20, dtype=np.int16).reshape(3, -1)
+    tree = {"a": big[:, :50].T, "b": {"names": ["x"], "none": np.zeros((0, 2))}, "c": None}
+    shared = team.share(tree if team.is_root else None)
+    np.testing.assert_equal(shared, tree)
+    memory = team.node_array(big.size, np.int16)
+    if team.is_node_leader:
+        memory[:] = big.ravel()
+    team.rest()
+    np.testing.assert_array_equal(memory, big.ravel())
