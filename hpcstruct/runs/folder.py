@@ -105,16 +105,15 @@ class RunFolder:
         with self._replacing(MODEL) as file:
             write_tree(file, "model", tree)
 
-    def has_model(self) -> bool:
-        """Whether the model is there and whole."""
+    def load_model(self) -> Tree | None:
+        """The model, if it is there and whole."""
         if not (self.path / MODEL).exists():
-            return False
+            return None
         try:
-            read_tree(self.path / MODEL, "model")
+            return read_tree(self.path / MODEL, "model")
         except UnreadableFile as error:
             self._warn(f"{self.path / MODEL}: {error.cause}")
-            return False
-        return True
+            return None
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
         with self._replacing(METRICS) as file:

@@ -92,7 +92,7 @@ class _Run:
         if reason is None:
             return None
         saver = Saver(self.folder, inputs, self.job.model_class(checkpoint["structure"]), 0)
-        saver.save_model()  # a later epoch's may have been written just before a kill
+        saver.mend_model()
         self.progress.say(
             f"This run is already finished: {reason}. More --epochs continue it, and "
             "--fresh starts it again."

@@ -72,6 +72,12 @@ class Saver:
         self._write_cost = self._last_write - started
         self.seconds += self._write_cost
 
+    def mend_model(self) -> None:
+        """Write the model only if it is missing, damaged, or from past the checkpoint."""
+        stored = self._folder.load_model()
+        if stored is None or stored["training"]["epoch"] != self.history.best_epoch:
+            self.save_model()
+
     def save_model(self) -> None:
         """Write the best epoch's model, unless this process has already."""
         history = self.history

@@ -45,7 +45,7 @@ def impatient(monkeypatch):
 def test_a_new_folder_is_made_and_holds_nothing(tmp_path):
     with job(tmp_path / "a [b]" / "c") as folder:
         assert folder.load_checkpoint(KIND) is None
-        assert not folder.has_model()
+        assert folder.load_model() is None
 
 
 def test_the_previous_checkpoint_stands_in_and_outlives_the_damaged_one(tmp_path):
@@ -81,9 +81,9 @@ def test_a_damaged_model_counts_as_absent(tmp_path):
     warnings = []
     with job(tmp_path, warnings.append) as folder:
         folder.save_model({"weights": np.ones(5)})
-        assert folder.has_model()
+        assert folder.load_model()["weights"].sum() == 5
         os.truncate(tmp_path / "model.h5", 500)
-        assert not folder.has_model()
+        assert folder.load_model() is None
     assert "truncated" in warnings[0]
 
 

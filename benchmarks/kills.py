@@ -1,0 +1,157 @@
+"""Killing training at random moments, and checking that nothing is lost. Linux only."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import harness
+from hpcstruct.formats.hdf5 import read_tree
+
+MOMENTS = ("training", "writing", "training", "writing", "starting")
+RANKS = (1, 2, 3)
+_KILLS_PER_RUN = 6
+_TIMEOUT_SECONDS = 240
+
+
+def kill_repeatedly(job: list[object], scratch: Path, kills: int, seed: int = 0) -> Counter[str]:
+    """Kill and resume runs of `job`, each time on another number of ranks, and count events.
+
+    Raises AssertionError unless every run ends exactly as an uninterrupted one does.
+    """
+    reference, out = scratch / "uninterrupted", scratch / "killed"
+    whole = harness.train(reference, *job)
+    mean_life = sum(line["train_seconds"] for line in whole.metrics) / _KILLS_PER_RUN
+    chance, counts, ranks = random.Random(seed), Counter[str](), 1
+    while True:
+        ranks = chance.choice([other for other in RANKS if other != ranks])
+        moment = MOMENTS[counts["kills"] % len(MOMENTS)] if counts["kills"] < kills else None
+        line = harness.command_line(
+            "train", *job, "--out", out, "--checkpoint-every", mean_life / 2, ranks=ranks
+        )
+        delay = chance.uniform(0, 1 if moment == "starting" else 3 * mean_life)
+        saved, covered = _saved_progress(out)
+        was_killed = _run_until_killed(line, out, moment, delay)
+        now_saved, now_covered = _saved_progress(out)
+        assert now_saved >= saved, f"the checkpoint went back from {saved} to {now_saved}"
+        assert now_covered[: len(covered)] == covered, "the metrics of a saved epoch changed"
+        if was_killed:
+            counts["kills"] += 1
+            counts["kills in mid-write"] += bool(_partial_files(out))
+            counts["kills that left a mid-epoch checkpoint"] += now_saved[1] > 0
+            continue
+        assert_same_run(out, reference)
+        counts["runs finished with identical weights"] += 1
+        if counts["kills"] == kills:
+            return counts
+        shutil.rmtree(out)
+
+
+def assert_same_run(out: Path, reference: Path) -> None:
+    """The same model, learner and dev scores, with each epoch in the metrics once."""
+    models, states = (
+        [read_tree(folder / f"{kind}.h5", kind) for folder in (out, reference)]
+        for kind in ("model", "checkpoint")
+    )
+    assert models[0]["weights"].tobytes() == models[1]["weights"].tobytes(), "the models differ"
+    np.testing.assert_equal(states[0]["strategy"], states[1]["strategy"])
+    found, expected = ([(m["epoch"], m["dev"]) for m in _metrics(f)] for f in (out, reference))
+    assert found == expected, "the metrics differ"
+    assert not _partial_files(out), "a partial file was left"
+
+
+def descendants(process_id: int) -> list[int]:
+    """A process and all that it started. A launcher puts its ranks in groups of their own."""
+    family = [process_id]
+    for member in family:
+        for children in Path(f"/proc/{member}/task").glob("*/children"):
+            with contextlib.suppress(OSError):
+                family += map(int, children.read_text().split())
+    return family
+
+
+def kill_job(process: subprocess.Popen[str]) -> None:
+    """SIGKILL a job's processes, and remove the memory files that MPICH then leaves."""
+    if process.poll() is not None:
+        return
+    family, leftovers = descendants(process.pid), set()
+    for member in reversed(family):
+        with contextlib.suppress(OSError):
+            os.kill(member, signal.SIGSTOP)  # so that the kill lands at this very moment
+    for member in family:
+        with contextlib.suppress(OSError):
+            maps = Path(f"/proc/{member}/maps").read_text()
+            leftovers |= set(re.findall(r"/dev/shm/mpich_\S+$", maps, re.MULTILINE))
+    for member in reversed(family):
+        with contextlib.suppress(OSError):
+            os.kill(member, signal.SIGKILL)
+    process.wait()
+    for path in leftovers:
+        Path(path).unlink(missing_ok=True)
+
+
+def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: float) -> bool:
+    """False if the run finished first. With no `moment` it is left to finish."""
+    log = out.with_suffix(".log")
+    stamp = _metrics_stamp(out)
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            line, stdin=subprocess.DEVNULL, stdout=file, stderr=file, text=True
+        )
+
+    def goes_on() -> bool:
+        assert time.monotonic() < deadline, f"the run hangs:\n{log.read_text()}"
+        time.sleep(0.001)
+        return process.poll() is None
+
+    try:
+        while moment != "starting" and goes_on() and _metrics_stamp(out) == stamp:
+            pass
+        time.sleep(delay if moment else 0)
+        while moment == "writing" and goes_on() and not _partial_files(out, 1 << 16):
+            pass
+        while moment is None and goes_on():
+            pass
+    finally:
+        kill_job(process)
+    said = log.read_text()
+    assert process.returncode in (0, -signal.SIGKILL) and "warning:" not in said, said
+    return process.returncode != 0
+
+
+def _metrics_stamp(out: Path) -> int | None:
+    """It changes when training starts, which rewrites the metrics just before its first step."""
+    metrics = out / "metrics.jsonl"
+    return metrics.stat().st_mtime_ns if metrics.exists() else None
+
+
+def _partial_files(out: Path, least_bytes: int = 0) -> set[Path]:
+    found = set()
+    for path in out.glob(".*.partial"):
+        with contextlib.suppress(FileNotFoundError):
+            found |= {path} if path.stat().st_size >= least_bytes else set()
+    return found
+
+
+def _saved_progress(out: Path) -> tuple[tuple[int, int], list[dict[str, object]]]:
+    """The epochs and steps that the newest checkpoint covers, and their lines of metrics."""
+    for name in ("checkpoint.h5", "checkpoint.previous.h5"):
+        if (out / name).exists():
+            checkpoint = read_tree(out / name, "checkpoint")
+            epochs = len(checkpoint["history"]["metrics"])
+            return (epochs, checkpoint["strategy"]["position"]), _metrics(out)[:epochs]
+    return (0, 0), []
+
+
+def _metrics(out: Path) -> list[dict[str, object]]:
+    return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
