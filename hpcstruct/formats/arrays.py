@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Array
 from hpcstruct.formats.output import open_output
@@ -38,11 +38,11 @@ def array_format(path: str) -> str | None:
 def read_arrays(path: str) -> dict[str, Array]:
     """Every array of numbers or text, by name. One in an HDF5 group is named `group/name`."""
     if array_format(path) == "npz":
-        with _damage_as_error(path), zipfile.ZipFile(path) as archive:
+        with damage_as_error(path), zipfile.ZipFile(path) as archive:
             members = [item for item in archive.infolist() if item.filename.endswith(".npy")]
             _check_size(path, sum(member.file_size for member in members))
             return {item.filename[:-4]: _read_member(path, archive, item) for item in members}
-    with open_datasets(path) as datasets, _damage_as_error(path):
+    with open_datasets(path) as datasets, damage_as_error(path):
         _check_size(path, sum(dataset.nbytes for dataset in datasets.values()))
         return {name: _read_dataset(dataset) for name, dataset in datasets.items()}
 
@@ -70,7 +70,7 @@ def open_datasets(path: str) -> Iterator[dict[str, Any]]:
             datasets[name] = item
 
     with contextlib.ExitStack() as stack:
-        with _damage_as_error(path):
+        with damage_as_error(path):
             root = stack.enter_context(h5py.File(path, "r", locking=False))
             root.visititems(note)  # which follows no link to another file
         yield datasets
@@ -143,10 +143,10 @@ def _read_dataset(dataset: Any) -> Array:
 
 
 @contextlib.contextmanager
-def _damage_as_error(path: str) -> Iterator[None]:
+def damage_as_error(path: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (HpcstructError, MemoryError):
         raise
     except Exception as error:  # the libraries report damage as any of a dozen types
         cause = f"the file is damaged or cut short ({error})"

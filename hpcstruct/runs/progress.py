@@ -19,6 +19,7 @@ PROGRESS = Option(
 
 _SECONDS_BETWEEN = {"lines": 5.0, "bar": 0.2, "none": float("inf")}
 _METER = "{desc}: {percentage:3.0f}%, {rate_fmt}, {remaining} left"
+_COUNT = "{desc}: {n_fmt}{unit}, {rate_fmt}"
 _BAR = "{desc}: {percentage:3.0f}% |{bar:20}| {rate_fmt}, {remaining} left"
 
 
@@ -42,14 +43,16 @@ class Progress:
             print(f"warning: {text}", file=sys.stderr, flush=True)
 
     def begin(self, label: str, total: int, unit: str) -> None:
-        """Start measuring a stretch of `total` units of work."""
+        """Start measuring a stretch of `total` units of work, or 0 if that is unknown."""
         self._label, self._total, self._unit = label, total, unit
         self._first: tuple[float, int] | None = None
         self._next_display = time.monotonic() + _SECONDS_BETWEEN[self._style]
 
-    def update(self, done: int) -> None:
-        """Cheap enough to call at every step."""
+    def update(self, done: int, total: int | None = None) -> None:
+        """Cheap enough to call at every step. A new `total` starts the meter again."""
         now = time.monotonic()
+        if total is not None and total != self._total:
+            self._total, self._first = total, None
         if self._first is None:
             self._first = now, done
         if now < self._next_display or done <= self._first[1] or now <= self._first[0]:
@@ -57,7 +60,7 @@ class Progress:
         self._next_display = now + _SECONDS_BETWEEN[self._style]
         elapsed = now - self._first[0]
         meter = tqdm.format_meter(
-            min(done, self._total),
+            min(done, self._total or done),
             self._total,
             elapsed,
             prefix=self._label,
@@ -65,7 +68,7 @@ class Progress:
             unit=f" {self._unit}",
             unit_scale=True,
             rate=(done - self._first[1]) / elapsed,
-            bar_format=_BAR if self._style == "bar" else _METER,
+            bar_format=_COUNT if not self._total else _BAR if self._style == "bar" else _METER,
         )
         if self._style == "bar":
             self._write(self._erase_bar() + meter)

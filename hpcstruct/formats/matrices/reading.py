@@ -1,0 +1,64 @@
+"""Recognising a matrix file by its content, and handing it to its reader."""
+
+import itertools
+import os
+from collections.abc import Callable
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.table import load
+from hpcstruct.formats.arrays import array_format, damage_as_error
+from hpcstruct.formats.matrices.lines import take_head
+from hpcstruct.formats.matrices.numpy_files import NPY_MAGIC
+from hpcstruct.formats.matrices.stored import Request, Stored, Workspace
+from hpcstruct.formats.matrices.svmlight import is_svmlight, read_svmlight
+from hpcstruct.formats.matrices.table import read_table
+from hpcstruct.formats.text import name_of, open_bytes, read_lines
+
+_READERS = {
+    "npy": "formats.matrices.numpy_files:read_npy",
+    "npz": "formats.matrices.numpy_files:read_npz",
+    "hdf5": "formats.matrices.hdf5_files:read_hdf5",
+    "matlab": "formats.matrices.matlab:read_matlab",
+}
+
+
+def read_matrix(request: Request, space: Workspace) -> Stored:
+    kind = _binary_kind(request.path)
+    if request.dataset is not None and kind in (None, "npy"):
+        cause = "this kind of file has no named arrays"
+        raise bad_file(name_of(request.path), cause, "Leave out --dataset")
+    if kind is None:
+        return _read_text(request, space)
+    read: Callable[[Request, Workspace], Stored] = load(_READERS[kind])
+    with damage_as_error(request.path):
+        return read(request, space)
+
+
+def is_pipe(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _binary_kind(path: str) -> str | None:
+    if is_pipe(path):  # it can be read only once, so only as text
+        return None
+    with open_bytes(path) as (head, _):
+        pass
+    if head.startswith(NPY_MAGIC):
+        return "npy"
+    if kind := array_format(path):
+        return kind
+    if head.startswith(b"MATLAB 5.0 MAT") or (path.lower().endswith(".mat") and b"\0" in head):
+        return "matlab"
+    return None
+
+
+def _read_text(request: Request, space: Workspace) -> Stored:
+    source = name_of(request.path)
+    lines = read_lines(request.path, request.encoding)
+    head = take_head(lines)
+    if head and head[0][1].startswith("%%MatrixMarket"):
+        remedy = "Convert it with scipy.io.mmread and scipy.sparse.save_npz"
+        raise bad_file(source, "Matrix Market files are not supported", remedy)
+    if is_svmlight(head):
+        return read_svmlight(source, itertools.chain(head, lines), space)
+    return read_table(request, head, lines, space)

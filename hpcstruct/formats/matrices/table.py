@@ -1,0 +1,172 @@
+"""CSV, TSV and other tables of numbers, streamed to the spool a batch of rows at a time."""
+
+import itertools
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.types import Array
+from hpcstruct.formats.matrices.cells import MARKS, is_missing, possible_marks, tidy, to_number
+from hpcstruct.formats.matrices.files import FileArray
+from hpcstruct.formats.matrices.lines import Line, batches
+from hpcstruct.formats.matrices.stored import Request, StoredDense, Workspace
+from hpcstruct.formats.matrices.table_layout import (
+    DELIMITERS,
+    Record,
+    TableLayout,
+    find_layout,
+    is_comment,
+    split_records,
+)
+from hpcstruct.formats.text import name_of
+
+
+def read_table(
+    request: Request, head: list[Line], rest: Iterator[Line], space: Workspace
+) -> StoredDense:
+    source = name_of(request.path)
+    layout = find_layout(source, head, request.header)
+    parser = _Parser(source, layout, MARKS.get(request.decimal or ""))
+    spool = FileArray(source, space.spool, np.dtype(np.float64))
+    body = itertools.chain((line for line in head if line[0] >= layout.first_line), rest)
+    columns = len(layout.numeric)
+    for batch in batches(body, space):
+        spool.write(parser.rows * columns, parser.parse(batch))
+        space.on_progress(parser.rows * columns, 0)
+
+    facts = [f"separated by {DELIMITERS[layout.delimiter]}"]
+    facts += ["decimal commas"] * (parser.mark == ",")
+    facts += [f"names on line {layout.header.line}"] if layout.header else []
+    kind = ", ".join([*facts, f"numbers from line {layout.first_line}"])
+    shape = parser.rows, columns
+    stored = StoredDense(source=source, shape=shape, kind=kind, path=None, by_columns=False)
+    if layout.header:
+        stored.names = [layout.name(cell) for cell in layout.numeric]
+    if layout.labels:
+        more = f" and {len(layout.labels) - 5:,} more" * (len(layout.labels) > 5)
+        cells = ", ".join(map(layout.mention, layout.labels[:5])) + more
+        stored.warnings.append(
+            f"{source}: text or row numbers are left out, and not counted as columns: {cells}"
+        )
+    return stored
+
+
+class _Parser:
+    """NumPy reads a batch if it can. Otherwise cells are read one by one, to accept or blame."""
+
+    def __init__(self, source: str, layout: TableLayout, mark: str | None) -> None:
+        self.source = source
+        self.layout = layout
+        self.mark = mark
+        """The decimal mark, once a number has shown it."""
+        self.rows = 0
+        self._empty = set(range(layout.width)).difference(layout.numeric, layout.labels)
+        self._converters: dict[Any, Any] = dict.fromkeys(layout.labels, len)
+        self._converters |= dict.fromkeys(self._empty, lambda cell: math.nan if cell.strip() else 0)
+
+    def parse(self, batch: list[Line]) -> Array:
+        if self.mark is None:
+            self._learn_mark(batch)
+        values = self._parse_quickly([text for _, text in batch])
+        if values is not None:
+            self.rows += len(values)
+            return values
+        return np.array([self._parse_row(record) for record in self._records(batch)])
+
+    def _parse_quickly(self, texts: list[str]) -> Array | None:
+        layout = self.layout
+        if self.mark == ",":
+            if layout.delimiter == "," or any("." in text for text in texts):
+                return None
+            texts = [text.replace(",", ".") for text in texts]
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of a batch that is all blank
+                values = np.loadtxt(
+                    texts,
+                    delimiter=None if layout.delimiter == " " else layout.delimiter,
+                    comments=None,
+                    quotechar='"',
+                    converters=self._converters or None,
+                    ndmin=2,
+                )
+        except ValueError:
+            return None
+        if values.shape[1] != layout.width or not np.isfinite(values).all():
+            return None
+        if layout.labels and any(text.lstrip().startswith("#") for text in texts):
+            return None
+        return values[:, layout.numeric] if self._converters else values
+
+    def _records(self, batch: list[Line]) -> Iterator[Record]:
+        """Without comments, and without the headers that joining files leaves."""
+        header = self.layout.header
+        names = header and [cell.strip() for cell in header.cells if cell.strip()]
+        for record in split_records(self.source, batch, self.layout.delimiter):
+            if names and names == [cell.strip() for cell in record.cells if cell.strip()]:
+                continue
+            if not is_comment(record) or self._has_row_name(record):
+                yield record
+
+    def _has_row_name(self, record: Record) -> bool:
+        return 0 in self.layout.labels and len(record.cells) == self.layout.width
+
+    def _learn_mark(self, batch: list[Line]) -> None:
+        delimiter = self.layout.delimiter
+        marks = '[."]' if delimiter == "," else "[.,]"
+        if not any(re.search(marks, text) for _, text in batch):
+            return
+        doubtful: tuple[int, str] | None = None
+        for line, cells in self._records(batch):
+            for cell in (tidy(cells[place]) for place in self.layout.numeric if place < len(cells)):
+                possible = possible_marks(cell) if "." in cell or "," in cell else ""
+                if len(possible) == 1:
+                    self.mark = possible
+                    return
+                if possible:
+                    doubtful = doubtful or (line, cell)
+        if doubtful:
+            line, cell = doubtful
+            self.mark = "," if delimiter == ";" else "."
+            if self.mark not in cell:
+                cause = f"the mark in {cell!r} may start decimals or group thousands"
+                raise bad_file(self.source, cause, "Add --decimal point or --decimal comma", line)
+
+    def _parse_row(self, record: Record) -> list[float]:
+        layout, cells = self.layout, record.cells
+        if len(cells) <= layout.numeric[-1] or any(map(tidy, cells[layout.width :])):
+            cause = f"the line has {len(cells):,} cells, but other rows have {layout.width:,}"
+            remedy = "Give every row the same cells, and remove any notes below the table"
+            raise bad_file(self.source, cause, remedy, record.line)
+        for place in self._empty:
+            if place < len(cells) and tidy(cells[place]):
+                cause = f"{layout.mention(place)} is filled here, but empty in the first rows"
+                raise bad_file(self.source, cause, "Fill that column or remove it", record.line)
+        values = []
+        for column, place in enumerate(layout.numeric):
+            value = to_number(tidy(cells[place]), self.mark or ".")
+            if value is None or not math.isfinite(value):
+                raise self._bad_cell(record, place, column, value is not None)
+            values.append(value)
+        self.rows += 1
+        return values
+
+    def _bad_cell(self, record: Record, place: int, column: int, is_huge: bool) -> InputError:
+        cell = tidy(record.cells[place])
+        shown = repr(record.cells[place].strip()[:40])
+        if is_huge or is_missing(cell):
+            fault = f"is {shown}, not a finite number" if cell else "is empty"
+            remedy = "Put a finite number there, or remove the row"
+        elif possible_marks(cell):
+            fault = f"is {shown}, but the file's decimal mark is {self.mark or '.'!r}"
+            remedy = "Use one decimal mark throughout"
+        else:
+            fault = f"is {shown}, not a number"
+            remedy = "Write plain numbers, without units, currency or per cent signs"
+        where = f"row {self.rows}, column {column}, counted from 0"
+        cause = f"{self.layout.mention(place)} {fault} ({where})"
+        return bad_file(self.source, cause, remedy, record.line)

@@ -1,0 +1,93 @@
+"""Writing chosen columns of a matrix, in the format that the file's name ends in."""
+
+import csv
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.types import Array
+from hpcstruct.formats.arrays import write_arrays
+from hpcstruct.formats.matrices.base import Matrix
+from hpcstruct.formats.matrices.cells import protect
+from hpcstruct.formats.output import open_output, text_writer
+
+_PIECE_VALUES = 1 << 16
+
+
+def check_target(path: str, source: str) -> None:
+    """Refuse before the work what would fail after it."""
+    if _suffix(path) not in _WRITERS:
+        raise bad_file(path, "its ending names no format", f"Use one of {', '.join(_WRITERS)}")
+    if os.path.isdir(path) or not os.access(Path(path).parent, os.W_OK):
+        raise bad_file(path, "it cannot be written", "Name a file in a writable folder")
+    if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
+        raise bad_file(path, "this is the matrix itself", "Choose another name")
+
+
+def write_columns(path: str, matrix: Matrix, columns: list[int]) -> None:
+    """In the order given, as float64."""
+    _WRITERS[_suffix(path)](path, matrix, columns)
+
+
+def _suffix(path: str) -> str:
+    return Path(path).suffix.lower()
+
+
+def _dense(matrix: Matrix, columns: list[int]) -> Array:
+    values = np.empty((matrix.rows, len(columns)), order="F")
+    for place, column in enumerate(columns):
+        block = matrix.read(np.array([column]))
+        values[:, place] = (block.toarray() if matrix.is_sparse else block)[0]
+    return values
+
+
+def _names(matrix: Matrix, columns: list[int]) -> list[str]:
+    return [(matrix.names and matrix.names[column]) or f"column_{column}" for column in columns]
+
+
+def _write_table(path: str, matrix: Matrix, columns: list[int]) -> None:
+    delimiter = "\t" if _suffix(path) == ".tsv" else ","
+    header = io.StringIO()
+    names = map(protect, _names(matrix, columns))
+    csv.writer(header, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(
+        names
+    )
+    values = _dense(matrix, columns)
+    with text_writer(path) as write:
+        # Without the mark, a spreadsheet guesses another encoding.
+        write("\ufeff" * (not header.getvalue().isascii()) + header.getvalue())
+        for piece in np.array_split(values, values.size // _PIECE_VALUES + 1):
+            write("".join(delimiter.join(map(repr, row)) + "\n" for row in piece.tolist()))
+
+
+def _write_npy(path: str, matrix: Matrix, columns: list[int]) -> None:
+    with open_output(path) as file:
+        np.save(file, _dense(matrix, columns))
+
+
+def _write_named_arrays(path: str, matrix: Matrix, columns: list[int]) -> None:
+    arrays = {"X": _dense(matrix, columns), "source_columns": np.array(columns, np.int64)}
+    write_arrays(path, arrays | {"column_names": np.array(_names(matrix, columns), str)})
+
+
+def _write_npz(path: str, matrix: Matrix, columns: list[int]) -> None:
+    if not matrix.is_sparse or not columns:
+        return _write_named_arrays(path, matrix, columns)
+    block = matrix.read(np.sort(columns))[np.argsort(np.argsort(columns))]
+    with open_output(path) as file:
+        sparse.save_npz(file, block.T)
+
+
+_WRITERS: dict[str, Callable[[str, Matrix, list[int]], None]] = {
+    ".csv": _write_table,
+    ".tsv": _write_table,
+    ".npy": _write_npy,
+    ".npz": _write_npz,
+    ".h5": _write_named_arrays,
+    ".hdf5": _write_named_arrays,
+}
