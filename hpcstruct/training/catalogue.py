@@ -13,6 +13,7 @@ from hpcstruct.models import MODELS
 from hpcstruct.models.base import MarginModel, Model, ProbabilisticModel
 from hpcstruct.parallel import STRATEGIES
 from hpcstruct.parallel.base import Strategy
+from hpcstruct.runs.options import FRESH, TIME_BUDGET
 from hpcstruct.runs.progress import PROGRESS
 
 JOB_OPTIONS = (
@@ -24,13 +25,14 @@ JOB_OPTIONS = (
     Option("out", Path, None, "folder for the model and checkpoints; default: runs/JOB"),
     Option("format", str, None, "the data's format; default: recognised from the file"),
     Option("encoding", str, None, "the encoding of text files; default: UTF-8"),
+    Option("select_features", int, None, "keep this many dense features, by pivoted QR", minimum=1),
     Option("epochs", int, 10, "passes over the data, or L-BFGS iterations", minimum=1),
     Option("patience", int, 0, "stop after this many epochs without a better dev score", minimum=0),
     Option("batch_size", int, 24, "examples per update; 1 is online learning", minimum=1),
     Option("seed", int, 0, "decides the order of the examples", minimum=0),
     Option("checkpoint_every", float, 60.0, "seconds between checkpoints", minimum=0),
-    Option("time_budget", float, None, "checkpoint and exit 75 after these seconds", minimum=0),
-    Option("fresh", bool, False, "discard the run in --out instead of resuming it"),
+    TIME_BUDGET,
+    FRESH,
     PROGRESS,
 )
 

@@ -11,6 +11,7 @@ from hpcstruct.parallel.base import Task
 from hpcstruct.parallel.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training import identity
+from hpcstruct.training.dense_selection import with_kept_features
 from hpcstruct.training.job import Job
 
 MAX_WEIGHTS = 2**31 - 1  # records index the weights with int32
@@ -38,6 +39,7 @@ def read_inputs(job: Job, checkpoint: Tree | None, progress: Progress) -> Inputs
     fingerprints = identity.fingerprints(job, train, dev)
     if checkpoint is not None:
         job = identity.continued(job, fingerprints, checkpoint)
+    job = with_kept_features(job, train, checkpoint, progress)
     return Inputs(job, train, dev, fingerprints, checkpoint)
 
 

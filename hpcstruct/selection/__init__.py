@@ -1,0 +1,1 @@
+"""Choosing columns of a matrix by pivoted QR, in few passes over the data."""
