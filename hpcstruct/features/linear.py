@@ -9,6 +9,7 @@ import numpy as np
 from hpcstruct.core.compiled import kernel
 from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.lanes import LANES, load, spread, store
+from hpcstruct.core.records import HEADER, RUNS, add_record, record_size, with_room
 from hpcstruct.core.types import Array
 from hpcstruct.features.pairs import PairTable, Sites
 
@@ -101,3 +102,98 @@ def list_difference(
                 count += 1
             low += np.uint64(1)
     return count
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def add_features(sites: Sites, first: int, table: PairTable, amounts: Array, total: Array) -> None:
+    """total[weight(row, y)] += value * amounts[n, y] for site first + n; 0 past `width`."""
+    bounds, rows, values = sites
+    width, stride, base = table.width, amounts.shape[1], np.uint64(table.starts[0])
+    for site in range(len(amounts)):
+        here = 2 * (first + site)
+        for entry in range(bounds[here], bounds[here + 1]):
+            start = table.first + rows[np.uint64(entry)] * width
+            value = spread(entry_value(values, entry))
+            for block in range(0, width, LANES):
+                amount = load(amounts, site * stride + block) * value
+                store(total, start + block, load(total, start + block) + amount)
+        for entry in range(bounds[here + 1], bounds[here + 2]):
+            low, high = partial_row(table, rows[np.uint64(entry)])
+            multiple = entry_value(values, entry)
+            while low < high:
+                seen = np.uint32(table.outcomes[low - base])
+                total[low] += multiple * amounts[np.uint64(site), seen]
+                low += np.uint64(1)
+
+
+@kernel(no_cpython_wrapper=True)
+def record_features(
+    sites: Sites,
+    first: int,
+    table: PairTable,
+    amounts: Array,
+    example: int,
+    loss: float,
+    buffer: Array,
+) -> Array:
+    """What `add_features` would add, for amounts [channels, n, stride], as two records.
+
+    The first has the full rows and the loss; the second has single weights.
+    """
+    bounds, channels = sites.bounds, len(amounts)
+    runs = singles = np.int64(0)
+    for here in range(2 * first, 2 * (first + amounts.shape[1]), 2):
+        runs += bounds[here + 1] - bounds[here]
+        for entry in range(bounds[here + 1], bounds[here + 2]):
+            low, high = partial_row(table, sites.rows[np.uint64(entry)])
+            singles += np.int64(high - low)
+    one = np.int64(1)
+    room = record_size(runs, table.width, channels) + record_size(singles, one, channels)
+    buffer = with_room(buffer, room + LANES)
+    buffer, start = add_record(buffer, example, loss, runs, table.width, channels)
+    _write_full_rows(sites, first, table, amounts, buffer, buffer.view(np.float32), start)
+    if singles:
+        buffer, start = add_record(buffer, example, 0.0, singles, one, channels)
+        _write_singles(sites, first, table, amounts, buffer, buffer.view(np.float32), start)
+    return buffer
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _write_full_rows(
+    sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
+) -> None:
+    """Each run's last lanes spill into the next, which is written after it."""
+    bounds, rows, values = sites
+    channels, length, stride = amounts.shape
+    target = at + HEADER + words[at + RUNS]
+    for channel in range(channels):
+        index = at + HEADER
+        for site in range(length):
+            here, source = 2 * (first + site), (channel * length + site) * stride
+            for entry in range(bounds[here], bounds[here + 1]):
+                words[np.uint64(index)] = table.first + rows[np.uint64(entry)] * table.width
+                value = spread(entry_value(values, entry))
+                for block in range(0, table.width, LANES):
+                    store(reals, target + block, load(amounts, source + block) * value)
+                index, target = index + 1, target + table.width
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _write_singles(
+    sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
+) -> None:
+    bounds, rows, values = sites
+    runs, index = np.uint64(words[at + RUNS]), np.uint64(at + HEADER)
+    base, one = np.uint64(table.starts[0]), np.uint64(1)
+    for site in range(amounts.shape[1]):
+        here = 2 * (first + site)
+        for entry in range(bounds[here + 1], bounds[here + 2]):
+            low, high = partial_row(table, rows[np.uint64(entry)])
+            value = entry_value(values, entry)
+            while low < high:
+                seen = np.uint32(table.outcomes[low - base])
+                words[index] = low
+                reals[index + runs] = value * amounts[0, np.uint64(site), seen]
+                if len(amounts) > 1:
+                    reals[index + runs + runs] = value * amounts[1, np.uint64(site), seen]
+                low, index = low + one, index + one

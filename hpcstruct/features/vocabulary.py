@@ -1,14 +1,14 @@
 """A model's features of one kind: their keys, where they came from, and their weights' places."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.features.index import build_table, find_rows, number_keys
-from hpcstruct.features.pairs import Occurrences, PairTable, Sites, arrange, lay_out
+from hpcstruct.features.pairs import Occurrences, PairTable, Sites, arrange, lay_out, pairs_of
 
 
 class Keyed(NamedTuple):
@@ -50,6 +50,12 @@ class Vocabulary:
         """Features that the vocabulary lacks are dropped."""
         rows = find_rows(self._index, keyed.keys)
         return arrange(Occurrences(keyed.starts, rows, keyed.values), self.table)
+
+    def nonzero(self, weights: Array) -> Iterator[tuple[int, int, float]]:
+        """The row, outcome and value of each of its weights that is not zero."""
+        own = weights[self.table.first : self.end]
+        rows, outcomes = pairs_of(self.table)
+        return zip(*(part[own != 0].tolist() for part in (rows, outcomes, own)), strict=True)
 
     @functools.cached_property
     def _index(self) -> Array:

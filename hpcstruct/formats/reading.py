@@ -16,6 +16,7 @@ from hpcstruct.formats.text import count_line_ends, name_of, read_chunks
 TEXT_FORMATS = {
     "conllu": "formats.conll:ConllLayout",
     "conllx": "formats.conll:ConllLayout",
+    "crfsuite": "formats.crfsuite:CrfsuiteLayout",
     "columns": "formats.columns:ColumnLayout",
 }
 """Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""

@@ -1,5 +1,6 @@
 """What the models that give each site of a sequence one label share."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,19 +12,24 @@ from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.features.pairs import Sites
 from hpcstruct.features.vocabulary import Vocabulary
+from hpcstruct.formats.base import Source
 from hpcstruct.formats.corpus import Column, counted
+from hpcstruct.formats.dense import read_sequences
+from hpcstruct.models.base import Model
 from hpcstruct.models.sequence_inputs import SequenceInput
-from hpcstruct.models.text import TextModel, check_label_count
+from hpcstruct.models.text import check_label_count
 from hpcstruct.scoring import label_scores
 
 INPUTS = {
     "conllu": "models.sequence_inputs:TemplateInput",
     "columns": "models.sequence_inputs:TemplateInput",
+    "crfsuite": "models.given_features:AttributeInput",
+    "arrays": "models.given_features:DenseInput",
 }
 """How each format of training data is read."""
 
 
-class SequenceModel(TextModel):
+class SequenceModel(Model):
     """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
 
     Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
@@ -66,6 +72,10 @@ class SequenceModel(TextModel):
         self.margin = float(state["margin"])
 
     @classmethod
+    def read(cls, path: str, settings: Settings) -> Any:
+        return read_sequences(path, settings.get("format"), settings.get("encoding"))
+
+    @classmethod
     def choose_input(
         cls, data: Any, settings: Settings, has_edges: bool
     ) -> tuple[SequenceInput, Column]:
@@ -84,15 +94,25 @@ class SequenceModel(TextModel):
         size = f"{counted(len(self.labels), 'label')}, {counted(len(self.nodes), 'feature')}"
         return f"{self.input.describe()} ({size})"
 
-    def predicted_labels(self, predicted: Array) -> Column:
-        return Column(predicted[:, 0], self.labels)
+    def open_input(self, path: str, settings: Settings) -> Source:
+        return self.input.open(path, settings)
 
-    def annotate(self, corpus: Any, predicted: Array) -> dict[str, Column]:
-        return {self.input.label_column(corpus): self.predicted_labels(predicted)}
+    def render(self, data: Any, predicted: Array) -> Any:
+        return self.input.render(data, Column(predicted[:, 0], self.labels))
 
     def score(self, data: Any, predicted: Array) -> dict[str, float]:
         self._check_kind(data)
-        return label_scores(_gold(self.input, data), self.predicted_labels(predicted), data.offsets)
+        return label_scores(
+            _gold(self.input, data), Column(predicted[:, 0], self.labels), data.offsets
+        )
+
+    def named_node_weights(
+        self, weights: Array, outcomes: list[str]
+    ) -> Iterator[tuple[str, tuple[str, ...], float]]:
+        """Each weight of `nodes` but the zeros: its feature's name, its outcome, its value."""
+        names = self.input.node_names(self.nodes.state["origins"])
+        for row, outcome, weight in self.nodes.nonzero(weights):
+            yield names[row], (outcomes[outcome],), weight
 
     def _check_kind(self, data: Any) -> None:
         if data.format not in self.input.formats:
@@ -119,4 +139,8 @@ def _gold(reader: SequenceInput, data: Any) -> Column:
     if name not in data.columns or set(data.columns[name].names) <= {"_", ""}:
         cause = f"there are no labels in column {name}"
         raise bad_file(data.path, cause, "Give labelled data, or choose its column with --label")
-    return data.columns[name]
+    gold = data.columns[name]
+    if "" in gold.names:
+        site = int(np.argmax(gold.ids == gold.names.index("")))
+        raise data.refusal(site, "the label is empty", "Give every item a label")
+    return gold

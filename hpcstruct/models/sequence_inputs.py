@@ -12,7 +12,9 @@ from hpcstruct.features.expansion import Expansion, feature_names
 from hpcstruct.features.pairs import NO_VALUES
 from hpcstruct.features.templates import EDGE, NODE, Template, TemplateError, parse_template
 from hpcstruct.features.vocabulary import Keyed
-from hpcstruct.formats.corpus import Corpus, counted
+from hpcstruct.formats.base import Source
+from hpcstruct.formats.corpus import Column, Corpus, counted
+from hpcstruct.formats.reading import open_source
 from hpcstruct.formats.text import read_lines
 
 MAX_TEMPLATES = 1000
@@ -40,6 +42,16 @@ class SequenceInput(ABC):
     @abstractmethod
     def label_column(self, data: Any) -> str:
         """Where the labels are in `data.columns`, or would be."""
+
+    def open(self, path: str, settings: Settings) -> Source:
+        return open_source(path, settings.get("format"), settings.get("encoding"))
+
+    def render(self, data: Any, labels: Column) -> Any:
+        return data.render({self.label_column(data): labels})
+
+    def importance(self, data: Any) -> Array:
+        """Float64 [sequences]: how many times each counts in training."""
+        return np.ones(len(data))
 
     @abstractmethod
     def nodes(self, data: Any) -> Keyed:

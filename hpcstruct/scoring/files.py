@@ -9,13 +9,15 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.corpus import Column, Corpus, counted, quoted
-from hpcstruct.formats.reading import read_corpus
+from hpcstruct.formats.dense import read_sequences
 from hpcstruct.scoring.labels import label_scores
 from hpcstruct.scoring.trees import attachment_scores
 
 SCORERS = {
     "conllu": "scoring.files:score_treebanks",
     "columns": "scoring.files:score_columns",
+    "crfsuite": "scoring.sequences:score_sequences",
+    "arrays": "scoring.sequences:score_sequences",
 }
 """By a dataset's `format`: a function from gold, predicted and `--label` to an `Evaluation`."""
 
@@ -40,7 +42,7 @@ def score_files(
 ) -> Evaluation:
     if gold_path == predicted_path == "-":
         raise InputError("Only one of the two files can be standard input. Name the other.")
-    gold = read_corpus(gold_path, format, encoding)
+    gold = read_sequences(gold_path, format, encoding)
     predicted = _read_predictions(predicted_path, format, encoding)
     if gold.format != predicted.format:
         cause = f"the format is {predicted.format}, but that of {gold.path} is {gold.format}"
@@ -51,11 +53,11 @@ def score_files(
 def _read_predictions(path: str, format: str | None, encoding: str | None) -> Any:
     """`predict` writes UTF-8 whatever it read, so the gold file's encoding is second choice."""
     try:
-        return read_corpus(path, format)
+        return read_sequences(path, format)
     except InputError:
         if encoding is None or not os.path.isfile(path):
             raise
-        return read_corpus(path, format, encoding)
+        return read_sequences(path, format, encoding)
 
 
 def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluation:

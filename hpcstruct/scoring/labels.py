@@ -35,13 +35,13 @@ def are_chunk_tags(names: Sequence[str]) -> bool:
 def chunk_f1(gold: Column, predicted: Column, offsets: Array) -> float:
     """A chunk is right if its first word, last word and type all are."""
     types: dict[str, int] = {}
-    gold_ends, gold_types = _chunks(gold, offsets, types)
-    ends, found_types = _chunks(predicted, offsets, types)
+    gold_ends, gold_types = find_chunks(gold, offsets, types)
+    ends, found_types = find_chunks(predicted, offsets, types)
     right = np.count_nonzero((ends > 0) & (ends == gold_ends) & (found_types == gold_types))
     return 200 * int(right) / max(int(np.count_nonzero(ends) + np.count_nonzero(gold_ends)), 1)
 
 
-def _chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[Array, Array]:
+def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[Array, Array]:
     """For each word: the end of the chunk that starts there, or 0, and its type's number.
 
     These are conlleval's rules: a chunk starts at B, after O or E, and where the type changes,

@@ -1,0 +1,138 @@
+"""Sequences of feature vectors, as the arrays `X`, `lengths` and `y` of an npz or HDF5 file."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.types import Array
+from hpcstruct.formats.arrays import (
+    array_format,
+    finite_reals,
+    read_arrays,
+    require_array,
+    write_arrays,
+)
+from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column, counted
+from hpcstruct.formats.reading import read_corpus
+
+_VALUES_IN_A_BLOCK = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class DenseSequences:
+    """Sequence i has the rows offsets[i]:offsets[i + 1]."""
+
+    format: ClassVar[str] = "arrays"
+
+    path: str
+    offsets: Array  # int64 [sequences + 1]
+    features: Array  # float32 [sites, features]
+    columns: dict[str, Column]  # `y`, if there are labels
+    has_text_labels: bool = False
+
+    @classmethod
+    def of(cls, path: str, arrays: dict[str, Array]) -> Self:
+        features = require_array(path, arrays, "X", "the features, a row for each site,")
+        if features.ndim < 2 or features.size == 0:
+            cause = f"X has the shape {features.shape}"
+            raise bad_file(path, cause, "Give it a row of features for each site")
+        features = finite_reals(path, "X", features).reshape(len(features), -1)
+        lengths = require_array(path, arrays, "lengths", "each sequence's number of rows")
+        offsets = _offsets(path, lengths, len(features))
+        if "y" not in arrays:
+            return cls(path, offsets, features, {})
+        labels = _vector(path, "y", arrays["y"])
+        if len(labels) != len(features):
+            cause = f"y has {counted(len(labels), 'label')}, but X has {len(features):,} rows"
+            raise bad_file(path, cause, "Give one label for each row")
+        is_text = labels.dtype.kind in "SU"
+        if labels.dtype.kind == "S":
+            labels = np.char.decode(labels, "utf-8", "replace")
+        names = labels if is_text else _whole_numbers(path, "y", labels).astype(str)
+        return cls(path, offsets, features, {"y": Column.of(names.tolist())}, is_text)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def describe(self) -> str:
+        sites, width = self.features.shape
+        size = f"{counted(sites, 'site')} of {counted(width, 'feature')}"
+        return f"{counted(len(self), 'sequence')}, {size} (arrays)"
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.offsets.astype("<i8").data)
+        digest.update(self.features.astype("<f4", copy=False).data)
+        for column in self.columns.values():
+            digest.update("\n".join(column.values()).encode("utf-8", "surrogatepass"))
+        return digest.hexdigest()
+
+    def refusal(self, site: int, cause: str, remedy: str) -> InputError:
+        return bad_file(f"{self.path}, row {site}", cause, remedy)
+
+    def parse(self) -> Self:
+        """It is its own `Block`."""
+        return self
+
+
+def read_sequences(path: str, format: str | None = None, encoding: str | None = None) -> Any:
+    """A whole file of arrays, or of text in any format."""
+    if format == DenseSequences.format or (format is None and array_format(path)):
+        return DenseSequences.of(path, read_arrays(path))
+    return read_corpus(path, format, encoding)
+
+
+class DenseSource:
+    """Its writer stores every array of the input, with the predictions as `y`."""
+
+    def __init__(self, path: str) -> None:
+        self._arrays = read_arrays(path)
+        self._arrays.pop("y", None)
+        self._data = DenseSequences.of(path, self._arrays)
+        self._format = array_format(path) or "npz"
+
+    def blocks(self) -> Iterator[DenseSequences]:
+        path, offsets, features = self._data.path, self._data.offsets, self._data.features
+        _, firsts = np.unique(offsets[:-1] * features.shape[1] // _VALUES_IN_A_BLOCK, True)
+        for first, end in pairwise([*firsts, len(offsets) - 1]):
+            rows = features[offsets[first] : offsets[end]]
+            yield DenseSequences(path, offsets[first : end + 1] - offsets[first], rows, {})
+
+    @contextlib.contextmanager
+    def writer(self, output: str | None) -> Iterator[Callable[[Array], None]]:
+        parts: list[Array] = []
+        yield parts.append
+        write_arrays(output, {**self._arrays, "y": np.concatenate(parts)}, self._format)
+
+
+def _vector(path: str, name: str, array: Array) -> Array:
+    """A row or a column will do, since MATLAB has no other vectors."""
+    if array.size != max(array.shape, default=1):
+        raise bad_file(path, f"{name} has the shape {array.shape}", "Save it as a plain vector")
+    return array.reshape(-1)
+
+
+def _whole_numbers(path: str, name: str, array: Array) -> Array:
+    if array.dtype.kind not in "biuf":
+        raise bad_file(path, f"{name} holds text, not numbers", "Save it as whole numbers")
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.int64)
+    for place in np.flatnonzero(whole != array)[:1]:
+        raise bad_file(path, f"{name}[{place}] is {array[place]}", "Give whole numbers")
+    return whole
+
+
+def _offsets(path: str, lengths: Array, rows: int) -> Array:
+    lengths = _whole_numbers(path, "lengths", _vector(path, "lengths", lengths))
+    for place in np.flatnonzero((lengths < 1) | (lengths > MAX_SENTENCE_WORDS))[:1]:
+        remedy = f"Give each sequence from 1 to {MAX_SENTENCE_WORDS:,} rows"
+        raise bad_file(path, f"lengths[{place}] is {lengths[place]}", remedy)
+    if lengths.sum() != rows:
+        cause = f"the lengths add up to {lengths.sum():,}, but X has {counted(rows, 'row')}"
+        raise bad_file(path, cause, "Give the number of rows of each sequence, in order")
+    return np.concatenate([[0], np.cumsum(lengths)])

@@ -1,0 +1,177 @@
+"""A first-order chain with exact inference: a CRF (Lafferty et al. 2001), or a large-margin one."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from hpcstruct.core.lanes import LANES
+from hpcstruct.core.options import Option
+from hpcstruct.core.records import Records
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.features.pairs import NO_VALUES
+from hpcstruct.features.vocabulary import Vocabulary
+from hpcstruct.formats.dense import DenseSequences
+from hpcstruct.inference.forward_backward import forward_backward
+from hpcstruct.inference.viterbi import best_paths, edge_stride
+from hpcstruct.models import chain_kernels, tag_scheme
+from hpcstruct.models.base import DenseFeatureModel, MarginModel, ProbabilisticModel
+from hpcstruct.models.chain_kernels import Sequences, Structure
+from hpcstruct.models.sequence import SequenceModel, longest_example, sites_of, stored_sites
+
+_ALL_ALLOWED = np.zeros((0, 0), bool)
+_NO_TOTAL = np.zeros(0)
+_NO_BUFFER = np.zeros(0, np.int32)
+
+
+class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
+    """Examples also have the sites of `edges`; those for training have each one's `importance`.
+
+    An entry `allowed`, bool [sites, labels], confines all inference to the labels that it marks.
+    """
+
+    name = "chain"
+    max_labels = 2000
+    options = (
+        *SequenceModel.options,
+        Option(
+            "tag_scheme",
+            str,
+            "auto",
+            "forbid illegal chunk tags: auto if the training labels obey a scheme; "
+            "bio or bioes to train in that scheme",
+            choices=tag_scheme.CHOICES,
+        ),
+    )
+
+    def __init__(self, state: Tree) -> None:
+        super().__init__(state)
+        self.edges = Vocabulary(state["edges"])
+        self.weight_count = self.edges.end + LANES
+        self.states: list[str] = state["scheme"]["states"]
+        self._structure = Structure(
+            self.nodes.table,
+            self.edges.table,
+            self.input.edges_vary,
+            *_bars(state["scheme"]["legal"]),
+            np.array(state["scheme"]["written_as"], np.int32),
+        )
+
+    @classmethod
+    def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
+        reader, column = cls.choose_input(data, settings, has_edges=True)
+        labels, scheme, gold = tag_scheme.choose(data, column, settings["tag_scheme"])
+        count, choice = len(scheme["states"]), (settings["pairs"], settings["min_count"])
+        nodes, node_sites = Vocabulary.build(reader.nodes(data), gold, count, 0, *choice)
+        gold_pairs = np.roll(gold, 1) * count + gold
+        edges, edge_sites = Vocabulary.build(
+            reader.edges(data), gold_pairs, count * count, nodes.end, *choice
+        )
+        state = {
+            "input": reader.state,
+            "labels": labels,
+            "scheme": scheme,
+            "nodes": nodes.state,
+            "edges": edges.state,
+            "margin": settings["margin"],
+        }
+        examples = {"offsets": data.offsets, "gold": gold, "importance": reader.importance(data)}
+        sites = stored_sites("node", node_sites) | stored_sites("edge", edge_sites)
+        return cls(state), examples | sites
+
+    @classmethod
+    def dense_features(cls, data: Any, settings: Settings) -> Array | None:
+        return data.features if isinstance(data, DenseSequences) else None
+
+    def encode(self, data: Any) -> Examples:
+        return super().encode(data) | stored_sites(
+            "edge", self.edges.encode(self.input.edges(data))
+        )
+
+    def describe(self) -> str:
+        return super().describe() + tag_scheme.describe(self.state["scheme"])
+
+    def scratch_bytes(self, examples: Examples) -> int:
+        length, count = longest_example(examples), len(self.states)
+        return 64 * (
+            2 * length * (count + LANES) + (length if self.input.edges_vary else 1) * count**2
+        )
+
+    def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        chain_kernels.predict(self._structure, _sequences(examples), ids, weights, out.reshape(-1))
+
+    def constraints(
+        self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
+    ) -> None:
+        records.buffer = chain_kernels.constraints(
+            *self._supervised(examples, ids, weights), k_best, self.margin, records.buffer
+        )
+
+    def gradients(
+        self,
+        examples: Examples,
+        ids: Array,
+        weights: Array,
+        scale: float,
+        direction: Array | None,
+        records: Records,
+    ) -> None:
+        direction = NO_VALUES if direction is None else direction
+        _, records.buffer = chain_kernels.gradients(
+            *self._supervised(examples, ids, weights), scale, direction, _NO_TOTAL, records.buffer
+        )
+
+    def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
+        task = self._supervised(examples, ids, weights)
+        return chain_kernels.gradients(*task, 1.0, NO_VALUES, total, _NO_BUFFER)[0]
+
+    def n_best(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> tuple[Array, Array]:
+        """Up to `count` label sequences, int32 [count, sites], and their scores, best first."""
+        paths, scores = best_paths(*self._potentials(examples, example, weights), count)
+        is_possible = scores > -np.inf
+        return self._structure.written_as[paths[is_possible]], scores[is_possible]
+
+    def marginals(self, examples: Examples, example: int, weights: Array) -> tuple[float, Array]:
+        """Log Z, and each label's probability at each site, float64 [sites, labels]."""
+        no_slopes = np.zeros((0, 0))
+        scores = self._potentials(examples, example, weights)
+        log_z, at_nodes, _ = forward_backward(*scores, no_slopes, no_slopes)
+        by_label = np.zeros((at_nodes.shape[1], len(self.labels)))
+        np.add.at(by_label.T, self._structure.written_as, at_nodes[0].T[: len(self.states)])
+        return log_z, by_label
+
+    def named_weights(self, weights: Array) -> Iterator[tuple[str, tuple[str, ...], float]]:
+        """Each weight but the zeros: its feature, its state or pair of states, and its value."""
+        yield from self.named_node_weights(weights, self.states)
+        names, count = self.input.edge_names(self.edges.state["origins"]), len(self.states)
+        for row, pair, weight in self.edges.nonzero(weights):
+            yield names[row], (self.states[pair // count], self.states[pair % count]), weight
+
+    def _supervised(self, examples: Examples, ids: Array, weights: Array) -> tuple[Any, ...]:
+        data = _sequences(examples)
+        return self._structure, data, ids, weights, examples["gold"], examples["importance"]
+
+    def _potentials(self, examples: Examples, example: int, weights: Array) -> tuple[Any, ...]:
+        data = _sequences(examples)
+        scores = chain_kernels.potentials(self._structure, data, int(example), weights, 1.0)
+        return *scores, len(self.states)
+
+
+def _sequences(examples: Examples) -> Sequences:
+    allowed = examples.get("allowed", _ALL_ALLOWED)
+    return Sequences(
+        examples["offsets"], sites_of("node", examples), sites_of("edge", examples), allowed
+    )
+
+
+def _bars(legal: Array) -> tuple[Array, Array]:
+    """`Structure`'s node and edge bars, from a scheme's legal pairs."""
+    count = len(legal) - 1
+    bars = np.where(legal, 0.0, -np.inf)
+    node_bars = np.full((3, count + -count % LANES), -np.inf)
+    node_bars[:, :count] = [np.zeros(count), bars[count, :count], bars[:count, count]]
+    edge_bars = np.full(edge_stride(count), -np.inf)
+    edge_bars[: count * count] = bars[:count, :count].reshape(-1)
+    return node_bars, edge_bars

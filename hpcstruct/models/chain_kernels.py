@@ -1,0 +1,217 @@
+"""The chain's work on examples: features to scores, inference, and back to features."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcstruct.core.compiled import kernel
+from hpcstruct.core.lanes import LANES, load, spread, store
+from hpcstruct.core.records import add_constraint
+from hpcstruct.core.types import Array
+from hpcstruct.features.linear import add_features, list_difference, record_features, score_sites
+from hpcstruct.features.pairs import PairTable, Sites
+from hpcstruct.inference.forward_backward import forward_backward
+from hpcstruct.inference.viterbi import best_paths, edge_row, path_score
+
+
+class Structure(NamedTuple):
+    """A chain's states are its labels, or finer tags that are written as labels."""
+
+    nodes: PairTable
+    edges: PairTable
+    edges_vary: bool  # if not, every site but the first has the same edge features
+    node_bars: Array  # float64 [3, padded(L)]: -inf on states barred anywhere, first and last
+    edge_bars: Array  # float64 [edge_stride(L)]: -inf on forbidden pairs
+    written_as: Array  # int32 [L]: each state's label
+
+
+class Sequences(NamedTuple):
+    offsets: Array
+    nodes: Sites
+    edges: Sites
+    allowed: Array  # bool [sites, labels], or no rows if every label is allowed everywhere
+
+
+@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+def _span(chain: Structure, data: Sequences, example: int) -> tuple[int, int, int]:
+    """An example's first site, its length, and the first site whose edges are scored."""
+    first, length = data.offsets[example], data.offsets[example + 1] - data.offsets[example]
+    return first, length, first + (length > 1 and not chain.edges_vary)
+
+
+@kernel(no_cpython_wrapper=True)
+def _linear(
+    chain: Structure, data: Sequences, example: int, weights: Array, scale: float
+) -> tuple[Array, Array]:
+    first, length, first_edge = _span(chain, data, example)
+    nodes = np.empty((length, chain.node_bars.shape[1]))
+    edges = np.empty((length if chain.edges_vary else 1, len(chain.edge_bars)))
+    score_sites(data.nodes, first, chain.nodes, weights, scale, nodes)
+    score_sites(data.edges, first_edge, chain.edges, weights, scale, edges)
+    return nodes, edges
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _forbid(chain: Structure, data: Sequences, example: int, nodes: Array, edges: Array) -> None:
+    first, (length, stride) = data.offsets[example], nodes.shape
+    for site in range(length):
+        for block in range(0, stride, LANES):
+            scores = load(nodes, site * stride + block) + load(chain.node_bars, block)
+            if site == 0:
+                scores += load(chain.node_bars, stride + block)
+            if site == length - 1:
+                scores += load(chain.node_bars, 2 * stride + block)
+            store(nodes, site * stride + block, scores)
+        for state in range(len(chain.written_as) if len(data.allowed) else 0):
+            if not data.allowed[first + site, chain.written_as[state]]:
+                nodes[site, state] = -np.inf
+    for row in range(len(edges)):
+        for pair in range(0, edges.shape[1], LANES):
+            at = row * edges.shape[1] + pair
+            store(edges, at, load(edges, at) + load(chain.edge_bars, pair))
+
+
+@kernel
+def potentials(
+    chain: Structure, data: Sequences, example: int, weights: Array, scale: float
+) -> tuple[Array, Array]:
+    """An example's node and edge scores at scale * weights, as `inference` takes them."""
+    nodes, edges = _linear(chain, data, example, weights, scale)
+    _forbid(chain, data, example, nodes, edges)
+    return nodes, edges
+
+
+@kernel
+def predict(chain: Structure, data: Sequences, ids: Array, weights: Array, out: Array) -> None:
+    for place in range(len(ids)):
+        example = np.int64(ids[place])
+        nodes, edges = potentials(chain, data, example, weights, 1.0)
+        paths, _ = best_paths(nodes, edges, chain.nodes.width, np.int64(1))
+        for site in range(len(nodes)):
+            out[data.offsets[example] + site] = chain.written_as[paths[0, site]]
+
+
+@kernel
+def constraints(
+    chain: Structure,
+    data: Sequences,
+    ids: Array,
+    weights: Array,
+    all_gold: Array,
+    importance: Array,
+    k_best: int,
+    margin: float,
+    buffer: Array,
+) -> Array:
+    """The k best paths, with `margin` added for each wrong state, against gold.
+
+    The loss is Hamming's, in units of any margin. An example's importance scales both sides.
+    """
+    states = chain.nodes.width
+    for place in range(len(ids)):
+        example = np.int64(ids[place])
+        first, length, _ = _span(chain, data, example)
+        gold = all_gold[first : first + length]
+        nodes, edges = potentials(chain, data, example, weights, 1.0)
+        for site in range(length):
+            nodes[site, gold[site]] -= margin
+        paths, _ = best_paths(nodes, edges, states, k_best)
+        room = 0
+        for bounds in (data.nodes.bounds, data.edges.bounds):
+            room += 2 * (bounds[2 * (first + length)] - bounds[2 * first])
+        indices, amounts = np.empty(room, np.int32), np.empty(room, np.float32)
+        for rank in range(len(paths)):
+            count, wrong = _difference(chain, data, first, gold, paths[rank], indices, amounts)
+            if count == 0:
+                continue
+            for entry in range(count):
+                amounts[entry] *= importance[example]
+            loss = importance[example] * wrong * (margin if margin > 0 else 1.0)
+            buffer = add_constraint(
+                buffer, example, loss, indices[:count], amounts[:count], weights, margin > 0
+            )
+    return buffer
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _difference(
+    chain: Structure,
+    data: Sequences,
+    first: int,
+    gold: Array,
+    path: Array,
+    indices: Array,
+    amounts: Array,
+) -> tuple[int, int]:
+    """List gold's features less the path's. Returns the entries and the wrong states."""
+    states, count, wrong = chain.nodes.width, int(np.int64(0)), 0
+    for site in range(len(path)):
+        right, found = np.int64(gold[site]), np.int64(path[site])
+        if right != found:
+            wrong += 1
+            count = list_difference(
+                data.nodes, first + site, chain.nodes, right, found, indices, amounts, count
+            )
+        if site > 0:
+            right, found = gold[site - 1] * states + right, path[site - 1] * states + found
+            if right != found:
+                count = list_difference(
+                    data.edges, first + site, chain.edges, right, found, indices, amounts, count
+                )
+    return count, wrong
+
+
+@kernel
+def gradients(
+    chain: Structure,
+    data: Sequences,
+    ids: Array,
+    weights: Array,
+    all_gold: Array,
+    importance: Array,
+    scale: float,
+    direction: Array,
+    total: Array,
+    buffer: Array,
+) -> tuple[float, Array]:
+    """Add the gradients to `total` or, if that is empty, to `buffer`. Returns (loss, buffer).
+
+    The gradient is features . (marginals - gold). Along a `direction` that is not empty, its
+    derivative, the Hessian-vector product, is features . (the marginals' derivative).
+    """
+    states, summed_loss = chain.nodes.width, 0.0
+    node_slopes = edge_slopes = np.empty((0, 0))
+    for place in range(len(ids)):
+        example = np.int64(ids[place])
+        first, length, first_edge = _span(chain, data, example)
+        gold = all_gold[first : first + length]
+        nodes, edges = potentials(chain, data, example, weights, scale)
+        if len(direction):
+            node_slopes, edge_slopes = _linear(chain, data, example, direction, 1.0)
+        log_z, at_nodes, at_edges = forward_backward(nodes, edges, states, node_slopes, edge_slopes)
+        loss = importance[example] * (log_z - path_score(nodes, edges, states, gold))
+        summed_loss += loss
+        for site in range(length):
+            at_nodes[0, site, gold[site]] -= 1.0
+            if site > 0:
+                at_edges[0, edge_row(edges, site), gold[site - 1] * states + gold[site]] -= 1.0
+        if importance[example] != 1:
+            _scale(at_nodes, importance[example])
+            _scale(at_edges, importance[example])
+        if len(total):
+            add_features(data.nodes, first, chain.nodes, at_nodes[0], total)
+            add_features(data.edges, first_edge, chain.edges, at_edges[0], total)
+        else:
+            buffer = record_features(
+                data.nodes, first, chain.nodes, at_nodes, example, loss, buffer
+            )
+            buffer = record_features(
+                data.edges, first_edge, chain.edges, at_edges, example, 0.0, buffer
+            )
+    return summed_loss, buffer
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _scale(array: Array, factor: float) -> None:
+    for at in range(0, array.size, LANES):
+        store(array, at, load(array, at) * spread(factor))

@@ -1,0 +1,80 @@
+"""Which chunk tags may follow which, and training in another scheme than the data's.
+
+A scheme is stored as `name`, `states` (the tags that the chain scores), `written_as` (each
+state's label) and `legal`, uint8 [states + 1, states + 1], whose last row and column stand for
+the sequence's start and end.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.formats.corpus import Column, quoted
+from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
+
+CHOICES = ("auto", "none", "bio", "bioes")
+
+_POSITIONS = "IBESO"  # by 1 if a word opens its chunk + 2 if it closes it; then outside
+
+
+def choose(data: Any, gold: Column, wanted: str) -> tuple[list[str], Tree, Array]:
+    """The labels to write, the scheme, and each site's gold state."""
+    names = gold.names
+    own = "bioes" if any(name[:1] in "ESLU" for name in names) else "bio"
+    if wanted in ("bio", "bioes"):
+        if not are_chunk_tags(names) or (own, wanted) == ("bioes", "bio"):
+            shown = ", ".join(map(quoted, names[:6]))
+            cause = f"the labels ({shown}) cannot be trained with --tag-scheme {wanted}"
+            raise bad_file(data.path, cause, "Give tags like B-NP, I-NP and O, or use auto")
+        return _recoded(gold, data.offsets, own, wanted)
+    name = own if wanted == "auto" and are_chunk_tags(names) else "none"
+    if name != "none" and not _obeys(gold.ids, data.offsets, _legal(names, name)):
+        name = "none"
+    return names, _scheme(name, names, list(range(len(names)))), gold.ids
+
+
+def describe(scheme: Tree) -> str:
+    return "" if scheme["name"] == "none" else f", as legal {scheme['name'].upper()} tags"
+
+
+def _scheme(name: str, states: list[str], written_as: list[int]) -> Tree:
+    legal = _legal(states, name).astype(np.uint8)
+    return {"name": name, "states": states, "written_as": written_as, "legal": legal}
+
+
+def _legal(states: list[str], name: str) -> Array:
+    tags = [*states, "O"]
+    if name == "none":
+        return np.ones((len(tags), len(tags)), bool)
+    is_open = np.array([tag[0] in "BIM" for tag in tags])[:, None]
+    continues = np.array([tag[0] in "IMEL" for tag in tags])
+    kinds = np.array([tag[2:] for tag in tags])
+    legal = np.where(continues, is_open & (kinds[:, None] == kinds), ~is_open | (name == "bio"))
+    return legal
+
+
+def _obeys(ids: Array, offsets: Array, legal: Array) -> bool:
+    bounded = np.insert(ids, offsets, len(legal) - 1)
+    return bool(legal[bounded[:-1], bounded[1:]].all())
+
+
+def _recoded(gold: Column, offsets: Array, own: str, wanted: str) -> tuple[list[str], Tree, Array]:
+    """Retag the chunks that the scorer sees, which also mends tags that break the scheme."""
+    types: dict[str, int] = {}
+    ends, kinds = find_chunks(gold, offsets, types)
+    positions = (ends > 0).astype(np.int64)
+    positions[ends[ends > 0] - 1] += 2 * (wanted == "bioes")
+    positions[gold.ids_in(["O"]) == 0] = _POSITIONS.index("O")
+    codes, ids = np.unique(kinds * len(_POSITIONS) + positions, return_inverse=True)
+    suffixes = [f"-{kind}" if kind else "" for kind in types]
+    tags = [divmod(code, len(_POSITIONS)) for code in codes.tolist()]
+    states = [_POSITIONS[position] + suffixes[kind] for kind, position in tags]
+
+    used = {name[0] for name in gold.names}
+    letters = {old: new for old, new in ("IM", "EL", "SU") if new in used}
+    if own == "bio":
+        letters |= {"E": letters.get("I", "I"), "S": "B"}
+    written = Column.of([letters.get(state[0], state[0]) + state[1:] for state in states])
+    return written.names, _scheme(wanted, states, written.ids.tolist()), ids.astype(np.int32)
