@@ -22,8 +22,9 @@ USED = 0
 FIRST = 1
 
 EXAMPLE, RUNS, WIDTH, CHANNELS = 0, 1, 2, 3  # int32 fields
-LOSS, MARGIN = 4, 5  # float32 fields: the example's loss, and weights . values
-HEADER = 6
+LOSS = 4  # float32 fields: the example's loss,
+MARGIN, NORM = 5, 6  # and a constraint's weights . values and Euclidean length
+HEADER = 7
 
 
 class Records:
@@ -89,7 +90,7 @@ def add_record(
     buffer[start + CHANNELS] = channels
     reals = buffer.view(np.float32)
     reals[start + LOSS] = loss
-    reals[start + MARGIN] = 0.0
+    reals[start + MARGIN] = reals[start + NORM] = 0.0
     return buffer, int(start)
 
 
@@ -130,10 +131,11 @@ def add_constraint(
             values[np.uint32(seen[slot] - 1)] += values[entry]
 
     kept = 0
-    margin = 0.0
+    margin = square = 0.0
     for entry in range(distinct):
         index, value = indices[entry], values[entry]
         margin += np.float64(weights[np.uint32(index)]) * value
+        square += np.float64(value) * value
         indices[kept] = index
         values[kept] = value
         kept += value != 0
@@ -142,6 +144,7 @@ def add_constraint(
 
     buffer, start = add_record(buffer, example, loss, kept, 1, 1)
     buffer.view(np.float32)[start + MARGIN] = margin
+    buffer.view(np.float32)[start + NORM] = np.sqrt(square)
     stored_indices, stored_values = record_indices(buffer, start), record_values(buffer, start, 0)
     for entry in range(kept):
         stored_indices[entry] = indices[entry]

@@ -1,5 +1,7 @@
 """Sparse parameter averaging, shared by the large-margin learners."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hpcstruct.core.compiled import kernel
@@ -13,6 +15,12 @@ class AveragedLearner(SparseLearner):
 
     The update u of step t (from 0) also adds t * u to an accumulator a. The mean of T steps
     is then w - a / T, and no step touches a weight that it does not change.
+    """
+
+    sum_over_stripes: Callable[[Array], None] | None = None
+    """Set when each of several learners is given only a stripe of every record's entries.
+
+    It replaces an array by its sum over those learners, which all call it in the same step.
     """
 
     def __init__(self, problem: Problem, settings: Settings) -> None:

@@ -9,7 +9,7 @@ from hpcstruct.core.records import LOSS, MARGIN
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import Problem
-from hpcstruct.learners.gram import gram_matrix
+from hpcstruct.learners.gram import dot_products, gram_matrix
 from hpcstruct.learners.hildreth import hildreth
 
 MAX_CONSTRAINTS = 16_384  # a Gram matrix of 2 GB
@@ -42,13 +42,16 @@ class Mira(AveragedLearner):
             )
 
     def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
-        return _multipliers(buffer, starts, self.max_step)
+        products = dot_products(buffer, starts)
+        if self.sum_over_stripes is not None:
+            self.sum_over_stripes(products)
+        return _multipliers(products, buffer, starts, self.max_step)
 
 
 @kernel
-def _multipliers(buffer: Array, starts: Array, cap: float) -> Array:
+def _multipliers(products: Array, buffer: Array, starts: Array, cap: float) -> Array:
     reals = buffer.view(np.float32)
     shortfalls = np.empty(len(starts))
     for record, start in enumerate(starts):
         shortfalls[record] = np.float64(reals[start + LOSS]) - reals[start + MARGIN]
-    return hildreth(gram_matrix(buffer, starts), shortfalls, cap)
+    return hildreth(gram_matrix(products, buffer, starts), shortfalls, cap)

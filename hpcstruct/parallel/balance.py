@@ -1,4 +1,4 @@
-"""Dealing a minibatch to the ranks. No rule changes the weights, only the waiting."""
+"""Dealing a minibatch to the ranks. A rule changes only the waiting, never the weights."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from hpcstruct.core.types import Array
 
 RULES = ("none", "pairs", "longest-first")
 NONE, PAIRS, LONGEST_FIRST = range(3)
+BATCHES_PER_STRETCH = 64
 
 
 def shard_table(ranks: int, batch_size: int) -> Array:
@@ -45,3 +46,16 @@ def deal(batch: Array, costs: Array, rule: int, shards: Array) -> None:
 def sort_within_batches(order: Array, costs: Array, batch_size: int) -> Array:
     """The epoch's order with each minibatch arranged by falling cost."""
     return order[np.lexsort((-costs[order], np.arange(len(order)) // batch_size))]
+
+
+def group_by_length(order: Array, lengths: Array, batch_size: int) -> Array:
+    """Regroup a shuffled order so that the examples of a minibatch are of similar lengths.
+
+    Sorting only within stretches of the epoch varies a minibatch's company from epoch to
+    epoch. A hash of its first example decides its turn.
+    """
+    places = np.arange(len(order) - len(order) % batch_size)
+    stretches = places // (BATCHES_PER_STRETCH * batch_size)
+    batches = np.lexsort((lengths[order[places]], stretches)).reshape(-1, batch_size)
+    turns = np.argsort(order[batches[:, 0]] * np.int64(0x9E3779B1) % 2**32)
+    return np.concatenate([order[batches[turns].ravel()], order[len(places) :]])

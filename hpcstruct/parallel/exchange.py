@@ -5,11 +5,13 @@ from typing import cast
 import numpy as np
 from mpi4py import MPI
 
-from hpcstruct.core.records import FIRST, USED, Records, with_room
+from hpcstruct.core.errors import HpcstructError
+from hpcstruct.core.records import FIRST, USED, Records, starts_in_example_order, with_room
 from hpcstruct.core.types import Array
-from hpcstruct.learners.base import Learner
+from hpcstruct.learners.base import OnlineLearner
+from hpcstruct.parallel.crew import Crew, warm_up_crew
 from hpcstruct.parallel.mpi_team import MpiTeam
-from hpcstruct.parallel.phases import COMMUNICATING, WAITING, PhaseClock
+from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING, PhaseClock
 from hpcstruct.parallel.team import Team
 
 _DISMISSED = -1  # in place of a shard's size
@@ -18,94 +20,115 @@ _GO_ON, _PAUSE = 0, 1  # tags of a rank's records
 
 
 class Exchange:
-    """Rank 0 calls scatter, gather, send_changes and dismiss; the others call the rest."""
+    """A step is `scatter` on rank 0 or `next_shard` elsewhere, decoding, and `learn` on all."""
 
-    def __init__(self, team: Team, shards: Array, records: Records, phases: PhaseClock) -> None:
-        self.team = cast(MpiTeam, team)
-        self.world = self.team.world
-        self.shards = shards
-        self.shard = np.zeros(shards.shape[1], np.int32)
-        self.records = records
-        self.lap = phases.lap
-        self.status = MPI.Status()
-        self.change_count = np.zeros(1, np.int64)
+    def __init__(
+        self, team: Team, learner: OnlineLearner, shards: Array, records: Records, clock: PhaseClock
+    ) -> None:
+        self._team = team = cast(MpiTeam, team)
+        self._world = team.world
+        self._learner = learner
+        self._shards = shards
+        self._shard = np.zeros(shards.shape[1], np.int32)
+        self._records = records
+        self._lap = clock.lap
+        self._crew = Crew(team, learner, clock) if team.node == 0 else None
+        self._status = MPI.Status()
+        self._change_count = np.zeros(1, np.int64)
+
+    def warm_up(self) -> None:
+        warm_up_crew()
 
     def scatter(self) -> Array:
-        self.world.Scatter(self.shards, self.shard)
-        self.lap(COMMUNICATING)
-        return self.shard[1 : 1 + self.shard[0]]
+        self._lap(UPDATING)
+        self._world.Scatter(self._shards, self._shard)
+        self._lap(COMMUNICATING)
+        return self._shard[1 : 1 + self._shard[0]]
 
     def next_shard(self) -> Array | None:
         """None when rank 0 has dismissed the ranks."""
-        self.world.Scatter(None, self.shard)
-        self.lap(WAITING)
-        size = self.shard[0]
-        return None if size == _DISMISSED else self.shard[1 : 1 + size]
+        self._world.Scatter(None, self._shard)
+        self._lap(WAITING)
+        size = self._shard[0]
+        return None if size == _DISMISSED else self._shard[1 : 1 + size]
 
-    def dismiss(self, after_failure: bool) -> None:
-        if after_failure and self.team.node_count > 1:
-            # The other nodes still wait for the changes of the step that failed.
-            self.change_count[0] = 0
-            self.team.leaders.Bcast(self.change_count)
-        self.shards[:, 0] = _DISMISSED
-        self.world.Scatter(self.shards, self.shard)
+    def dismiss(self) -> None:
+        self._shards[:, 0] = _DISMISSED
+        self.scatter()
 
-    def send_records(self, pause: bool) -> None:
-        buffer = self.records.buffer
-        self.world.Send(buffer[FIRST : buffer[USED]], 0, _PAUSE if pause else _GO_ON)
-        self.lap(WAITING)
+    def learn(self, example_count: int, pause: bool) -> tuple[bool, HpcstructError | None]:
+        """Gather, update and broadcast. Rank 0 learns whether to pause, and of any failure."""
+        team, crew, failure = self._team, self._crew, None
+        if crew is None:
+            self._send_records(pause)
+            self._learner.clock += 1
+            self._receive_changes()
+            return False, None
+        is_hub = team.is_root and team.node_count > 1
+        pause = crew.gather(self._records, (is_hub and self._receive_records()) or pause)
+        try:
+            crew.update(example_count)
+        except HpcstructError as error:
+            failure = error
+        crew.finish()
+        if is_hub:
+            self._send_changes(self._learner.changed(crew.pool, starts_in_example_order(crew.pool)))
+        return pause, failure
 
-    def gather(self) -> bool:
-        """Append the others' records as they arrive. True if any of them asks to pause."""
+    def _send_records(self, pause: bool) -> None:
+        buffer = self._records.buffer
+        self._world.Send(buffer[FIRST : buffer[USED]], 0, _PAUSE if pause else _GO_ON)
+        self._lap(WAITING)
+
+    def _receive_records(self) -> bool:
+        """Append the other nodes' records as they arrive. True if a rank asks to pause."""
         pause = False
-        buffer, status = self.records.buffer, self.status
-        for _ in range(self.team.size - 1):
-            message = self.world.Mprobe(status=status)
-            self.lap(WAITING)
+        buffer, status = self._records.buffer, self._status
+        for _ in range(self._team.size - self._team.node_size):
+            message = self._world.Mprobe(status=status)
+            self._lap(WAITING)
             words, used = status.Get_count(MPI.INT32_T), int(buffer[USED])
             pause |= status.tag == _PAUSE
             if used + words > len(buffer):
-                self.records.buffer = buffer = with_room(buffer, words)
+                self._records.buffer = buffer = with_room(buffer, words)
             message.Recv(buffer[used : used + words])
             buffer[USED] = used + words
-            self.lap(COMMUNICATING)
+            self._lap(COMMUNICATING)
         return pause
 
-    def send_changes(self, learner: Learner, changed: Array | None) -> None:
+    def _send_changes(self, changed: Array | None) -> None:
         """Bring the other nodes' copies of the published arrays up to date."""
-        if changed is not None and 2 * len(changed) > len(learner.weights):
+        if changed is not None and 2 * len(changed) > len(self._learner.weights):
             changed = None
-        leaders = self.team.leaders
-        self.change_count[0] = _ALL_CHANGED if changed is None else len(changed)
-        leaders.Bcast(self.change_count)
+        leaders = self._team.leaders
+        self._change_count[0] = _ALL_CHANGED if changed is None else len(changed)
+        leaders.Bcast(self._change_count)
         if changed is None:
-            self._copy_whole(learner)
+            self._copy_whole()
         elif len(changed):
             leaders.Bcast(changed)
-            for array in learner.published.values():
+            for array in self._learner.published.values():
                 leaders.Bcast(array[changed])
-        self.lap(COMMUNICATING)
+        self._lap(COMMUNICATING)
 
-    def receive_changes(self, learner: Learner) -> None:
-        team = self.team
-        if team.node == 0:
-            return  # rank 0 wrote into the very arrays that these ranks read
+    def _receive_changes(self) -> None:
+        team = self._team
         if team.is_node_leader:
-            team.leaders.Bcast(self.change_count)
-            self.lap(WAITING)
-            count = int(self.change_count[0])
+            team.leaders.Bcast(self._change_count)
+            self._lap(WAITING)
+            count = int(self._change_count[0])
             if count == _ALL_CHANGED:
-                self._copy_whole(learner)
+                self._copy_whole()
             elif count:
                 changed = np.empty(count, np.int32)
                 team.leaders.Bcast(changed)
-                for array in learner.published.values():
+                for array in self._learner.published.values():
                     values = np.empty(count, array.dtype)
                     team.leaders.Bcast(values)
                     array[changed] = values
-            self.lap(COMMUNICATING)
+            self._lap(COMMUNICATING)
         team.node_comm.Barrier()
 
-    def _copy_whole(self, learner: Learner) -> None:
-        for array in learner.published.values():
-            self.team.broadcast_to_leaders(array)
+    def _copy_whole(self) -> None:
+        for array in self._learner.published.values():
+            self._team.broadcast_to_leaders(array)

@@ -5,6 +5,7 @@ import numpy as np
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Tree
+from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import OnlineLearner
 from hpcstruct.parallel import balance
 from hpcstruct.parallel.base import ShouldPause, Task
@@ -13,7 +14,7 @@ from hpcstruct.parallel.phases import DECODING, UPDATING
 
 
 class Minibatch(OnlineStrategy):
-    """Rank 0 scatters shards, all decode, and rank 0 gathers, updates and broadcasts.
+    """Rank 0 scatters shards, all decode, and rank 0's node gathers, updates and broadcasts.
 
     The update sees the records in example order, so the weights are bit-identical on any
     number of ranks and under any balancing rule.
@@ -29,78 +30,89 @@ class Minibatch(OnlineStrategy):
             "how a minibatch is dealt to the ranks",
             choices=balance.RULES,
         ),
+        Option("similar_lengths", bool, False, "fill each minibatch with examples of one size"),
     )
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.learner = self.make_learner(self.team.node_array, np.zeros)
+        team = self.team
+        is_split = issubclass(task.learner_class, AveragedLearner)
+        private = team.root_node_array if is_split else np.zeros
+        self.learner = self.make_learner(team.node_array, private)
         self.rule = balance.RULES.index(task.settings["balance"])
-        if self.team.size > 1:
+        if team.size > 1:
             from hpcstruct.parallel.exchange import Exchange
 
-            self.shards = balance.shard_table(self.team.size, self.batch_size)
-            self.exchange = Exchange(self.team, self.shards, self.records, self.phases)
+            self.shards = balance.shard_table(team.size, self.batch_size)
+            self.exchange = Exchange(team, self.learner, self.shards, self.records, self.phases)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self.team.size > 1:
+            balance.deal(np.zeros(0, np.int32), self.costs, self.rule, self.shards)
+            self.exchange.warm_up()
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
         self._spread_published()
 
+    def epoch_order(self, epoch: int) -> Array:
+        order, settings = super().epoch_order(epoch), self.task.settings
+        if settings["similar_lengths"]:
+            lengths = np.diff(self.task.examples["offsets"])
+            return balance.group_by_length(order, lengths, self.batch_size)
+        return order
+
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
-        failure = None
-        if self.team.is_root:
-            failure = self._lead(self.epoch_order(epoch), should_pause)
-            if self.team.size > 1:
-                self.exchange.dismiss(after_failure=failure is not None)
+        order, failure = self.epoch_order(epoch), None
+        if self.team.size == 1:
+            self.team.together(lambda: self._work_alone(order, should_pause))
+        elif self.team.is_root:
+            failure = self._lead(order, should_pause)
         else:
-            self._follow(should_pause)
+            self._follow(order, should_pause)
         self.team.raise_together(failure)
         if self.position < self.step_count:
             return False
         self.position = 0
         self.team.on_root(self.learner.end_epoch)
-        self._spread_published()
+        if self.learner.needs_gradients:
+            self._spread_published()
         return True
+
+    def _work_alone(self, order: Array, should_pause: ShouldPause) -> None:
+        pause = False
+        while self.position < self.step_count and not pause:
+            batch = self.batch(order, self.position)
+            pause = self._decode_shard(batch, should_pause)
+            self.learner.step(self.records.buffer, self.records.starts(), len(batch))
+            self.phases.lap(UPDATING)
 
     def _lead(self, order: Array, should_pause: ShouldPause) -> HpcstructError | None:
         """Return the learner's failure, if any, for all ranks to raise."""
-        learner, records, lap = self.learner, self.records, self.phases.lap
-        has_company = self.team.size > 1
-        if has_company and self.rule != balance.NONE:
+        if self.rule != balance.NONE:
             order = balance.sort_within_batches(order, self.costs, self.batch_size)
-        pause = False
-        while self.position < self.step_count and not pause:
-            shard = batch = self.batch(order, self.position)
-            if has_company:
-                balance.deal(batch, self.costs, self.rule, self.shards)
-                shard = self.exchange.scatter()
-            records.clear()
-            self.decode(shard, learner.published, learner)
-            lap(DECODING)
-            if has_company:
-                pause = self.exchange.gather()
-            starts = records.starts()
-            try:
-                learner.step(records.buffer, starts, len(batch))
-            except HpcstructError as error:
-                return error
-            lap(UPDATING)
-            if self.team.node_count > 1:
-                self.exchange.send_changes(learner, learner.changed(records.buffer, starts))
-            self.position += 1
-            pause |= should_pause(self.position * self.batch_size)
-        return None
+        pause, failure = False, None
+        while self.position < self.step_count and not pause and failure is None:
+            batch = self.batch(order, self.position)
+            balance.deal(batch, self.costs, self.rule, self.shards)
+            pause = self._decode_shard(self.exchange.scatter(), should_pause)
+            pause, failure = self.exchange.learn(len(batch), pause)
+        self.exchange.dismiss()
+        return failure
 
-    def _follow(self, should_pause: ShouldPause) -> None:
-        learner, exchange = self.learner, self.exchange
-        while (shard := exchange.next_shard()) is not None:
-            self.records.clear()
-            self.decode(shard, learner.published, learner)
-            self.phases.lap(DECODING)
-            self.position += 1
-            learner.clock += 1
-            exchange.send_records(should_pause(self.position * self.batch_size))
-            if self.team.node_count > 1:
-                exchange.receive_changes(learner)
+    def _follow(self, order: Array, should_pause: ShouldPause) -> None:
+        while (shard := self.exchange.next_shard()) is not None:
+            example_count = len(self.batch(order, self.position))
+            self.exchange.learn(example_count, self._decode_shard(shard, should_pause))
+
+    def _decode_shard(self, shard: Array, should_pause: ShouldPause) -> bool:
+        self.records.clear()
+        self.decode(shard, self.learner.published, self.learner)
+        self.position += 1
+        pause = should_pause(self.position * self.batch_size)
+        self.phases.lap(DECODING)
+        return pause
 
     def _spread_published(self) -> None:
         for array in self.learner.published.values():

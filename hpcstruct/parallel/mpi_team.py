@@ -84,12 +84,27 @@ class MpiTeam(Team):
         for piece in _pieces(array):
             self.world.Allreduce(MPI.IN_PLACE, piece)
 
+    def sum_on_node(self, array: Array) -> None:
+        """Collective on one node only."""
+        self.node_comm.Allreduce(MPI.IN_PLACE, array)
+
     def node_array(self, length: int, dtype: Any) -> Array:
-        size = length * np.dtype(dtype).itemsize
+        self._require_room(length * np.dtype(dtype).itemsize)
+        return self.local_array(length, dtype)
+
+    def root_node_array(self, length: int, dtype: Any) -> Array:
+        self._require_room(0 if self.node else length * np.dtype(dtype).itemsize)
+        return np.zeros(length, dtype) if self.node else self.local_array(length, dtype)
+
+    def _require_room(self, size: int) -> None:
         must_check = self.is_node_leader and self.node_size > 1
         self.together(lambda: require_shared_memory(size) if must_check else None)
+
+    def local_array(self, length: int, dtype: Any) -> Array:
+        """A `node_array` that is collective on one node only."""
         if self.node_size == 1:
             return super().node_array(length, dtype)
+        size = length * np.dtype(dtype).itemsize
         window = MPI.Win.Allocate_shared(
             size + CACHE_LINE if self.is_node_leader else 0, comm=self.node_comm
         )

@@ -65,6 +65,10 @@ class Team:
         """A zeroed flat array of which each node holds one copy."""
         return aligned_zeros(length, np.dtype(dtype))
 
+    def root_node_array(self, length: int, dtype: Any) -> Array:
+        """A `node_array` on rank 0's node; elsewhere zeros that take no memory until touched."""
+        return self.node_array(length, dtype)
+
     @contextlib.contextmanager
     def memory_scope(self) -> Iterator[None]:
         """Arrays from `node_array` and `share` are freed at its end: keep no view of them."""

@@ -11,7 +11,7 @@ from hpcstruct.learners.base import DivergedError
 from hpcstruct.learners.mira import Mira
 from hpcstruct.learners.perceptron import Perceptron
 from hpcstruct.learners.sparse import add_records
-from hpcstruct.parallel import balance, mpi_team, one_sided
+from hpcstruct.parallel import balance, crew, mpi_team, one_sided
 from hpcstruct.parallel.asynchronous import Asynchronous
 from hpcstruct.parallel.ipm import ParameterMixing
 from hpcstruct.parallel.launch import join_team
@@ -28,6 +28,7 @@ def team(monkeypatch):
     # Small enough that the toy's arrays and messages travel in several pieces.
     monkeypatch.setattr(mpi_team, "PIECE_BYTES", 96)
     monkeypatch.setattr(one_sided, "INBOX_BYTES", 256)
+    monkeypatch.setattr(crew, "FIRST_POOL_WORDS", 8)
     with join_team().memory_scope():
         yield join_team()
 
@@ -36,6 +37,7 @@ def team(monkeypatch):
 @pytest.mark.parametrize(("learner", "batch_size"), [(Perceptron, 1), (Mira, 7), (Mira, 500)])
 def test_minibatch_equals_one_rank(team, rule, learner, batch_size):
     points = separable_points(count=30, classes=40, gap=0.01)
+    points.features *= np.float32(np.random.default_rng(0).random((30, 8)))  # sums now round
     settings = {"batch_size": batch_size, "k_best": 3, "balance": rule}
     weights = run_epochs(make_strategy(Minibatch, points, learner, team, **settings), 2)
     if team.is_root:

@@ -74,3 +74,12 @@ def test_the_rules_balance_as_they_say():
 def test_the_order_of_an_epoch_never_changes():
     assert shuffled(8, 0, 1).tolist() == ORDER
     assert shuffled(8, 0, 2).tolist() != ORDER != shuffled(8, 1, 1).tolist()
+
+
+def test_minibatches_of_similar_lengths_hold_every_example_once_in_no_order_of_length():
+    lengths = np.random.default_rng(0).integers(1, 60, 1003)
+    order = balance.group_by_length(shuffled(1003, 0, 1), lengths, 10)
+    assert sorted(order) == list(range(1003))
+    batches = lengths[order[:1000]].reshape(-1, 10)
+    assert np.ptp(batches, axis=1).mean() < 2
+    assert abs(np.corrcoef(batches.mean(1), np.arange(100))[0, 1]) < 0.3
