@@ -66,6 +66,7 @@ SlurmctldHost=$host($address)
 SlurmctldPort=16817
 $binding
 MessageTimeout=5
+SlurmctldDebug=debug
 SlurmUser=root
 AuthInfo=socket=$home/munge.socket,cred_expire=10
 StateSaveLocation=$home/state
