@@ -60,8 +60,8 @@ FEATURE_SETS = {"rich": (_RICH_MOVES, _RICH_LABELS), "paper": (_PAPER_MOVES, _PA
 _LETTERS = {
     "w": ("lower", "lemma"),
     "m": ("lemma", "lower"),
-    "t": ("xpos", "upos", "suffix", "feats"),
-    "p": ("upos", "xpos", "suffix", "feats"),
+    "t": ("xpos", "upos", "suffix", "feats", "lemma"),
+    "p": ("upos", "xpos", "suffix", "feats", "lemma"),
     "f": ("feats",),
     "c": ("case",),
     "g": ("agreement",),

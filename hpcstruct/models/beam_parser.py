@@ -28,9 +28,9 @@ from hpcstruct.inference.transitions import build_arcs, oracle, partial_tree_los
 from hpcstruct.models.parsing import ParserModel
 
 _UPDATES = {"max-violation": MAX_VIOLATION, "early": EARLY}
-_WEIGHTS_PER_WORD = 64
+_WEIGHTS_PER_WORD = 32
 _FEWEST_BITS, _MOST_BITS = 18, 26
-_SEATS_PER_LABEL = 4  # more labels of one arc would crowd other arcs out of the beam
+_SEATS_PER_LABEL = 16  # more labels of one arc would crowd other arcs out of the beam
 
 
 class BeamParser(ParserModel):
@@ -69,6 +69,11 @@ class BeamParser(ParserModel):
     def describe(self) -> str:
         templates = len(self.templates.seeds)
         return f"{super().describe()}; {templates} templates, beam {self.state['beam']}"
+
+    def costs(self, examples: Examples) -> Array:
+        """Fitted on EWT: the first steps have few states, and later ones share fewer sums."""
+        lengths = super().costs(examples)
+        return np.maximum(lengths - 1.5, 0.4) * (1 + np.minimum(lengths, 100) / 600)
 
     def scratch_bytes(self, examples: Examples) -> int:
         longest = _longest(examples)
