@@ -15,7 +15,12 @@ def best_labelling(scores: Parts, grid: Grid, sweeps: int) -> Array:
 
 @kernel
 def _search(
-    nodes: Array, agreements: Array, table: Array, neighbours: Array, labels: LabelCount, sweeps: int
+    nodes: Array,
+    agreements: Array,
+    table: Array,
+    neighbours: Array,
+    labels: LabelCount,
+    sweeps: int,
 ) -> Array:
     """m_i->j(b) = max over a of share_i belief_i(a) - m_j->i(a) + edge(a, b), in logarithms.
 

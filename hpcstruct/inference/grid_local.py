@@ -38,7 +38,9 @@ def mean_field_loss(scores: Parts, gold: Array, grid: Grid, limits: Limits) -> t
     return scores.dot(slopes) + entropy, slopes
 
 
-def pseudo_likelihood_loss(scores: Parts, gold: Array, grid: Grid, _: Limits) -> tuple[float, Parts]:
+def pseudo_likelihood_loss(
+    scores: Parts, gold: Array, grid: Grid, _: Limits
+) -> tuple[float, Parts]:
     """The sum over sites of -log p(gold label | gold neighbours), and its slopes (Besag 1975)."""
     labels = scores.label_count
     given = np.zeros_like(scores.nodes)

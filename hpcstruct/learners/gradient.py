@@ -7,14 +7,16 @@ import numpy as np
 from hpcstruct.core.compiled import kernel
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import LOSS
-from hpcstruct.core.types import Array, Tree
+from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import DivergedError, Problem
-
-SMALLEST_GAIN = 1e-12
 
 C2 = Option("c2", float, 1.0, "L2 penalty: c2 times the sum of squared weights", minimum=0)
 GAIN = Option(
-    "gain", float, 0.1, "first step size, for a minibatch's summed gradient", minimum=SMALLEST_GAIN
+    "gain",
+    float,
+    0.1,
+    "first step size, for a minibatch's summed gradient; 0 is 0.5 over a minibatch's sites",
+    minimum=0,
 )
 
 EXPLOSION = 10.0
@@ -25,12 +27,18 @@ def steps_per_epoch(problem: Problem) -> int:
     return -(-problem.example_count // problem.batch_size)
 
 
+def first_gain(problem: Problem, settings: Settings) -> float:
+    """Where every site has every feature, the loss's curvature grows with the sites."""
+    sites = problem.site_count * problem.batch_size / problem.example_count
+    return settings["gain"] or 0.5 / max(sites, 1)
+
+
 class LossWatch:
     """Stops an online run whose loss is no longer finite, or far worse than guessing."""
 
-    def __init__(self, problem: Problem, flags_to_lower: str) -> None:
+    def __init__(self, problem: Problem, advice: str) -> None:
         self._problem = problem
-        self._flags_to_lower = flags_to_lower
+        self._advice = advice
         self._untrained: float | None = None
         self._epoch = 0
         self._total = 0.0
@@ -64,7 +72,7 @@ class LossWatch:
 
     def _diverged(self, cause: str) -> DivergedError:
         return DivergedError(
-            f"Training diverged: {cause}. Train again with a tenth of {self._flags_to_lower}, "
+            f"Training diverged: {cause}. Train again with --fresh and {self._advice}, "
             "scale large feature values down, or use --learner lbfgs, which needs no gain."
         )
 

@@ -6,7 +6,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import Problem
-from hpcstruct.learners.gradient import C2, GAIN, LossWatch, steps_per_epoch
+from hpcstruct.learners.gradient import C2, GAIN, LossWatch, first_gain, steps_per_epoch
 from hpcstruct.learners.sparse import SparseLearner
 
 SMALLEST_SCALE = 1e-20
@@ -37,10 +37,10 @@ class Sgd(SparseLearner):
         super().__init__(problem, settings)
         # A replica decays at every step of the epoch, but sees only its share of the data.
         self._c2 = settings["c2"] / problem.replicas
-        self._gain = settings["gain"]
+        self._gain = first_gain(problem, settings)
         self._schedule = settings["schedule"]
         self._steps = steps_per_epoch(problem)
-        self._watch = LossWatch(problem, "--gain")
+        self._watch = LossWatch(problem, f"--gain {self._gain / 10:.2g} or less")
         self._plan(0)
         if not self._scales.min() >= SMALLEST_SCALE:
             raise InputError(

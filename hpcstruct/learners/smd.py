@@ -8,11 +8,12 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.records import RUNS, WIDTH, record_indices, record_values
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import OnlineLearner, Problem
-from hpcstruct.learners.gradient import C2, GAIN, SMALLEST_GAIN, LossWatch
+from hpcstruct.learners.gradient import C2, GAIN, LossWatch, first_gain
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
 
 NEGLIGIBLE = 1e-12
 """Smaller entries become zero. Their products would be denormal, which is many times slower."""
+SMALLEST_GAIN = 1e-12
 
 Rates = tuple[np.float32, np.float32, np.float32]
 """The penalty's share 2 c2 b / N, the meta-gain and the trace decay."""
@@ -46,7 +47,9 @@ class Smd(OnlineLearner):
         self.published["direction"] = self._direction
         self.private["gains"] = self._gains
         self._sums = np.zeros(2 * count, np.float32)
-        self._watch = LossWatch(problem, "--gain and --meta-gain")
+        self._first_gain = first_gain(problem, settings)
+        tenths = self._first_gain / 10, settings["meta_gain"] / 10
+        self._watch = LossWatch(problem, "--gain {:.2g} --meta-gain {:.2g} or less".format(*tenths))
 
     @classmethod
     def bytes_per_weight(cls, settings: Settings) -> int:
@@ -56,7 +59,7 @@ class Smd(OnlineLearner):
         settings = self._settings
         self._watch.add(self.clock, buffer, starts, example_count)
         if self.clock == 0:
-            self._gains[:] = settings["gain"]
+            self._gains[:] = self._first_gain
         penalty = 2 * settings["c2"] * example_count / self.problem.example_count
         rates = tuple(map(np.float32, (penalty, settings["meta_gain"], settings["trace_decay"])))
         _step(self.weights, self._gains, self._direction, self._sums, buffer, starts, rates)

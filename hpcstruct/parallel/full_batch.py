@@ -7,6 +7,7 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.learners.base import BatchLearner, Problem
 from hpcstruct.models.base import ProbabilisticModel
 from hpcstruct.parallel.base import ShouldPause, Strategy, Task
+from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
 _EVALUATE, _ENDED, _INTERRUPTED = range(3)
 _LOSS, _PAUSE_VOTES, _FAILURES = -3, -2, -1
@@ -32,7 +33,7 @@ class FullBatch(Strategy):
         weight_count, count = task.model.weight_count, task.example_count
         problem = Problem(weight_count, count, count, allocate_published=self.team.node_array)
         self.learner = task.learner_class(problem, task.settings)
-        self._shard = shard_of(task.model.costs(task.examples), self.team.rank, self.team.size)
+        self._shard = shard_of(self.costs, self.team.rank, self.team.size)
         self._sums = np.zeros(weight_count + 3)
         self._order = np.zeros(1, np.int64)
         self._evaluations = 0
@@ -42,9 +43,14 @@ class FullBatch(Strategy):
     def bytes_per_weight(cls, task: Task) -> int:
         return super().bytes_per_weight(task) + 8 * task.team.node_size
 
+    def warm_up(self) -> None:
+        cheapest = np.array([np.argmin(self.costs)], np.int32)
+        self._model.add_gradient(
+            self.task.examples, cheapest, self.learner.weights, self._sums[:_LOSS]
+        )
+
     def start(self, state: Tree | None) -> None:
         self.team.on_root(lambda: self._start_root(state))
-        self.team.spread(self.learner.weights)
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
         if self.team.is_root:
@@ -98,7 +104,10 @@ class FullBatch(Strategy):
         """Rank 0's order, on every rank, with the weights that go with it."""
         self._order[0] = order
         self.team.broadcast_array(self._order)
-        self.team.spread(self.learner.weights)
+        self.phases.lap(UPDATING if self.team.is_root else WAITING)
+        if self._order[0] == _EVALUATE:
+            self.team.spread(self.learner.weights)
+            self.phases.lap(COMMUNICATING)
         return int(self._order[0])
 
     def _sum_gradients(self, should_pause: ShouldPause) -> None:
@@ -112,7 +121,11 @@ class FullBatch(Strategy):
             self._failure = error
             sums[_FAILURES] = 1
         sums[_PAUSE_VOTES] = should_pause(self.task.example_count)
+        self.phases.lap(DECODING)
+        self.team.rest()
+        self.phases.lap(WAITING)
         self.team.sum_to_all(sums)
+        self.phases.lap(COMMUNICATING)
 
     def _raise_failure(self) -> None:
         if self._failure is not None:

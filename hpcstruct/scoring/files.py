@@ -10,6 +10,8 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.corpus import Column, Corpus, counted, quoted
 from hpcstruct.formats.dense import read_sequences
+from hpcstruct.formats.grid_reading import holds_grids, read_labelled_grids
+from hpcstruct.scoring.grids import paired_sites, site_scores
 from hpcstruct.scoring.labels import label_scores
 from hpcstruct.scoring.trees import attachment_scores
 
@@ -42,6 +44,9 @@ def score_files(
 ) -> Evaluation:
     if gold_path == predicted_path == "-":
         raise InputError("Only one of the two files can be standard input. Name the other.")
+    if holds_grids(gold_path):
+        grids = read_labelled_grids(gold_path), read_labelled_grids(predicted_path)
+        return Evaluation(grids[0].describe(), site_scores(*paired_sites(*grids)))
     gold = read_sequences(gold_path, format, encoding)
     predicted = _read_predictions(predicted_path, format, encoding)
     if gold.format != predicted.format:

@@ -18,7 +18,13 @@ def data_folders() -> list[Path]:
 
 
 def find_input(name: str, job_file: Path | None) -> str:
-    """Look beside the job, here, then in the data folders. A miss is left to the reader."""
+    """Look beside the job, here, then in the data folders. A miss is left to the reader.
+
+    A name may end in `:PART`, which chooses among a file's arrays.
+    """
     folders = [*([job_file.parent] if job_file else []), Path(), *data_folders()]
     path = os.path.expanduser(name)
-    return next((str(folder / path) for folder in folders if os.path.exists(folder / path)), path)
+    for folder in folders:
+        if os.path.exists(folder / path) or os.path.isfile(folder / path.rpartition(":")[0]):
+            return str(folder / path)
+    return path
