@@ -15,6 +15,7 @@ NAMED = {
     "tabs": "a\tb\n1.5\t-2\n1234.25\t.5\n3\t7",
     "spaces": "  a   b\n1.5  -2\n1234.25 5e-1\n  3 +7 \n",
     "spaces and decimal commas": "a b\n1,5 -2\n1234,25 0,5\n3,0 7\n",
+    "accounting": "a,b\n1.5,(2)\n1234.25,0.5\n3,7\n",
     "savetxt": "# a b\n1.5 -2\n1234.25 0.5\n3 7\n",
     "spreadsheet": "\ufeffMy data;\r\n;\r\na;b\r\n1,5;-2\r\n1234,25;0,5\r\n3;7\r\n;\r\n",
     "hint": "sep=;\na;b\n1.5;-2\n1234.25;0.5\n3;7\n",

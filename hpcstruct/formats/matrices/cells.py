@@ -10,6 +10,7 @@ _SPELLINGS = str.maketrans(
 )
 _TRUTHS = {"true": "1", "false": "0"}
 _MISSING = re.compile(r"|[-+]?(nan|inf|infinity)|#?n/?a|null|none|[-?.]|#[\w/]+[!?]", re.I)
+_ACCOUNTING = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 _DATE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2,4}")
 _NUMBER_LIKE = re.compile(r"[-+($€£¥' ]*[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[-%)$€£¥ ]*")
 _NUMBERS = {
@@ -23,6 +24,8 @@ _NUMBERS = {
 
 def tidy(cell: str) -> str:
     cell = (cell if cell.isascii() else cell.translate(_SPELLINGS)).strip()
+    if cell.endswith((")", "-")) and (negative := _ACCOUNTING.fullmatch(cell)):
+        return f"-{negative[1] or negative[2]}"
     return _TRUTHS.get(cell.lower(), cell)
 
 
