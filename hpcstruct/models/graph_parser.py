@@ -21,10 +21,10 @@ from hpcstruct.models.tree_decoding import add_tree_constraints, parse
 MAX_WORDS = 2_000
 
 _ROOT_CLASS, _RARE_CLASS, _FIRST_CLASS = range(3)
-_REACH_FACTOR, _REACH_SLACK = 1.0, 3
+_SLACK_WORDS = 300_000  # the smaller the treebank, the less its longest arcs tell
 _WEIGHTS_PER_WORD = 16
-_FEWEST_BITS, _MOST_BITS = 18, 23
-_TAG_BITS, _LABEL_BITS = 2, 2
+_FEWEST_BITS, _MOST_BITS = 20, 23
+_BYTES_PER_TEMPLATE = 200  # for each word: its keys, and a difference as listed and recorded
 
 
 class GraphParser(ParserModel):
@@ -45,6 +45,7 @@ class GraphParser(ParserModel):
         # A plain tuple, since Numba is slow to recognise a named one.
         self._tables = (*templates, np.array(state["reach"], np.int32))
         self._search = len(self.relations), state["non_projective"], state["cost_augmented"]
+        self._is_spanning = state["non_projective"] and state["order"] == 1
 
     @classmethod
     def build(cls, data: Corpus, settings: Settings) -> tuple[Self, Examples]:
@@ -70,10 +71,16 @@ class GraphParser(ParserModel):
         return f"{super().describe()}; order {self.state['order']}, {shape}"
 
     def costs(self, examples: Examples) -> Array:
-        return np.diff(examples["offsets"]).astype(np.float64) ** 2
+        """Microseconds, fitted to training on English at order 2. Order 1 is in proportion."""
+        lengths = np.diff(examples["offsets"]).astype(np.float64)
+        cubic = 0 if self._is_spanning else 2e-4
+        return 6 + lengths * (5.5 + lengths * (0.15 + lengths * cubic))
 
     def scratch_bytes(self, examples: Examples) -> int:
-        return 0
+        size = int(np.diff(examples["offsets"]).max(initial=0)) + 1
+        per_pair = 44 if self._is_spanning else 20 if self.state["order"] == 1 else 28
+        templates = sum(map(len, self.state["templates"].values()))
+        return size * (size * per_pair + templates * _BYTES_PER_TEMPLATE)
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
@@ -132,7 +139,7 @@ def _reach(examples: Examples, class_count: int) -> Array:
     longest = np.zeros((2, class_count, class_count), np.int64)
     kinds = (words > above).astype(np.intp), classes[above], classes[words]
     np.maximum.at(longest, kinds, np.abs(words - above))
-    reach = (_REACH_FACTOR * longest + _REACH_SLACK).astype(np.int32)
+    reach = (longest + 1 + _SLACK_WORDS // len(heads)).astype(np.int32)
     reach[:, _ROOT_CLASS] = MAX_WORDS
     return reach
 
@@ -140,26 +147,27 @@ def _reach(examples: Examples, class_count: int) -> Array:
 def _lay_out(state: Tree, examples: Examples) -> tuple[dict[str, list[Any]], int]:
     """Give each template a region of the weights, as `compile_templates` takes it.
 
-    Features of tags alone are few and often read. A region of their own keeps them in cache.
+    Features of words come first. Those of tags alone are few and often read, so a region of
+    their own keeps them in cache. Then come the labels' rows, and the sibling triples.
     """
     atoms = examples["atoms"]
     bits = min(max((_WEIGHTS_PER_WORD * len(atoms)).bit_length(), _FEWEST_BITS), _MOST_BITS)
     closed = {name for name, seen in zip(READ, atoms.T, strict=True) if _is_closed(seen)}
-    tag_bits, label_bits = bits - _TAG_BITS, bits - _LABEL_BITS
-    label_start = (1 << bits) + (1 << tag_bits)
+    quarter = bits - 2
+    label_start = (1 << bits) + (1 << quarter)
 
     def region(part: str, text: str) -> tuple[int, int]:
         if part == "label":
-            return label_start, label_bits
+            return label_start, quarter
         is_of_tags = all(name in closed for _, _, name in TERM.findall(text))
-        return (1 << bits, tag_bits) if is_of_tags else (0, bits)
+        return (1 << bits, quarter) if is_of_tags else (0, bits)
 
     templates = {
         part: [[text, *region(part, text)] for text in texts]
         for part, texts in choose_templates(state["columns"], state["order"]).items()
     }
     last_row = len(state["relations"]["own"]) + LINE
-    return templates, label_start + (1 << label_bits) + last_row + 2 * state["reach"].shape[1] ** 3
+    return templates, label_start + (1 << quarter) + last_row + 2 * state["reach"].shape[1] ** 3
 
 
 def _is_closed(atoms: Array) -> bool:
