@@ -23,9 +23,10 @@ def _fixed_point_scale(buffer: Array, starts: Array) -> float:
 
 
 @kernel
-def dot_products(buffer: Array, starts: Array) -> Array:
+def dot_products(buffer: Array, starts: Array, scratch: Array) -> tuple[Array, Array]:
     """Int64 [n (n + 1) / 2]: the lower triangle, by rows, for the n constraints at `starts`.
 
+    Also returns the uint32 `scratch`, or a larger one: fresh memory would fault at every step.
     A hash table chains the entries that share an index, so the cost is the number of
     entries plus the number of such pairs, not n times the entries.
     """
@@ -40,13 +41,18 @@ def dot_products(buffer: Array, starts: Array) -> Array:
             square += np.int64(scale * value * value)
         products[record * (record + 3) // 2] = square
     if count < 2:
-        return products
+        return products, scratch
 
     bits = 4
     while (1 << bits) < 4 * total:
         bits += 1
-    newest = np.zeros(1 << bits, np.uint32)  # by hash: the latest entry's number, from 1
-    entries = np.empty((total + 1, 4), np.uint32)  # index, older entry, record, value
+    slots = 1 << bits
+    if len(scratch) < 2 * slots + 4:
+        scratch = np.empty(2 * slots + 4, np.uint32)
+    newest = scratch[:slots]  # by hash: the latest entry's number, from 1
+    for place in range(slots):
+        newest[place] = 0
+    entries = scratch[slots : 2 * slots + 4].reshape(-1, 4)  # index, older entry, record, value
     amounts = entries.view(np.float32)
     entry = np.uint64(0)
     for record in range(count):
@@ -65,7 +71,7 @@ def dot_products(buffer: Array, starts: Array) -> Array:
                 product = np.int64(scale * value * amounts[older, 3])
                 products[row + entries[older, 2]] += product * (entries[older, 0] == index)
                 older = entries[older, 1]
-    return products
+    return products, scratch
 
 
 @kernel

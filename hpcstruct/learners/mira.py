@@ -34,6 +34,7 @@ class Mira(AveragedLearner):
         super().__init__(problem, settings)
         self.k_best = settings["k_best"]
         self.max_step = settings["max_step"]
+        self._scratch = np.zeros(0, np.uint32)
         constraints = min(problem.batch_size, problem.example_count) * self.k_best
         if constraints > MAX_CONSTRAINTS:
             raise InputError(
@@ -42,7 +43,7 @@ class Mira(AveragedLearner):
             )
 
     def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
-        products = dot_products(buffer, starts)
+        products, self._scratch = dot_products(buffer, starts, self._scratch)
         if self.sum_over_stripes is not None:
             self.sum_over_stripes(products)
         return _multipliers(products, buffer, starts, self.max_step)

@@ -45,6 +45,8 @@ class OnlineStrategy(Strategy):
             self.learner.restore(state["learner"])
             self.position = state["position"]
         elif self.team.is_root:
+            for array in {**self.learner.published, **self.learner.private}.values():
+                array *= 1  # maps the pages in order, far faster than the first steps would
             self.task.model.initial_weights(self.task.examples, self.learner.weights)
         self.position, self.learner.clock = self.team.broadcast((self.position, self.learner.clock))
 

@@ -1,0 +1,96 @@
+"""The program that `replay` launches: real training, with each rank's CPU time noted per phase.
+
+mpirun -n P python -m benchmarks.trace OUT.json EPOCHS SETTINGS_AS_JSON
+mpirun -n 2 python -m benchmarks.trace OUT.json            (times the messages instead)
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from hpcstruct.command import limit_threads
+
+limit_threads()
+
+import numpy as np  # noqa: E402
+
+from hpcstruct.parallel import base  # noqa: E402
+from hpcstruct.parallel.launch import join_team  # noqa: E402
+from hpcstruct.parallel.phases import PhaseClock  # noqa: E402
+from hpcstruct.training.job import resolve_job  # noqa: E402
+
+MESSAGE_BYTES = [8, 1 << 11, 1 << 14, 1 << 17, 1 << 20, 1 << 23, 1 << 26]
+
+
+class TracingClock(PhaseClock):
+    """Each lap is (phase, CPU seconds, bytes reduced during it)."""
+
+    def restart(self) -> None:
+        super().restart()
+        self.laps: list[tuple[int, float, int]] = []
+        self.bytes = 0
+        self._cpu = time.thread_time()
+
+    def lap(self, phase: int) -> None:
+        now = time.thread_time()
+        self.laps.append((phase, now - self._cpu, self.bytes))
+        self._cpu, self.bytes = now, 0
+
+
+def trace_training(epochs: int, flags: dict[str, Any]) -> Any:
+    team, job = join_team(), resolve_job(None, flags)
+
+    def encode() -> dict[str, Any]:
+        data = job.model_class.read(job.settings["train"], job.settings)
+        model, examples = job.model_class.build(data, job.settings)
+        return {"state": model.state, "examples": examples}
+
+    shared = team.share(team.on_root(encode))
+    model = job.model_class(shared["state"])
+    base.PhaseClock = TracingClock
+    task = base.Task(team, model, shared["examples"], job.learner_class, job.settings)
+    strategy = job.strategy_class(task)
+    clock = strategy.phases
+    for name in ("sum_on_node", "sum_to_all") if team.size > 1 else ():
+        setattr(team, name, _counting(getattr(team, name), clock))
+    team.on_root(strategy.warm_up)
+    team.together(strategy.warm_up)
+    strategy.start(None)
+    traced = []
+    for epoch in range(1, epochs + 1):
+        team.rest()
+        clock.restart()
+        started = time.perf_counter()
+        strategy.advance(epoch, lambda done: False)
+        traced.append({"wall": time.perf_counter() - started, "laps": team.gather(clock.laps)})
+    return traced
+
+
+def _counting(reduce: Any, clock: TracingClock) -> Any:
+    def counted(array: np.ndarray) -> None:
+        clock.bytes += array.nbytes
+        reduce(array)
+
+    return counted
+
+
+def time_messages() -> Any:
+    """Median seconds of an Allreduce of each size; the smallest stands for any short message."""
+    team, seconds = join_team(), []
+    for size in MESSAGE_BYTES:
+        array, times = np.zeros(size // 8, np.int64), []
+        for _ in range(5 if size > 1 << 20 else 200):
+            started = time.perf_counter()
+            team.sum_on_node(array)
+            times.append(time.perf_counter() - started)
+        seconds.append(float(np.median(times)))
+    return {"bytes": MESSAGE_BYTES, "seconds": seconds}
+
+
+if __name__ == "__main__":
+    out, *job = sys.argv[1:]
+    found = trace_training(int(job[0]), json.loads(job[1])) if job else time_messages()
+    if join_team().is_root:
+        Path(out).write_text(json.dumps(found))

@@ -1,0 +1,83 @@
+import pytest
+
+from hpcstruct import command, train
+from hpcstruct.core.errors import InputError
+from hpcstruct.training import catalogue
+from hpcstruct.training.job import resolve_job
+from tests.support import ROOT, call_command
+
+
+def job_file(folder, text):
+    (folder / "job.toml").write_text(f'model = "beam-parser"\ntrain = "t.conllu"\n{text}\n')
+    return str(folder / "job.toml")
+
+
+def test_flags_override_the_job_which_overrides_the_defaults(tmp_path):
+    (tmp_path / "t.conllu").touch()
+    settings = resolve_job(job_file(tmp_path, "beam = 3\nbatch-size = 5"), {"beam": 2}).settings
+    assert (settings["beam"], settings["batch_size"], settings["seed"]) == (2, 5, 0)
+    assert settings["train"] == str(tmp_path / "t.conllu")
+
+
+def test_a_flag_may_replace_the_learner_of_a_job_that_tunes_another(tmp_path):
+    path = job_file(tmp_path, 'learner = "mira"\nk_best = 4')
+    assert "k_best" not in resolve_job(path, {"learner": "perceptron"}).settings
+
+
+def test_a_job_saved_on_windows_reads_the_same(tmp_path):
+    path = job_file(tmp_path, "beam = 3")
+    clean = resolve_job(path, {}).settings
+    (tmp_path / "job.toml").write_text(
+        (tmp_path / "job.toml").read_text(), "utf-16", newline="\r\n"
+    )
+    assert resolve_job(path, {}).settings == clean
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("epoch = 3", "line 3: epoch is not a setting. Is it epochs?"),
+        ('epochs = "3"', "line 3: epochs is '3', but must be a whole number"),
+        ("epochs = true", "must be a whole number"),
+        ("beam = 0", "must be between 1 and"),
+        ("checkpoint_every = nan", "must be finite"),
+        ("c2 = 3.0", "c2 is a setting of sgd, smd, lbfgs"),
+        ('learner = "smd"', "smd cannot train beam-parser. Use --learner perceptron or mira"),
+        ("fresh = true", "would discard the run"),
+        ("beam: 3", "not valid TOML.*line 3"),
+    ],
+)
+def test_a_mistake_in_a_job_is_named(tmp_path, line, message):
+    with pytest.raises(InputError, match=message):
+        resolve_job(job_file(tmp_path, line), {})
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--epoch", 3], r"unknown argument --epoch \(is it --epochs\?\)"),
+        (["--epochs", "many"], "--epochs: invalid int value"),
+        (["--model", "crf"], "--model is 'crf', but must be one of beam-tagger"),
+        (["--train", "x"], "No model is chosen"),
+        (["--model", "chain", "--learner", "smd", "--parallel", "ipm"], "Use --parallel minibatch"),
+    ],
+)
+def test_a_mistaken_flag_is_named(flags, message):
+    with pytest.raises(InputError, match=message):
+        call_command("train", *flags)
+
+
+def test_help_lists_every_setting(capsys):
+    assert command.run(train.main, ["--help"]) == 0
+    text = capsys.readouterr().out
+    assert all(f"--{key.replace('_', '-')}" in text for key in catalogue.part_options())
+
+
+def test_parts_that_share_a_key_agree_on_its_kind():
+    for key, declarations in catalogue.part_options().items():
+        assert len({option.kind for _, option in declarations}) == 1, key
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.stem)
+def test_every_shipped_job_resolves(path):
+    assert resolve_job(str(path), {}).settings["out"] == f"runs/{path.stem}"
