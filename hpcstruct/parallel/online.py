@@ -37,7 +37,9 @@ class OnlineStrategy(Strategy):
     def warm_up(self) -> None:
         learner = self.make_learner(np.zeros, np.zeros)
         self.records.clear()
-        self.decode(np.array([np.argmin(self.costs)], np.int32), learner.published, learner)
+        # Not the cheapest example, which may be too short to get wrong and to learn from.
+        typical = np.argsort(self.costs)[len(self.costs) // 2 :][:1].astype(np.int32)
+        self.decode(typical, learner.published, learner)
         learner.step(self.records.buffer, self.records.starts(), 1)
 
     def start(self, state: Tree | None) -> None:
@@ -45,8 +47,6 @@ class OnlineStrategy(Strategy):
             self.learner.restore(state["learner"])
             self.position = state["position"]
         elif self.team.is_root:
-            for array in {**self.learner.published, **self.learner.private}.values():
-                array *= 1  # maps the pages in order, far faster than the first steps would
             self.task.model.initial_weights(self.task.examples, self.learner.weights)
         self.position, self.learner.clock = self.team.broadcast((self.position, self.learner.clock))
 
