@@ -102,7 +102,7 @@ def kill_job(process: subprocess.Popen[str]) -> None:
 def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: float) -> bool:
     """False if the run finished first. With no `moment` it is left to finish."""
     log = out.with_suffix(".log")
-    stamp = _metrics_stamp(out)
+    is_new = not (out / "metrics.jsonl").exists()
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -114,8 +114,13 @@ def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: flo
         time.sleep(0.001)
         return process.poll() is None
 
+    def is_training() -> bool:
+        if is_new:
+            return (out / "metrics.jsonl").exists()
+        return re.search("^(Resuming|epoch)", log.read_text(), re.MULTILINE) is not None
+
     try:
-        while moment != "starting" and goes_on() and _metrics_stamp(out) == stamp:
+        while moment != "starting" and goes_on() and not is_training():
             pass
         time.sleep(delay if moment else 0)
         while moment == "writing" and goes_on() and not _partial_files(out, 1 << 16):
@@ -127,12 +132,6 @@ def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: flo
     said = log.read_text()
     assert process.returncode in (0, -signal.SIGKILL) and "warning:" not in said, said
     return process.returncode != 0
-
-
-def _metrics_stamp(out: Path) -> int | None:
-    """It changes when training starts, which rewrites the metrics just before its first step."""
-    metrics = out / "metrics.jsonl"
-    return metrics.stat().st_mtime_ns if metrics.exists() else None
 
 
 def _partial_files(out: Path, least_bytes: int = 0) -> set[Path]:

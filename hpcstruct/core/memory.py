@@ -45,6 +45,8 @@ def node_memory() -> int:
 
 
 def format_bytes(size: float) -> str:
+    if size < 1e6:
+        return f"{size / 1e3:,.0f} kB"
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
 
 

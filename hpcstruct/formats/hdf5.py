@@ -79,6 +79,13 @@ def read_tree(path: str | os.PathLike[str], kind: str) -> Tree:
         raise bad_file(path, cause, f"Give the path of a readable {kind} file") from None
 
 
+def array_bytes(tree: Tree) -> int:
+    """The room that a tree's arrays take in a checkpoint."""
+    arrays: dict[str, Array] = {}
+    _split(tree, "", arrays)
+    return sum(array.nbytes for array in arrays.values())
+
+
 class _DeferredErrors:
     """A file that keeps its first failure for later.
 

@@ -116,8 +116,12 @@ class RunFolder:
             return None
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        text = "".join(json.dumps(line) + "\n" for line in lines).encode()
+        with contextlib.suppress(OSError):
+            if (self.path / METRICS).read_bytes() == text:
+                return  # so that a finished run needs no room
         with self._replacing(METRICS) as file:
-            file.write("".join(json.dumps(line) + "\n" for line in lines).encode())
+            file.write(text)
 
     def clear(self) -> None:
         """Remove the run's own files, and nothing else."""

@@ -4,6 +4,7 @@ import dataclasses
 import time
 
 from hpcstruct.core.types import Array, Tree
+from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import model_tree
 from hpcstruct.runs.folder import RunFolder
@@ -32,9 +33,11 @@ class Saver:
         self._saved_epoch = 0
         self.seconds = 0.0
         """Spent writing checkpoints and models."""
+        if size:  # a finished run writes no checkpoint
+            size += array_bytes(model.state)
+            folder.require_space(3 * size + 4 * model.weight_count)
         self._write_cost = size / _GUESSED_BYTES_PER_SECOND + _GUESSED_LATENCY
         self._last_write = time.monotonic()
-        folder.require_space(3 * size + 4 * model.weight_count)
         folder.write_metrics(self.history.metrics)
 
     def end_epoch(self, weights: Array, scores: dict[str, float], facts: Tree) -> bool:

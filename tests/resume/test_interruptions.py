@@ -16,12 +16,13 @@ from tests.resume.runs import (
     JOB,
     assert_resumes_exactly,
     checkpoint,
+    epochs_saved,
     files,
     running,
     train,
     wait_until,
 )
-from tests.support import SAMPLE
+from tests.support import SAMPLE, read_metrics
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks in /proc")
 
@@ -47,6 +48,19 @@ def test_a_signal_to_one_rank_stops_them_all(out):
         os.kill(job.rank_process(1), signal.SIGTERM)
         assert job.status() == 75
     assert_resumes_exactly(out)
+
+
+@pytest.mark.parametrize("strategy", ["ipm", "lockfree", "locked", "async"])
+def test_the_other_strategies_stop_and_resume_too(out, strategy):
+    with running(out, "--parallel", strategy, ranks=2) as job:
+        job.wait_for("epoch 2/")
+        os.kill(job.rank_process(1), signal.SIGUSR1)
+        assert job.status() == 75
+    covered, epochs = read_metrics(out), epochs_saved(out) + 2
+    assert train(out, "--parallel", strategy, "--epochs", epochs) == 0
+    metrics = read_metrics(out)
+    assert metrics[:-2] == covered and metrics[-1]["dev"]["accuracy"] > 90
+    assert [line["epoch"] for line in metrics] == list(range(1, epochs + 1))
 
 
 def test_a_signal_while_importing_is_not_lost(out):

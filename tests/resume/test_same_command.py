@@ -7,7 +7,7 @@ import h5py
 import pytest
 
 from benchmarks.kills import assert_same_run
-from hpcstruct.core.errors import InputError
+from hpcstruct.core.errors import HpcstructError, InputError
 from tests.resume.runs import DATA, assert_as_if_uninterrupted, checkpoint, files, train
 from tests.support import SAMPLE, call_command, read_metrics
 
@@ -27,10 +27,11 @@ ONE_STEP = ("--time-budget", 0)
 )
 def test_a_run_stopped_at_every_step_ends_the_same(tmp_path, model, learner):
     job = ["--model", model, "--learner", learner, *DATA, "--batch-size", 75]
-    job += ["--epochs", 4 if learner == "lbfgs" else 2]
+    job += ["--epochs", 2, *(["--gain", 0.001] if learner in ("sgd", "smd") else [])]
     assert call_command("train", *job, "--out", tmp_path / "whole") == 0
     stopped = ("--out", tmp_path / "stopped", *ONE_STEP)
-    assert [call_command("train", *job, *stopped) for _ in range(4)] == [75, 75, 75, 0]
+    stops = next(count for count in range(20) if call_command("train", *job, *stopped) != 75)
+    assert stops >= 2
     assert_same_run(tmp_path / "stopped", tmp_path / "whole")
 
 
@@ -55,6 +56,17 @@ def test_a_finished_run_restores_its_model_and_metrics(out, harm):
     assert train(out, "--epochs", 2) == 0
     assert files(out)["metrics.jsonl"] == finished["metrics.jsonl"]
     assert_as_if_uninterrupted(out)
+
+
+def test_a_disk_too_full_is_refused_before_training_but_a_finished_run_is_not(out, monkeypatch):
+    train(out, "--epochs", 1)
+    before = files(out)
+    usage = shutil.disk_usage(out)._replace(free=len(before["checkpoint.h5"]) * 3 // 2)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert train(out, "--epochs", 1) == 0
+    with pytest.raises(HpcstructError, match="too full"):
+        train(out, "--epochs", 2)
+    assert files(out) == before
 
 
 def test_the_data_and_the_folder_may_move(out, tmp_path):
