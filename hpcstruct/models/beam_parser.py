@@ -1,5 +1,6 @@
 """The labelled dynamic-programming shift-reduce parser of Huang & Sagae (2010)."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -28,8 +29,8 @@ from hpcstruct.inference.transitions import build_arcs, oracle, partial_tree_los
 from hpcstruct.models.parsing import ParserModel
 
 _UPDATES = {"max-violation": MAX_VIOLATION, "early": EARLY}
-_WEIGHTS_PER_WORD = 32
-_FEWEST_BITS, _MOST_BITS = 18, 26
+_WEIGHTS_PER_ROOT_WORD = 1 << 14  # features in use grow about as the root of the corpus size
+_MOST_BITS = 26
 _SEATS_PER_LABEL = 16  # more labels of one arc would crowd other arcs out of the beam
 
 
@@ -56,10 +57,10 @@ class BeamParser(ParserModel):
     @classmethod
     def build(cls, data: Corpus, settings: Settings) -> tuple[Self, Examples]:
         state, examples = cls.prepare(data, settings, list(WORD_ATTRIBUTES), lifted=True)
-        bits = (_WEIGHTS_PER_WORD * len(examples["heads"])).bit_length()
+        bits = (_WEIGHTS_PER_ROOT_WORD * math.isqrt(len(examples["heads"]))).bit_length()
         state |= {
             "templates": spell_out(settings["features"], state["columns"]),
-            "bits": min(max(bits, _FEWEST_BITS), _MOST_BITS),
+            "bits": min(bits, _MOST_BITS),
             "beam": settings["beam"],
             "label_limit": max(1, settings["beam"] // _SEATS_PER_LABEL),
             "update": settings["update"],
