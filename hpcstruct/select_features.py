@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpcstruct import command
-from hpcstruct.core.errors import EXIT_STOPPED, InputError
+from hpcstruct.core.errors import EXIT_STOPPED, InputError, Stopped
 from hpcstruct.core.options import Option
 from hpcstruct.runs.options import FRESH, TIME_BUDGET
 from hpcstruct.runs.progress import PROGRESS, Progress
@@ -94,7 +94,6 @@ def select_features(
 def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
     """`stop` is passed by a caller that has been noting signals already."""
     from hpcstruct.selection.result import as_json, as_table, describe_shortfall
-    from hpcstruct.selection.run import Stopped
 
     flags = vars(command.parse_together(_parser(), argv, team))
     settings = team.together(lambda: _checked(flags))

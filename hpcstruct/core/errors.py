@@ -21,6 +21,13 @@ class InputError(HpcstructError):
     exit_status = EXIT_BAD_INPUT
 
 
+class Stopped(HpcstructError):
+    """Raised on every rank when a run stops early, with a checkpoint."""
+
+    exit_status = EXIT_STOPPED
+    is_shared = True
+
+
 def bad_file(
     path: str | PathLike[str], cause: str, remedy: str, line: int | None = None
 ) -> InputError:

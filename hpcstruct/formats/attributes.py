@@ -16,8 +16,13 @@ from hpcstruct.formats.corpus import Column, counted
 LARGEST_VALUE = 1e38
 Item = Mapping[str, Any] | Iterable[str]
 
+_Entries = tuple[Iterable[int], Array, list[tuple[str, float]]]
+"""Each item's number of entries, each entry's number, and each number's name and value."""
+_PLAIN_VALUES = (str, int, float, np.number, np.bool_)
+_flat = itertools.chain.from_iterable
 
-def numbering() -> dict[str, int]:
+
+def numbering() -> dict[Any, int]:
     """A dict that numbers each new key that is looked up."""
     return defaultdict(itertools.count().__next__)
 
@@ -38,27 +43,36 @@ class AttributeSequences:
 
     @classmethod
     def of(
-        cls, sequences: Sequence[Sequence[Item]], labels: Sequence[Sequence[str]] | None = None
+        cls,
+        sequences: Sequence[Sequence[Item]],
+        labels: Sequence[Sequence[str]] | None = None,
+        path: str = "sequences",
     ) -> Self:
-        """From lists of names or dicts, read as python-crfsuite reads them."""
+        """From lists of names or dicts, read as python-crfsuite reads them.
+
+        Empty sequences are left out.
+        """
         lengths = list(map(len, sequences))
-        if 0 in lengths or (labels is not None and lengths != list(map(len, labels))):
-            raise InputError("Every sequence needs at least one item, and one label for each.")
-        items = [list(_entries(item, "")) for sequence in sequences for item in sequence]
-        entries = list(itertools.chain.from_iterable(items))
+        if labels is not None and lengths != list(map(len, labels)):
+            raise bad_file(path, "items and labels differ in number", "Give each item one label")
+        items = list(_flat(sequences))
+        try:
+            sizes, ids, entries = _flat_entries(items) or _nested_entries(items)
+        except (TypeError, ValueError, OverflowError):
+            raise _first_fault(path, sequences) from None
         data = cls(
-            "sequences",
+            path,
             np.cumsum([0, *lengths]),
-            np.ones(len(lengths)),
-            {} if labels is None else {"label": Column.of(list(itertools.chain(*labels)))},
-            np.cumsum([0, *map(len, items)]),
-            Column.of([name for name, _ in entries]),
-            np.array([value for _, value in entries], np.float64),
+            np.ones(np.count_nonzero(lengths)),
+            {} if labels is None else {"label": Column.of(list(_flat(labels)))},
+            np.cumsum([0, *sizes]),
+            Column(ids, [name for name, _ in entries]),
+            np.array([value for _, value in entries], np.float64)[ids],
         )
         for entry in np.flatnonzero(~(abs(data.values) <= LARGEST_VALUE))[:1]:
-            cause = "feature {!r} is {}".format(*entries[entry])
+            cause = "feature {!r} is {}".format(*entries[ids[entry]])
             raise data.refusal(data.item_of(entry), cause, "Give every feature a finite value")
-        data.values = data.values.astype(np.float32)
+        data.offsets, data.values = np.unique(data.offsets), data.values.astype(np.float32)
         return data
 
     def __len__(self) -> int:
@@ -86,14 +100,65 @@ class AttributeSequences:
         return bad_file(f"{self.path}[{sequence}][{item - self.offsets[sequence]}]", cause, remedy)
 
 
-def _entries(item: Item, prefix: str) -> Iterator[tuple[str, float]]:
+def _flat_entries(items: list[Any]) -> _Entries | None:
+    """The usual cases, with Python code run for each distinct entry only."""
+    kinds = set(map(type, items))
+    if kinds <= {list, tuple}:
+        ids, names = _numbered(_flat(items))
+        return map(len, items), ids, list(_entries(names, ""))
+    if kinds != {dict}:
+        return None
+    try:
+        ids, pairs = _numbered(_flat(map(dict.items, items)))
+    except TypeError:  # a list or a dict as a value
+        return None
+    entries = [
+        (name + ":" + value, 1.0) if isinstance(value, str) else (name, float(value))
+        for name, value in pairs
+        if type(name) is str and isinstance(value, _PLAIN_VALUES)
+    ]
+    return (map(len, items), ids, entries) if len(entries) == len(pairs) else None
+
+
+def _nested_entries(items: list[Any]) -> _Entries:
+    entries = [list(_entries(item, "")) for item in items]
+    return map(len, entries), *_numbered(_flat(entries))
+
+
+def _numbered(values: Iterable[Any]) -> tuple[Array, list[Any]]:
+    numbers = numbering()
+    return np.fromiter(map(numbers.__getitem__, values), np.int32), list(numbers)
+
+
+def _entries(item: Any, prefix: str) -> Iterator[tuple[str, float]]:
+    if isinstance(item, str | bytes):
+        raise TypeError("it is text")
     if not isinstance(item, Mapping):
-        yield from ((prefix + name, 1.0) for name in item)
+        yield from ((prefix + _text(name), 1.0) for name in item)
         return
     for name, value in item.items():
-        if isinstance(value, str):
-            yield f"{prefix}{name}:{value}", 1.0
+        if isinstance(value, str | bytes):
+            yield f"{prefix}{_text(name)}:{_text(value)}", 1.0
         elif isinstance(value, Iterable):
-            yield from _entries(value, f"{prefix}{name}:")
+            yield from _entries(value, f"{prefix}{_text(name)}:")
+        elif hasattr(value, "__float__"):
+            yield prefix + _text(name), float(value)
         else:
-            yield prefix + name, float(value)
+            raise TypeError(f"feature {name!r} is {value!r}")
+
+
+def _text(name: object) -> str:
+    if not isinstance(name, str | bytes):
+        raise TypeError(f"the name {name!r} is not text")
+    return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
+
+
+def _first_fault(path: str, sequences: Sequence[Sequence[Item]]) -> InputError:
+    remedy = "Give each item as a list of feature names, or a dict of names to text or numbers"
+    for number, sequence in enumerate(sequences):
+        for place, item in enumerate(sequence):
+            try:
+                list(_entries(item, ""))
+            except (TypeError, ValueError, OverflowError) as error:
+                return bad_file(f"{path}[{number}][{place}]", str(error), remedy)
+    return bad_file(path, "the features cannot be read", remedy)

@@ -33,13 +33,18 @@ class _Pair:
 class ArraySource:
     """`path` is FILE, or FILE:PART for the arrays whose suffix or group starts with PART.
 
-    `channels` settles whether an X of three axes without a y is one grid or a stack.
+    `channels` settles whether an X of three axes without a y is one grid or a stack. `arrays`
+    stand in for the file's.
     """
 
-    def __init__(self, path: str, channels: int | None = None) -> None:
+    def __init__(
+        self, path: str, channels: int | None = None, arrays: dict[str, Array] | None = None
+    ) -> None:
         self.path = path
         file, part = split_part(path)
-        if file == shapes.NAME and part:
+        if arrays is not None:
+            self._format, self._arrays, part = "arrays", arrays, ""
+        elif file == shapes.NAME and part:
             self._format, self._arrays, part = "generated", shapes.noisy_shapes(part), ""
         else:
             self._arrays = read_arrays(file)

@@ -73,7 +73,7 @@ def read_tree(path: str | os.PathLike[str], kind: str) -> Tree:
     """Read and verify a whole file. Its arrays are writable and start on a cache line."""
     try:
         with open(path, "rb") as file:
-            return _read_file(file, path, kind)
+            return read_open_tree(file, path, kind)
     except OSError as error:
         cause = f"cannot be read ({error.strerror or error})"
         raise bad_file(path, cause, f"Give the path of a readable {kind} file") from None
@@ -159,7 +159,8 @@ def _write_array(root: h5py.File, name: str, array: Array, compressed: bool) -> 
     dataset.attrs["crc32"] = np.uint32(crc32(_bytes_of(array)))
 
 
-def _read_file(file: BinaryIO, path: str | os.PathLike[str], kind: str) -> Tree:
+def read_open_tree(file: BinaryIO, path: str | os.PathLike[str], kind: str) -> Tree:
+    """`read_tree` on a file that is open, or in memory. Errors call it `path`."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if not _SIGNATURE.startswith(file.read(len(_SIGNATURE))):

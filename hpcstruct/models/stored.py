@@ -5,12 +5,14 @@ from pathlib import Path
 
 from hpcstruct import __version__
 from hpcstruct.core.errors import bad_file
-from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import read_tree
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import Model
+
+OWN_PREFIX = "own:"
+"""Starts the name of a model whose code is a user's. The file holds none of that code."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,17 @@ def model_tree(model: Model, weights: Array, training: Tree) -> Tree:
     }
 
 
-def read_model_tree(path: str) -> Tree:
+def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
     """`path` is a model file, or the folder of the run that wrote one."""
     file = Path(path, "model.h5") if Path(path).is_dir() else Path(path)
     tree = read_tree(file, "model")
-    if tree["model"] not in MODELS:
-        cause = f"this release has no model called {tree['model']!r}"
-        raise bad_file(file, cause, "Upgrade hpcstruct, or load it with the class that trained it")
-    weights = aligned_zeros(len(tree["weights"]), tree["weights"].dtype)
-    weights[:] = tree["weights"]
-    return {**tree, "weights": weights}
+    name = tree["model"]
+    if name.startswith(OWN_PREFIX) and not may_be_own:
+        cause = f"this model is of a program's own structure, {name.removeprefix(OWN_PREFIX)!r}"
+        raise bad_file(file, cause, "Load it in Python with hpcstruct.api.load(path, its class)")
+    if name not in MODELS and not name.startswith(OWN_PREFIX):
+        raise bad_file(file, f"this release has no model called {name!r}", "Upgrade hpcstruct")
+    return tree
 
 
 def from_tree(tree: Tree) -> StoredModel:

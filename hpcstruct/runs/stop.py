@@ -53,5 +53,8 @@ class StopRequest:
         if self._interrupted is None:
             self._interrupted = time.monotonic()
         elif time.monotonic() - self._interrupted > _ECHO_SECONDS:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+            self._give_up()
+
+    def _give_up(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from hpcstruct.core.errors import EXIT_STOPPED, HpcstructError
+from hpcstruct.core.errors import Stopped
 from hpcstruct.formats.matrices.base import Matrix
 from hpcstruct.formats.matrices.stored import Request
 from hpcstruct.parallel.team import Team
@@ -18,13 +18,6 @@ from hpcstruct.selection.plan import Goal, Plan
 from hpcstruct.selection.result import Selection
 from hpcstruct.selection.scan import Scanner
 from hpcstruct.selection.state import State
-
-
-class Stopped(HpcstructError):
-    """Raised on every rank when a run stops early, with a checkpoint."""
-
-    exit_status = EXIT_STOPPED
-    is_shared = True
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,13 @@ class _Choice:
     file: Path | None = None
 
 
-def resolve_job(job_file: str | None, flags: Mapping[str, Any]) -> Job:
-    """With neither a job file nor training data, the job is the bundled sample's."""
+def resolve_job(
+    job_file: str | None, flags: Mapping[str, Any], own_model: type[Model] | None = None
+) -> Job:
+    """With neither a job file nor training data, the job is the bundled sample's.
+
+    `own_model` is trained in place of any that the job names.
+    """
     uses_sample = job_file is None and "train" not in flags
     path = sample_job() if uses_sample else Path(job_file) if job_file else None
     from_file = _read_job_file(path) if path else {}
@@ -53,10 +58,10 @@ def resolve_job(job_file: str | None, flags: Mapping[str, Any]) -> Job:
     choices = {**from_file, **from_flags}
     options = {option.name: option for option in catalogue.JOB_OPTIONS}
     named = {key: _checked(options[key], choices[key]) for key in _PARTS if key in choices}
-    if "model" not in named:
+    if "model" not in named and own_model is None:
         raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
 
-    model = load(MODELS[named["model"]])
+    model = own_model or load(MODELS[named["model"]])
     preset = _read_preset(model)
     learner = catalogue.learner_for(model, named.get("learner") or preset["learner"])
     strategy = catalogue.strategy_for(learner, named.get("parallel", "minibatch"))
@@ -75,6 +80,7 @@ def resolve_job(job_file: str | None, flags: Mapping[str, Any]) -> Job:
         else:
             _check_unused(key, choice, replaces_part, (model, learner, strategy))
 
+    settings["model"] = model.name
     if settings["train"] is None:
         raise InputError("No training data is named. Add --train FILE, or `train` to the job.")
     if settings["out"] is None:

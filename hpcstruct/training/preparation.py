@@ -1,11 +1,13 @@
 """From a job to a task: rank 0 reads and encodes the data, and each node gets one copy."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Examples, Tree
+from hpcstruct.formats.base import Dataset
 from hpcstruct.models.base import Model
 from hpcstruct.parallel.base import Task
 from hpcstruct.parallel.team import Team
@@ -29,14 +31,19 @@ class Inputs:
     checkpoint: Tree | None
 
 
-def read_inputs(job: Job, checkpoint: Tree | None, progress: Progress) -> Inputs:
-    data = {}
+def read_inputs(
+    job: Job, in_memory: Mapping[str, Dataset], checkpoint: Tree | None, progress: Progress
+) -> Inputs:
+    """`in_memory` has the `train` and `dev` data that come from no file."""
+    data = dict(in_memory)
     for key in ("train", "dev"):
-        if job.settings[key] is not None:
+        if key in data:
+            progress.say(f"{key}: {data[key].describe()}")
+        elif job.settings[key] is not None:
             data[key] = job.model_class.read(job.settings[key], job.settings)
             progress.say(f"{key}: {data[key].path}: {data[key].describe()}")
     train, dev = data["train"], data.get("dev")
-    fingerprints = identity.fingerprints(job, train, dev)
+    fingerprints = {} if job.settings["out"] is None else identity.fingerprints(job, train, dev)
     if checkpoint is not None:
         job = identity.continued(job, fingerprints, checkpoint)
     job = with_kept_features(job, train, checkpoint, progress)
@@ -62,7 +69,7 @@ def encode(inputs: Inputs) -> Tree:
 def share_task(job: Job, encoded: Tree | None, team: Team) -> tuple[Task, Examples | None]:
     """The training task and the dev examples, on every rank."""
     shared = team.share(encoded)
-    model: Model = job.model_class(shared["model"])
+    model: Model = team.together(lambda: job.model_class(shared["model"]))
     return Task(team, model, shared["train"], job.learner_class, job.settings), shared["dev"]
 
 

@@ -1,8 +1,9 @@
 """One run of a job: take its folder, prepare or resume, warm up, loop and sum up."""
 
 import contextlib
+import copy
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from hpcstruct.core.compiled import CompileWatch, watch_compiling
 from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.types import Examples, Tree
+from hpcstruct.formats.base import Dataset
 from hpcstruct.parallel.base import Strategy, Task
 from hpcstruct.parallel.team import Team
 from hpcstruct.runs.folder import MODEL, RunFolder
@@ -21,12 +23,26 @@ from hpcstruct.training.job import Job
 from hpcstruct.training.loop import Ending, Loop
 from hpcstruct.training.preparation import Inputs
 from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
+from hpcstruct.training.unsaved import Keeper, NoFolder
 
 COMPILING = "Compiling on one rank per node; later runs reuse the result."
 
 
-def run_job(job: Job, team: Team, stop: StopRequest) -> Ending:
-    """Collective. Foreseen errors are raised on every rank."""
+@dataclass
+class Caller:
+    """What a program that trains from Python gives and gets, on rank 0."""
+
+    data: dict[str, Dataset] = field(default_factory=dict)
+    """`train` and `dev`, where they come from no file."""
+    wants_last_epoch: bool = False
+    """Whether dev scores are only reported. It holds for a run without a folder."""
+    model: Tree | None = None
+    """A private copy of what `model.h5` holds, once the run is finished."""
+    metrics: list[Tree] = field(default_factory=list)
+
+
+def run_job(job: Job, team: Team, stop: StopRequest, caller: Caller | None = None) -> Ending:
+    """Collective. Foreseen errors are raised on every rank. If `out` is None, no file is made."""
     progress = Progress(job.settings["progress"], team.is_root)
     stop.set_budget(job.settings["time_budget"])
     names = job.model_class.name, job.learner_class.name, job.strategy_class.name
@@ -36,9 +52,10 @@ def run_job(job: Job, team: Team, stop: StopRequest) -> Ending:
         watch_compiling(lambda: progress.say(COMPILING)) as compiling,
         contextlib.ExitStack() as cleanup,
     ):
-        folder = RunFolder(job.settings["out"], progress.warn)
+        out = job.settings["out"]
+        folder = NoFolder() if out is None else RunFolder(out, progress.warn)
         team.on_root(lambda: cleanup.enter_context(folder))
-        return _Run(job, team, stop, progress, folder, compiling).carry_out()
+        return _Run(job, team, stop, progress, folder, compiling, caller).carry_out()
 
 
 @dataclass
@@ -49,6 +66,7 @@ class _Run:
     progress: Progress
     folder: RunFolder
     compiling: CompileWatch
+    caller: Caller | None
 
     def carry_out(self) -> Ending:
         team, started = self.team, time.monotonic()
@@ -56,7 +74,8 @@ class _Run:
         ending = team.broadcast(team.on_root(lambda: self._earlier_ending(inputs)))
         if ending is not None:
             return ending
-        self.job = team.broadcast(inputs.job if inputs else self.job)
+        settings = team.broadcast(inputs.job.settings if inputs else {})
+        self.job = replace(self.job, settings=settings)
         encoded = team.on_root(lambda: preparation.encode(inputs) if inputs else None)
         task, dev = preparation.share_task(self.job, encoded, team)
         del encoded
@@ -75,12 +94,20 @@ class _Run:
         ).run()
         if saver is not None:
             self._sum_up(ending, saver, time.monotonic() - started)
+            if ending.is_finished:
+                self._hand_over(saver)
         return ending
 
     def _read(self) -> Inputs:
         resumes = not self.job.settings["fresh"]
         checkpoint = self.folder.load_checkpoint(CHECKPOINT_KIND) if resumes else None
-        return preparation.read_inputs(self.job, checkpoint, self.progress)
+        in_memory = self.caller.data if self.caller else {}
+        return preparation.read_inputs(self.job, in_memory, checkpoint, self.progress)
+
+    def _hand_over(self, saver: Saver) -> None:
+        if self.caller is not None:
+            self.caller.model = copy.deepcopy(saver.best_model())
+            self.caller.metrics = saver.history.metrics
 
     def _earlier_ending(self, inputs: Inputs | None) -> Ending | None:
         """The ending of a run that had finished before this command began."""
@@ -98,12 +125,15 @@ class _Run:
             "--fresh starts it again."
         )
         self._say_best(history)
+        self._hand_over(saver)
         return Ending(True, reason)
 
     def _make_saver(self, inputs: Inputs, task: Task, dev: Examples | None) -> Saver:
         model = task.model
         if dev is not None:
             model.score(inputs.dev, np.zeros((dev["offsets"][-1], model.outputs), np.int32))
+        if isinstance(self.folder, NoFolder):
+            return Keeper(inputs, model, self.caller is not None and self.caller.wants_last_epoch)
         if self.job.settings["fresh"]:
             self.folder.clear()  # only now, so that a mistyped command costs nothing
         size = model.weight_count * (task.learner_class.bytes_per_weight(task.settings) + 4)
@@ -121,6 +151,8 @@ class _Run:
         say = self.progress.say
         if ending.is_finished:
             say(f"Finished: {ending.reason}.")
+        elif isinstance(self.folder, NoFolder):
+            return
         else:
             say(f"Stopped by {ending.reason}, with a checkpoint. The same command goes on.")
         compiling = f", compiling {self.compiling.seconds:.1f} s" * (self.compiling.seconds > 0)
@@ -133,8 +165,9 @@ class _Run:
     def _say_best(self, history: History) -> None:
         if history.best_epoch:
             scores = f", dev {describe_scores(history.best_scores)}" * bool(history.best_scores)
-            path = Path(self.folder.path, MODEL)
-            self.progress.say(f"The model is in {path} (epoch {history.best_epoch}{scores}).")
+            is_saved = not isinstance(self.folder, NoFolder)
+            place = f"in {Path(self.folder.path, MODEL)}" if is_saved else "ready"
+            self.progress.say(f"The model is {place} (epoch {history.best_epoch}{scores}).")
 
 
 def _warm_up(strategy: Strategy, dev: Examples | None) -> None:

@@ -83,12 +83,16 @@ class Saver:
 
     def save_model(self) -> None:
         """Write the best epoch's model, unless this process has already."""
-        history = self.history
-        if self._best_weights is not None and self._saved_epoch != history.best_epoch:
-            training = {
-                "settings": self._job.settings,
-                "epoch": history.best_epoch,
-                "dev": history.best_scores,
-            }
-            self._folder.save_model(model_tree(self._model, self._best_weights, training))
-            self._saved_epoch = history.best_epoch
+        if self._best_weights is not None and self._saved_epoch != self.history.best_epoch:
+            self._folder.save_model(self.best_model())
+            self._saved_epoch = self.history.best_epoch
+
+    def best_model(self) -> Tree:
+        """What `model.h5` holds. Its arrays are live, and some lie in the node's shared memory."""
+        assert self._best_weights is not None
+        training = {
+            "settings": self._job.settings,
+            "epoch": self.history.best_epoch,
+            "dev": self.history.best_scores,
+        }
+        return model_tree(self._model, self._best_weights, training)

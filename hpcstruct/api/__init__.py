@@ -1,0 +1,28 @@
+"""Train, load, predict and evaluate from Python. docs/api.md is the manual.
+
+These names, and those of `hpcstruct.sklearn`, are all that later releases promise to keep.
+"""
+
+from hpcstruct.api.evaluation import evaluate
+from hpcstruct.api.predictor import Predictor, load
+from hpcstruct.api.ranks import rank
+from hpcstruct.api.training import train
+from hpcstruct.core.errors import HpcstructError, InputError, Stopped
+from hpcstruct.learners.base import DivergedError
+from hpcstruct.models.own import Structure, StructureError
+from hpcstruct.select_features import select_features
+
+__all__ = [
+    "DivergedError",
+    "HpcstructError",
+    "InputError",
+    "Predictor",
+    "Stopped",
+    "Structure",
+    "StructureError",
+    "evaluate",
+    "load",
+    "rank",
+    "select_features",
+    "train",
+]

@@ -1,0 +1,173 @@
+"""A trained model in memory."""
+
+import contextlib
+import io
+import os
+from typing import Any, Self
+
+import numpy as np
+
+from hpcstruct.api.data import (
+    FilePath,
+    answers,
+    format_of,
+    is_path,
+    labelled,
+    listed,
+    unlabelled,
+)
+from hpcstruct.api.ranks import collectively, keyword_errors
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.memory import aligned_zeros
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.formats.hdf5 import read_open_tree, write_tree
+from hpcstruct.formats.output import open_output
+from hpcstruct.models import stored
+from hpcstruct.models.base import Model
+from hpcstruct.models.own import OwnModel, Structure, model_class_of, read_only
+from hpcstruct.parallel.prediction import map_blocks, predict_examples
+from hpcstruct.parallel.team import Team
+
+_ALONE = Team()
+
+
+class Predictor:
+    """Made by `train` and `load`. Each process has its own, and pickles hold the model file.
+
+    Under a launcher a rank predicts alone, unless all make the same call with `collective`.
+    """
+
+    def __init__(
+        self, tree: Tree, structure: Structure | None = None, history: list[Tree] | None = None
+    ) -> None:
+        self._weights = aligned_zeros(len(tree["weights"]), np.dtype(np.float32))
+        self._weights[:] = tree["weights"]
+        self._tree = {**tree, "weights": self._weights}
+        self._structure = structure
+        self._model: Model = (
+            stored.from_tree(self._tree).model
+            if structure is None
+            else model_class_of(structure)(tree["structure"])
+        )
+        self.history: list[Tree] = history or []
+        """The lines of `metrics.jsonl`, one per epoch. A model file does not hold them."""
+
+    @property
+    def weights(self) -> Array:
+        """Float32, read-only."""
+        return read_only(self._weights)
+
+    @property
+    def settings(self) -> Tree:
+        """Every job key, as it was in training."""
+        return dict(self._tree["training"]["settings"])
+
+    def predict(self, data: Any, *, collective: bool = False) -> list[Any]:
+        """An answer for each example of a list or a file.
+
+        A tagger's is a list of labels, and a parser's a list of (head, relation). With dense
+        features it is an array of labels, and for a lattice an array of rows and columns.
+        """
+        with collectively(collective) as team:
+            if isinstance(self._model, OwnModel):
+                return self._decode_own(self._model.structure, data, team)
+            batch = team.together(lambda: unlabelled(self._model, data))
+            if batch.dataset is None:
+                return batch.split([])
+            return answers(self._model, batch, self._predicted(batch.dataset, team))
+
+    def predict_file(
+        self,
+        path: FilePath,
+        output: FilePath,
+        *,
+        format: str | None = None,
+        encoding: str | None = None,
+        collective: bool = False,
+    ) -> None:
+        """Write a file with its predictions filled in, as `hpcstruct predict` does."""
+        model = self._model
+        with collectively(collective) as team, contextlib.ExitStack() as cleanup:
+
+            def open_files() -> Any:
+                source = model.open_input(os.fspath(path), {"format": format, "encoding": encoding})
+                return source.blocks(), cleanup.enter_context(source.writer(os.fspath(output)))
+
+            def label(block: Any) -> Any:
+                data = block.parse()
+                return model.render(data, self._predicted(data, _ALONE))
+
+            blocks, write = team.on_root(open_files) or (iter(()), print)
+            map_blocks(blocks, label, write, team)
+            team.on_root(cleanup.close)
+
+    def score(self, data: Any, *, collective: bool = False) -> dict[str, float]:
+        """The scores on labelled data, given as `dev` is in training."""
+        model = self._model
+
+        def read() -> Any:
+            if is_path(data):
+                return model.read(os.fspath(data), {})
+            return labelled(type(model), "data", data, format_of(model))
+
+        with collectively(collective) as team:
+            dataset = team.together(read)
+            predicted = self._predicted(dataset, team)
+            return team.together(lambda: model.score(dataset, predicted))
+
+    def save(self, path: FilePath) -> None:
+        """Write a `model.h5`, whole or not at all. One rank may call it, or all."""
+        with open_output(os.fspath(path)) as file:
+            file.write(self._as_bytes())
+
+    def __repr__(self) -> str:
+        return f"<Predictor {self._model.name}: {self._model.describe()}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._from_bytes, (self._as_bytes(), self._structure, self.history)
+
+    @classmethod
+    def _from_bytes(cls, data: bytes, structure: Structure | None, history: list[Tree]) -> Self:
+        return cls(read_open_tree(io.BytesIO(data), "the pickle", "model"), structure, history)
+
+    def _as_bytes(self) -> bytes:
+        file = io.BytesIO()
+        write_tree(file, "model", self._tree)
+        return file.getvalue()
+
+    def _predicted(self, dataset: Any, team: Team) -> Array:
+        model = self._model
+        examples = team.together(lambda: model.encode(dataset))
+        return predict_examples(model, examples, self._weights, team)
+
+    def _decode_own(self, structure: Structure, data: Any, team: Team) -> list[Any]:
+        inputs = team.together(lambda: listed("data", data))
+        own = [structure.decode(x, self.weights) for x in inputs[team.rank :: team.size]]
+        for rank, found in enumerate(team.gather_to_all(own)):
+            inputs[rank :: team.size] = found
+        return inputs
+
+
+def load(path: FilePath, structure: Structure | type[Structure] | None = None) -> Predictor:
+    """Read a model file, or a run's folder. No code in the file is run, and no MPI is needed.
+
+    The model of a `Structure` needs its class, which is called with the stored `state`, or an
+    instance.
+    """
+    with keyword_errors():
+        tree = stored.read_model_tree(os.fspath(path), may_be_own=structure is not None)
+    if structure is None:
+        return Predictor(tree)
+    kind = structure if isinstance(structure, type) else type(structure)
+    if not issubclass(kind, Structure):
+        raise InputError(f"{kind.__name__} is no Structure. Give the class that was trained.")
+    if tree["model"] != stored.OWN_PREFIX + kind.__name__:
+        cause = f"this is a model of {tree['model'].removeprefix(stored.OWN_PREFIX)!r}"
+        raise bad_file(path, f"{cause}, not of {kind.__name__}", "Give the class that was trained")
+    if isinstance(structure, type):
+        try:
+            structure = structure(**tree["structure"]["arguments"])
+        except TypeError as error:
+            cause = f"{kind.__name__} cannot be made from its stored state ({error})"
+            raise bad_file(path, cause, "Give an instance in place of the class") from None
+    return Predictor(tree, structure)
