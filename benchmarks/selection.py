@@ -28,91 +28,93 @@ K = 100
 ROWS = 2000
 REPEATS = 3
 REAL = ("arcene/arcene.mat", "isolet/Isolet.mat", "dexter/dexter_train.txt")
-SPECTRA = {"1/sqrt(i)": 0.5, "1/i": 1.0, "flat": 0.0}
-"""Singular values fall as i to the minus this power. The first is the headline."""
+_PLACES = np.arange(1.0, ROWS + 1)
+HEADLINE = "1 / sqrt(i)"
+SPECTRA = {
+    HEADLINE: _PLACES**-0.5,
+    "flat": np.ones(ROWS),
+    "0.95^i, down to 1e-9": np.maximum(0.95**_PLACES, 1e-9),
+}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 def real(folder: Path, scale: float) -> None:
-    print(f"\nReal matrices, k = {K} (target: at most 12 passes on the first two)")
+    print(f"Selecting k = {K} columns of real matrices.")
+    heading("Matrix", "Rows", "Columns", "Passes", "IO-passes", "Flops / kmn")
     for name in REAL:
         path = harness.corpus(f"matrices/{name}")
         found = json.loads(harness.run("select_features", path, "-k", K, "--json"))
         rows, columns = found["shape"]
-        print(
-            f"  {path.stem:13}{rows:6,} x {columns:6,}: {found['passes']} passes, "
-            f"{found['io_passes']:.2f} IO-passes, {found['flops'] / (K * rows * columns):.3f} kmn flops"
-        )
+        share = found["flops"] / (K * rows * columns)
+        row(path.stem, f"{rows:,}", f"{columns:,}", *passes(found), f"{share:.2f}")
 
 
 def speed(folder: Path, scale: float) -> None:
     columns, path = int(50_000 * scale), folder / "matrix.npy"
-    print(f"\n{ROWS:,} x {columns:,}, k = {K}, one thread a rank; seconds from file to selection")
-    print("(targets: 10 times SciPy, 3 times the k-pass baseline, 1.6 times more on two ranks)")
-    lapack: dict[str, Any] = {}
-    for place, (spectrum, power) in enumerate(SPECTRA.items()):
-        write_matrix(path, columns, power)
-        print(f"  singular values {spectrum}, stored by columns")
-        found = compare(path)
-        if place == 0:
-            lapack = measure("scipy", path)
-            assert lapack["columns"] == found["columns"], "SciPy chose other columns"
-            print(f"    SciPy       {lapack['seconds']:.3g}, with the same pivots")
-            bare = measure("products", path)["seconds"]
-            print(f"    {K} bare matrix-vector products, the least that k passes take: {bare:.3g}")
-        # LAPACK's work does not depend on the values, so one run serves for all.
-        print(f"    IQRP is {lapack['seconds'] / found['seconds']:.0f} times as fast as SciPy")
-        if place == 0:
-            np.save(folder / "rows.npy", np.ascontiguousarray(np.load(path)))
-            print(f"  singular values {spectrum}, stored by rows (a transposed copy is made first)")
-            compare(folder / "rows.npy")
-            (folder / "rows.npy").unlink()
-
-
-def compare(path: Path) -> dict[str, Any]:
-    """Print IQRP on one and two ranks beside the baseline; return its median run."""
-    runs = [[measure("iqrp", path, ranks) for ranks in (1, 2)] for _ in range(REPEATS)]
-    baseline = measure("classical", path)
-    for run in (run for pair in runs for run in pair):
-        assert run["columns"] == baseline["columns"], "the selections differ"
-    one, two = ([pair[place]["seconds"] for pair in runs] for place in (0, 1))
-    found = runs[0][0] | {"seconds": statistics.median(one)}
+    write_matrix(path, columns, SPECTRA[HEADLINE])
+    lapack, baseline, bare = (measure(name, path) for name in ("scipy", "classical", "products"))
+    assert lapack["columns"] == baseline["columns"], "SciPy chose other columns"
     print(
-        f"    IQRP        {harness.spread(one)}, {found['passes']} passes, "
-        f"{found['io_passes']:.2f} IO-passes\n"
-        f"    two ranks   {harness.spread(two)}: "
-        f"{found['seconds'] / statistics.median(two):.2f} times as fast as one\n"
-        f"    k passes    {baseline['seconds']:.3g}: "
-        f"IQRP is {baseline['seconds'] / found['seconds']:.1f} times as fast"
+        f"Selecting k = {K} columns of a generated {ROWS:,} x {columns:,} matrix, with one thread "
+        "a rank. Times run from opening the npy file, without the start of Python and MPI, and "
+        f"are the median and range of {REPEATS}. The work of the two references does not depend "
+        "on the values, so each ran once, on the first matrix, and chose the same columns as IQRP: "
+        f"SciPy's pivoted QR took {lapack['seconds']:.3g} s in memory, and the k-pass baseline "
+        f"{baseline['seconds']:.3g} s ({K} bare matrix-vector products: {bare['seconds']:.3g} s)."
     )
-    return found
+    heading(
+        *("Singular value i", "Passes", "IO-passes", "One rank, s", "Times SciPy"),
+        *("Times k-pass", "Two ranks, s", "Times one rank"),
+    )
+
+    def compare(label: str, file: Path, expected: list[int] | None = None) -> None:
+        pairs = [[measure("iqrp", file, ranks) for ranks in (1, 2)] for _ in range(REPEATS)]
+        for run in (run for pair in pairs for run in pair):
+            assert run["columns"] == (expected or pairs[0][0]["columns"]), "the selections differ"
+        one, two = ([pair[place]["seconds"] for pair in pairs] for place in (0, 1))
+        median = statistics.median(one)
+        gains = (f"{reference['seconds'] / median:.1f}" for reference in (lapack, baseline))
+        scaling = f"{median / statistics.median(two):.2f}"
+        row(label, *passes(pairs[0][0]), harness.spread(one), *gains, harness.spread(two), scaling)
+
+    compare(HEADLINE, path, lapack["columns"])
+    with open(folder / "rows.npy", "wb") as file:
+        np.save(file, np.ascontiguousarray(np.load(path)))
+        os.fsync(file.fileno())
+    compare(f"{HEADLINE}, file in row order", folder / "rows.npy", lapack["columns"])
+    for label in list(SPECTRA)[1:]:
+        write_matrix(path, columns, SPECTRA[label])
+        compare(label, path)
 
 
 def large(folder: Path, scale: float) -> None:
-    print(f"\n{ROWS:,} rows, singular values 1/sqrt(i), k = {K}, default memory budget")
-    print("(targets: 8 GB in under 1 GB, in linear time; the system may cache the file)")
-    path = folder / "large.npy"
-    for share in 4, 2, 1:
-        columns = int(500_000 * scale / share)
-        write_matrix(path, columns, SPECTRA["1/sqrt(i)"], extend=share < 4)
-        show_large(path, columns, "by columns")
-    write_header(path, columns, by_columns=False)
-    show_large(path, columns, "the same bytes taken by rows")
-    path.unlink()
-
-
-def show_large(path: Path, columns: int, layout: str) -> None:
-    found = measure("iqrp", path)
     print(
-        f"  {path.stat().st_size / 1e9:.1f} GB, {columns:7,} columns, {layout}: "
-        f"{found['seconds']:.1f} s, {1e6 * found['seconds'] / columns:.1f} s a million columns, "
-        f"{found['passes']} passes, {found['io_passes']:.2f} IO-passes, "
-        f"peak resident memory {found['peak'] / 1e6:.0f} MB"
+        f"Selecting k = {K} columns of npy files of {ROWS:,} rows with singular values {HEADLINE}, "
+        "on one rank with the default memory budget; single runs. The system's cache may hold the "
+        "file. The last line takes the same bytes in row order: another, easier matrix, which "
+        "must first be copied by columns."
     )
+    heading(
+        *("File, GB", "Columns", "Passes", "IO-passes", "Time, s"),
+        *("Per million columns, s", "Peak resident memory, MB"),
+    )
+    path = folder / "large.npy"
+    for share, by_columns in (4, True), (2, True), (1, True), (1, False):
+        columns = int(500_000 * scale / share)
+        write_matrix(path, columns, SPECTRA[HEADLINE], extend=share < 4)
+        write_header(path, columns, by_columns)
+        found = measure("iqrp", path)
+        size = f"{path.stat().st_size / 1e9:.1f}" + ", in row order" * (not by_columns)
+        times = (f"{found['seconds'] * factor:.1f}" for factor in (1, 1e6 / columns))
+        row(size, f"{columns:,}", *passes(found), *times, f"{found['peak'] / 1e6:.0f}")
 
 
 def ocr(folder: Path, scale: float) -> None:
-    print("\nocr_letters, chain model, trained on folds 1-9: letter accuracy on fold 0")
+    print(
+        "Letter accuracy, in per cent, of a default chain model on fold 0 of ocr_letters, trained "
+        f"on the other nine. Random pixels: the median and range of {REPEATS} draws."
+    )
+    heading("Pixels", "Selected", "Random")
     data = dict(np.load(harness.corpus("ocr_letters/ocr.npz")))
     held_out = data["fold"] == 0
 
@@ -121,17 +123,31 @@ def ocr(folder: Path, scale: float) -> None:
             letters = np.repeat(words, data["lengths"])
             arrays = {"X": data["X"][letters][:, pixels], "y": data["y"][letters]}
             np.savez(folder / name, lengths=data["lengths"][words], **arrays)
-        run = harness.train(
-            folder / "ocr", "--model", "chain", "--train", folder / "train.npz", *flags
-        )
-        return run.score(folder / "test.npz")["accuracy"]
+        job = "--model", "chain", "--train", folder / "train.npz", *flags
+        return harness.train(folder / "ocr", *job).score(folder / "test.npz")["accuracy"]
 
     for count in 32, 64:
         selected = accuracy(slice(None), "--select-features", count)
         draws = (np.random.default_rng(seed).choice(128, count, False) for seed in range(REPEATS))
-        random = harness.spread([accuracy(np.sort(pixels)) for pixels in draws])
-        print(f"  {count:3} pixels: selected {selected:.1f}, {REPEATS} random draws {random}")
-    print(f"  128 pixels: {accuracy(slice(None)):.1f}")
+        row(count, f"{selected:.1f}", harness.spread([accuracy(np.sort(draw)) for draw in draws]))
+    row("all 128", f"{accuracy(slice(None)):.1f}", "")
+
+
+SECTIONS = {"real": real, "speed": speed, "large": large, "ocr": ocr}
+
+
+def heading(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def passes(found: dict[str, Any]) -> tuple[int, str]:
+    return found["passes"], f"{found['io_passes']:.2f}"
 
 
 def write_header(path: Path, columns: int, by_columns: bool = True) -> None:
@@ -140,8 +156,8 @@ def write_header(path: Path, columns: int, by_columns: bool = True) -> None:
         np.lib.format.write_array_header_1_0(file, header)  # always 128 bytes
 
 
-def write_matrix(path: Path, columns: int, power: float, extend: bool = False) -> None:
-    """Gaussian rows, row i scaled by i ** -power.
+def write_matrix(path: Path, columns: int, scales: np.ndarray, extend: bool = False) -> None:
+    """Gaussian rows, row i multiplied by `scales[i]`.
 
     The singular values follow those scales to within a factor of 1 +- sqrt(rows / columns).
     Columns have no scales of their own, which would let IQRP skip most of them unread.
@@ -150,7 +166,6 @@ def write_matrix(path: Path, columns: int, power: float, extend: bool = False) -
         path.write_bytes(b"")
     write_header(path, columns)
     random = np.random.default_rng(columns)
-    scales = np.arange(1.0, ROWS + 1) ** -power
     with open(path, "ab") as file:
         for first in range(path.stat().st_size // (8 * ROWS), columns, 500):
             file.write(random.standard_normal((min(500, columns - first), ROWS)) * scales)
@@ -196,19 +211,19 @@ def work(method: str, path: str) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (real, speed, large, ocr)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"{', '.join(sections)}; default: all")
+    parser.add_argument("sections", nargs="*", help=f"{', '.join(SECTIONS)}; default: all")
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.worker:
         return work(*arguments.worker)
-    if unknown := set(arguments.sections) - sections.keys():
+    if unknown := set(arguments.sections) - SECTIONS.keys():
         parser.error(f"unknown section {unknown.pop()}")
-    for name in arguments.sections or sections:
+    for name in arguments.sections or SECTIONS:
         with tempfile.TemporaryDirectory() as folder:
-            sections[name](Path(folder), arguments.scale)
+            SECTIONS[name](Path(folder), arguments.scale)
+        print()
 
 
 if __name__ == "__main__":

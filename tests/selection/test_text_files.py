@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from tests.selection.matrices import read_back, report
+from tests.selection.matrices import assert_greedy, read_back, report
 from tests.support import corpus_path
 
 VALUES = [[1.5, -2], [1234.25, 0.5], [3, 7]]
@@ -129,9 +129,12 @@ def test_columns_of_text_are_left_out_with_a_warning(tmp_path, capsys):
 
 def test_dexter(tmp_path):
     path = corpus_path("matrices/dexter/dexter_train.txt")
-    found = report(path, 5, "--reduced", tmp_path / "x.npy")
+    found = report(path, 100, "--reduced", tmp_path / "x.npy")
     rows = [
         dict(pair.split(":") for pair in line.split()) for line in path.read_text().splitlines()
     ]
-    chosen = [[float(row.get(str(column + 1), 0)) for column in found["columns"]] for row in rows]
-    assert np.load(tmp_path / "x.npy").tolist() == chosen
+    matrix = np.zeros((len(rows), 20_000))
+    for row, pairs in zip(matrix, rows, strict=True):
+        row[[int(index) - 1 for index in pairs]] = list(map(float, pairs.values()))
+    np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), matrix[:, found["columns"]])
+    assert_greedy(matrix, found["columns"], found["residual_norms"])
