@@ -10,7 +10,7 @@ comma := ,
 MPI_EXTRA := $(if $(filter yes,$(MPICH)),mpich$(comma))
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: train test lint test-slurm
+.PHONY: train test lint test-slurm bench
 
 train: $(VENV)/.with-images
 	env mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
@@ -26,6 +26,10 @@ lint: $(VENV)/.with-test
 # Needs root, and Debian's slurm-wlm and munge.
 test-slurm: $(VENV)/.with-test
 	tests/slurm/cluster.sh $(VENV)/bin/python -m pytest tests/slurm
+
+# Rewrites the figures in docs/performance.md. ONLY names scripts or sections: ONLY=beam.udpipe.
+bench: $(VENV)/.with-bench
+	$(VENV)/bin/python -m benchmarks $(ONLY)
 
 $(VENV)/.with-%: pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)

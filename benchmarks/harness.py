@@ -1,11 +1,14 @@
 """Running the real commands and reading what they leave, for the benchmark scripts."""
 
+import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +46,7 @@ class Run:
     seconds: float
     log: str
     metrics: list[dict[str, Any]]
+    peak_bytes: int
 
     @property
     def epoch_seconds(self) -> float:
@@ -55,12 +59,37 @@ class Run:
         return json.loads(run("evaluate", gold, predicted, "--json", *flags))
 
 
-def train(out: Path, *arguments: object, ranks: int = 1, env: dict[str, str] | None = None) -> Run:
-    started = time.perf_counter()
-    log = run("train", *arguments, "--out", out, "--fresh", ranks=ranks, env=env)
+def train(
+    out: Path,
+    *arguments: object,
+    ranks: int = 1,
+    env: dict[str, str] | None = None,
+    watch: bool = False,
+) -> Run:
+    """`watch` also finds the peak memory."""
+    started, peak = time.perf_counter(), 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(
+            run, "train", *arguments, "--out", out, "--fresh", ranks=ranks, env=env
+        )
+        while watch and not wait([running], timeout=0.2).done:
+            peak = max(peak, _memory_below(os.getpid()))
+        log = running.result()
     seconds = time.perf_counter() - started
     lines = (out / "metrics.jsonl").read_text().splitlines()
-    return Run(out, seconds, log, [json.loads(line) for line in lines])
+    return Run(out, seconds, log, [json.loads(line) for line in lines], peak)
+
+
+def _memory_below(pid: int) -> int:
+    """Bytes of PSS in a process's descendants. RSS would count shared pages once per rank."""
+    total = 0
+    with contextlib.suppress(OSError):  # a process has just ended
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in listing.read_text().split():
+                summary = Path(f"/proc/{child}/smaps_rollup").read_text()
+                total += 1024 * sum(map(int, re.findall(r"^Pss: +(\d+)", summary, re.MULTILINE)))
+                total += _memory_below(int(child))
+    return total
 
 
 def first_sentences(source: Path, count: int, target: Path) -> Path:
@@ -72,3 +101,10 @@ def first_sentences(source: Path, count: int, target: Path) -> Path:
 def spread(values: list[float]) -> str:
     """The median, with the range in brackets."""
     return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+
+
+def table(header: list[str], rows: list[list[object]]) -> None:
+    """Print a Markdown table after a blank line."""
+    print()
+    for cells in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, cells))} |")
