@@ -1,7 +1,11 @@
 """Where the files that a job names are found."""
 
 import os
+import shlex
 from pathlib import Path
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.corpora.pinned import corpus_holding
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -18,7 +22,7 @@ def data_folders() -> list[Path]:
 
 
 def find_input(name: str, job_file: Path | None) -> str:
-    """Look beside the job, here, then in the data folders. A miss is left to the reader.
+    """Look beside the job, here, then in the data folders. Most misses are the reader's.
 
     A name may end in `:PART`, which chooses among a file's arrays.
     """
@@ -27,4 +31,13 @@ def find_input(name: str, job_file: Path | None) -> str:
     for folder in folders:
         if os.path.exists(folder / path) or os.path.isfile(folder / path.rpartition(":")[0]):
             return str(folder / path)
+    _refuse_unfetched(path)
     return path
+
+
+def _refuse_unfetched(path: str) -> None:
+    if corpus := corpus_holding(path):
+        command, home = f"hpcstruct fetch {corpus.name}", Path(path).parent.parent
+        if home not in (Path(), data_folders()[0]):
+            command = f"HPCSTRUCT_DATA={shlex.quote(str(home))} {command}"
+        raise bad_file(path, "there is no such file", f"Download the corpus with `{command}`")

@@ -1,0 +1,1 @@
+"""Public corpora: where they come from, and downloading them."""
