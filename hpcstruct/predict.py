@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _EXAMPLES = (
     "hpcstruct predict runs/parser/model.h5 test.conllu -o parsed.conllu",
     "mpirun -n 8 python -m hpcstruct.predict runs/tagger big.conllu.gz -o tagged.conllu",
+    'echo "The dog barks ." | hpcstruct predict runs/tagger - | hpcstruct predict runs/parser -',
 )
 
 
@@ -53,7 +54,11 @@ def _parser() -> command.Parser:
     parser.add_argument("model", metavar="MODEL", help="model.h5, or the folder that holds it")
     parser.add_argument("input", metavar="INPUT", help="the data to label; - is standard input")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
-    parser.add_argument("--format", metavar="NAME", help="default: recognised from the input")
+    parser.add_argument(
+        "--format",
+        metavar="NAME",
+        help="conllu, columns, crfsuite, or text for a sentence a line; default: recognised",
+    )
     parser.add_argument("--encoding", metavar="NAME", help="of the input; default: UTF-8")
     return parser
 

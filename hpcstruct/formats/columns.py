@@ -26,7 +26,7 @@ class ColumnLayout:
     """The separator and the number of columns, which the start of a file fixes for all of it."""
 
     def __init__(self, sample: str) -> None:
-        by_tabs, by_spaces = (_widths(Lines(sample, at_spaces)) for at_spaces in (False, True))
+        by_tabs, by_spaces = (word_widths(Lines(sample, at_spaces)) for at_spaces in (False, True))
         self._at_spaces = _splits_at_spaces(by_tabs, by_spaces)
         self._width = usual(by_spaces if self._at_spaces else by_tabs)
         self._fault = _spreadsheet_fault(sample)
@@ -72,7 +72,7 @@ def _spreadsheet_fault(sample: str) -> str | None:
     return None
 
 
-def _widths(lines: Lines) -> Array:
+def word_widths(lines: Lines) -> Array:
     """The numbers of fields on the lines that are surely words, or else on those that may be."""
     is_row = (lines.counts > 0) & ~lines.starting_with(_DOCUMENT_START)
     is_word = is_row & ~lines.starting_with(b"#")

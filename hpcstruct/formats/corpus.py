@@ -1,6 +1,8 @@
 """Sentences of words with named columns, kept with the text that they were read from."""
 
+import dataclasses
 import hashlib
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ MAX_SENTENCE_WORDS = 10_000
 
 _TITLES = {"conllu": "CoNLL-U", "columns": "columns"}
 _WORDS_AT_ONCE = 4096
+_RANGE_OR_EMPTY_NODE_ROW = re.compile(rb"(?<![^\r\n]) *[0-9]+[-.][0-9]+ [^\r\n]*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,9 +142,13 @@ class Corpus:
     def render(self, changes: Mapping[str, Column]) -> str:
         """The text as it was read, but for `changes`.
 
-        In a column file, a change to the column one past the last appends it.
+        In a column file, a change to the column one past the last appends it. If a new value could
+        hold a space and spaces separate the columns, tabs take their place.
         """
         table = self._table
+        names = (name for column in changes.values() for name in column.names)
+        if table.separator == " " and any(" " in name for name in names):
+            table = self._with_tabs()
         width = table.starts.shape[1]
         places = {str(width): width} if self.format == "columns" else {}
         places |= self._places
@@ -163,6 +170,15 @@ class Corpus:
         spans = np.concatenate(([0], edges.ravel(), [len(table.data)]))
         codes = np.frombuffer(b"".join(pool), np.uint8)
         return gather(codes, spans[::2], spans[1::2]).tobytes().decode()
+
+    def _with_tabs(self) -> Table:
+        """Every field keeps its place: a tab replaces the first blank after it."""
+        data = self._table.data
+        if self.format == "conllu":
+            data = _RANGE_OR_EMPTY_NODE_ROW.sub(lambda row: row[0].replace(b" ", b"\t"), data)
+        codes = np.frombuffer(data, np.uint8).copy()
+        codes[self._table.ends[:, :-1]] = ord("\t")
+        return dataclasses.replace(self._table, data=codes.tobytes(), separator="\t")
 
 
 class _Columns(Mapping[str, Column]):

@@ -33,6 +33,7 @@ def text_writer(path: str | None) -> Iterator[Callable[[str], None]]:
 
         def write(text: str) -> None:
             stream.write(text.encode())
+            file.flush()  # a reader may be waiting for this answer before it sends more
 
         yield write
 

@@ -11,7 +11,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text import count_line_ends, name_of, read_chunks
+from hpcstruct.formats.text import count_line_ends, is_stream, name_of, read_chunks
 
 TEXT_FORMATS = {
     "conllu": "formats.conll:ConllLayout",
@@ -20,6 +20,9 @@ TEXT_FORMATS = {
     "columns": "formats.columns:ColumnLayout",
 }
 """Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""
+
+PLAIN_TEXT = "text"
+"""The format of a sentence a line, which has no labels: see `formats.unlabelled`."""
 
 _LONE_CR = r"\r(?!\r?\n)"
 _TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?:\n|{_LONE_CR})[ \t]*(?:\r?\r?\n|{_LONE_CR})")
@@ -54,21 +57,32 @@ class TextBlock:
 
 
 class TextSource:
-    """An open text file. It may be empty: then it has no blocks and is written back as it is."""
+    """An open text file. It may be empty: then it has no blocks and is written back as it is.
 
-    def __init__(self, path: str, format: str | None, encoding: str | None) -> None:
+    `chunks` are given by a caller that has opened the file already.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        format: str | None,
+        encoding: str | None,
+        chunks: Iterator[str] | None = None,
+    ) -> None:
+        if format == PLAIN_TEXT:
+            raise InputError(f"--format {format} has no labels, so only predict takes it.")
         if format is not None and format not in TEXT_FORMATS:
             known = ", ".join(TEXT_FORMATS)
-            raise InputError(f"--format is {format!r}, but must be one of {known} for text.")
+            raise InputError(f"--format is {format!r}, but must be one of {known} or text.")
         self.path = name_of(path)
-        texts = _with_words(_cut_at_sentence_ends(read_chunks(path, encoding)))
+        sentences = _cut_at_sentence_ends(chunks or read_chunks(path, encoding))
+        texts = _with_words(sentences, waits=not is_stream(path))
         sample = next(texts)
         layouts = map(load, [TEXT_FORMATS[format]] if format else TEXT_FORMATS.values())
         chosen = next(layout for layout in layouts if format or layout.recognises(sample))
         self.layout: Layout = chosen(sample)
         self._texts = itertools.chain([sample], texts)
-        is_empty = not _SURE_WORD.search(sample) and not self.layout.parse(self.path, [sample], 1)
-        self._wordless_text = sample if is_empty else None
+        self._wordless_end = ""
 
     def read(self) -> Any:
         """The `Dataset` of the whole file."""
@@ -79,7 +93,11 @@ class TextSource:
         return data
 
     def blocks(self) -> Iterator[TextBlock]:
-        return self._all_blocks() if self._wordless_text is None else iter(())
+        for block in self._all_blocks():
+            if _SURE_WORD.search(block.text) or len(block.parse()):
+                yield block
+            else:
+                self._wordless_end = block.text
 
     def _all_blocks(self) -> Iterator[TextBlock]:
         line = 1
@@ -95,8 +113,8 @@ class TextSource:
     @contextlib.contextmanager
     def writer(self, output: str | None) -> Iterator[Callable[[str], None]]:
         with text_writer(output) as write:
-            write(self._wordless_text or "")
             yield write
+            write(self._wordless_end)
 
 
 def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Any:
@@ -132,8 +150,11 @@ def _cut_at_sentence_ends(chunks: Iterator[str]) -> Iterator[str]:
     yield "".join(waiting)
 
 
-def _with_words(texts: Iterator[str]) -> Iterator[str]:
-    """Join texts that may hold no word to a neighbour, so that no model meets an empty block."""
+def _with_words(texts: Iterator[str], waits: bool) -> Iterator[str]:
+    """Join texts that may hold no word to a neighbour, so that no model meets an empty block.
+
+    Unless it `waits` to see what follows each text, the last may still have no word.
+    """
     held: list[str] = []
     has_word = False
     for text in texts:
@@ -146,4 +167,7 @@ def _with_words(texts: Iterator[str]) -> Iterator[str]:
         if isinstance(text, _Unfinished):
             yield _Unfinished("".join(held))
             return
+        if has_word and not waits:
+            yield "".join(held)
+            held, has_word = [], False
     yield "".join(held)

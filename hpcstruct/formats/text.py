@@ -6,8 +6,12 @@ import contextlib
 import gzip
 import io
 import lzma
+import os
 import re
+import select
+import stat
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -18,6 +22,8 @@ MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18
 
 _HEAD_BYTES = 512
+_PAUSE_SECONDS = 0.01
+_GATHER_SECONDS = 0.25
 _UNPACKERS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
@@ -55,12 +61,15 @@ def read_lines(
 
 
 def read_chunks(
-    path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH
+    path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH, is_eager: bool = False
 ) -> Iterator[str]:
-    """Runs of whole lines with their own line ends. The input is read once; `-` is stdin."""
+    """Runs of whole lines with their own line ends. The input is read once; `-` is stdin.
+
+    With `is_eager`, a pipe's or a terminal's lines come when it pauses, however few they are.
+    """
     name, lines_done, rest = name_of(path), 0, ""
     try:
-        for text in _decode(path, encoding):
+        for text in _decode(path, encoding, is_eager):
             rest += text
             if "\0" in text:
                 line = lines_done + count_line_ends(rest[: rest.index("\0")]) + 1
@@ -68,7 +77,9 @@ def read_chunks(
                 raise bad_file(name, "this is binary data (a zero byte), not text", remedy, line)
             sure = rest.rstrip("\r")  # a final CR may be the start of a CRLF
             cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
-            if cut:
+            # In a tiny input, a last line without a line end counts in telling the format.
+            waits = is_eager and not lines_done and cut < len(rest) < _HEAD_BYTES
+            if cut and not waits:
                 yield _without_marks(rest[:cut])
                 lines_done += count_line_ends(rest[:cut])
                 rest = rest[cut:]
@@ -100,7 +111,7 @@ def count_line_ends(text: str) -> int:
 
 
 @contextlib.contextmanager
-def open_bytes(path: str) -> Iterator[tuple[bytes, IO[bytes]]]:
+def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.BufferedReader]]:
     """An input's first bytes, and a stream of all of it. Both are unpacked if need be."""
     name = name_of(path)
     if path == "-" and sys.stdin is None:
@@ -108,7 +119,7 @@ def open_bytes(path: str) -> Iterator[tuple[bytes, IO[bytes]]]:
     try:
         with contextlib.ExitStack() as stack:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-            head, stream = _look_ahead(file)
+            head, stream = _look_ahead(_Eager(file) if is_eager and is_stream(path) else file)
             for magic, unpack in _UNPACKERS.items():
                 if re.match(magic, head):
                     head, stream = _look_ahead(stack.enter_context(unpack(stream)))
@@ -125,6 +136,38 @@ def open_bytes(path: str) -> Iterator[tuple[bytes, IO[bytes]]]:
         raise bad_file(name, cause, "Copy or download it again") from None
 
 
+def is_stream(path: str) -> bool:
+    """Whether an input is a pipe or a terminal, whose writer may be waiting for an answer."""
+    try:
+        return not stat.S_ISREG(os.stat(sys.stdin.fileno() if path == "-" else path).st_mode)
+    except (OSError, AttributeError):
+        return False
+
+
+class _Eager(io.RawIOBase):
+    """Once a line has come, a read ends at the next pause, or after a moment's trickle."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._has_ended = False  # a terminal says so only once
+
+    def readinto(self, buffer: Any) -> int:
+        size, deadline = 0, None
+        while size < len(buffer) and not self._has_ended:
+            if deadline is not None and (time.monotonic() > deadline or self._pauses()):
+                break
+            data = self._stream.read1(len(buffer) - size)
+            buffer[size : size + len(data)] = data
+            size += len(data)
+            self._has_ended = not data
+            if deadline is None and b"\n" in data:
+                deadline = time.monotonic() + _GATHER_SECONDS
+        return size
+
+    def _pauses(self) -> bool:
+        return not select.select([self._stream], [], [], _PAUSE_SECONDS)[0]
+
+
 class _Replay(io.RawIOBase):
     """Puts back the bytes that were taken from a stream, since a pipe cannot seek."""
 
@@ -139,9 +182,9 @@ class _Replay(io.RawIOBase):
         return self._head.readinto(buffer) or self._stream.readinto(buffer)
 
 
-def _look_ahead(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
-    head = stream.read(_HEAD_BYTES)
-    return head, io.BufferedReader(_Replay(head, stream))
+def _look_ahead(stream: Any) -> tuple[bytes, io.BufferedReader]:
+    first = stream.read(max(CHUNK_BYTES, _HEAD_BYTES))
+    return first[:_HEAD_BYTES], io.BufferedReader(_Replay(first, stream))
 
 
 class _Undecodable(Exception):
@@ -150,15 +193,15 @@ class _Undecodable(Exception):
         self.text_before = text_before
 
 
-def _decode(path: str, encoding: str | None) -> Iterator[str]:
-    with open_bytes(path) as (head, stream):
+def _decode(path: str, encoding: str | None, is_eager: bool) -> Iterator[str]:
+    with open_bytes(path, is_eager) as (head, stream):
         for magic, (kind, remedy) in _NOT_TEXT.items():
             if re.match(magic, head, re.DOTALL):
                 raise bad_file(name_of(path), f"this is {kind}, not text data", remedy)
         encoding = _choose_encoding(head, encoding)
         decoder = codecs.getincrementaldecoder(encoding)()
         while True:
-            data = stream.read(CHUNK_BYTES)
+            data = stream.read1(CHUNK_BYTES)
             try:
                 text = decoder.decode(data, final=not data)
             except UnicodeError as error:

@@ -14,7 +14,6 @@ from hpcstruct.formats.attributes import AttributeSequences
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.corpus import Column, counted
 from hpcstruct.formats.dense import DenseSequences, DenseSource
-from hpcstruct.formats.reading import open_source
 from hpcstruct.models.sequence_inputs import SequenceInput
 
 
@@ -31,7 +30,7 @@ class AttributeInput(SequenceInput):
         return "labels from attributes"
 
     def open(self, path: str, settings: Settings) -> Source:
-        return open_source(path, settings.get("format") or "crfsuite", settings.get("encoding"))
+        return super().open(path, {**settings, "format": settings.get("format") or "crfsuite"})
 
     def label_column(self, data: AttributeSequences) -> str:
         return "label"

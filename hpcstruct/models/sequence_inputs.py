@@ -14,8 +14,8 @@ from hpcstruct.features.templates import EDGE, NODE, Template, TemplateError, pa
 from hpcstruct.features.vocabulary import Keyed
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.corpus import Column, Corpus, counted
-from hpcstruct.formats.reading import open_source
 from hpcstruct.formats.text import read_lines
+from hpcstruct.formats.unlabelled import PlainUse, open_unlabelled
 
 MAX_TEMPLATES = 1000
 
@@ -44,7 +44,12 @@ class SequenceInput(ABC):
         """Where the labels are in `data.columns`, or would be."""
 
     def open(self, path: str, settings: Settings) -> Source:
-        return open_source(path, settings.get("format"), settings.get("encoding"))
+        format, encoding = settings.get("format"), settings.get("encoding")
+        return open_unlabelled(path, format, encoding, self.plain_use())
+
+    def plain_use(self) -> PlainUse | None:
+        """None unless words alone are enough."""
+        return None
 
     def render(self, data: Any, labels: Column) -> Any:
         return data.render({self.label_column(data): labels})
@@ -118,6 +123,12 @@ class TemplateInput(SequenceInput):
     def label_column(self, data: Corpus) -> str:
         return self._locate(data)[0]
 
+    def plain_use(self) -> PlainUse | None:
+        inputs, width = self.state["inputs"], self.state["width"]
+        if self.state["format"] == "conllu":
+            return PlainUse("conllu", (1, 2)) if inputs == ["form"] else None
+        return PlainUse("columns", (1, width - 1, width)) if len(inputs) == 1 else None
+
     def nodes(self, data: Corpus) -> Keyed:
         expansion = Expansion(self._templates[NODE], self._tokens(data), data.offsets)
         keys = expansion.keys()
@@ -157,6 +168,8 @@ class TemplateInput(SequenceInput):
             return label, inputs
         if width == full_width - 1:
             return str(width), [str(int(name) - (int(name) > int(label))) for name in inputs]
+        if width == len(inputs) == 1:
+            return "1", ["0"]
         raise data.refusal(
             0,
             f"{counted(width, 'column')} found, but the model takes {full_width}, "

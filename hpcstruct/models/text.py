@@ -8,7 +8,8 @@ import numpy as np
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.corpus import Column, Corpus, quoted
-from hpcstruct.formats.reading import open_source, read_corpus
+from hpcstruct.formats.reading import read_corpus
+from hpcstruct.formats.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.base import Model
 
 
@@ -20,7 +21,8 @@ class TextModel(Model):
         return read_corpus(path, settings.get("format"), settings.get("encoding"))
 
     def open_input(self, path: str, settings: Settings) -> Source:
-        return open_source(path, settings.get("format"), settings.get("encoding"))
+        plain = PlainUse("conllu")
+        return open_unlabelled(path, settings.get("format"), settings.get("encoding"), plain)
 
     def render(self, data: Any, predicted: Array) -> str:
         return data.render(self.annotate(data, predicted))

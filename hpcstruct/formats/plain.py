@@ -1,0 +1,73 @@
+"""Tokenised plain text, a sentence a line, read as CoNLL-U or as one column to be labelled."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.types import Array
+from hpcstruct.formats.conll import COLUMN_NAMES
+from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Corpus
+from hpcstruct.formats.fields import Lines, sentence_openers, tabulate
+from hpcstruct.formats.output import text_writer
+from hpcstruct.formats.text import count_line_ends, split_lines
+
+_BLANK_COLUMNS = "\t_" * (len(COLUMN_NAMES) - 1)
+_LINES_IN_A_BLOCK = 500
+
+
+@dataclass(frozen=True)
+class PlainBlock:
+    """Lines that are not blank, each with its number. `format` is what they are read as."""
+
+    format: str
+    path: str
+    lines: list[tuple[int, str]]
+
+    def parse(self) -> Corpus:
+        is_treebank = self.format == "conllu"
+        rows: list[str] = []
+        for number, line in self.lines:
+            words = list(filter(None, line.replace("\t", " ").split(" ")))
+            if len(words) > MAX_SENTENCE_WORDS:
+                cause = f"this sentence is longer than the limit of {MAX_SENTENCE_WORDS:,} words"
+                raise bad_file(self.path, cause, "Put each sentence on a line of its own", number)
+            if is_treebank:
+                rows += [f"# sent_id = {number}", f"# text = {' '.join(words)}"]
+                words = [f"{place}\t{word}{_BLANK_COLUMNS}" for place, word in enumerate(words, 1)]
+            rows += [*words, ""]
+        places = {name: n for n, name in enumerate(COLUMN_NAMES, 1)} if is_treebank else {"0": 0}
+        width = max(places.values()) + 1
+
+        def find_words(lines: Lines, _: int) -> tuple[Array, Array]:
+            words = np.flatnonzero(lines.counts == width)
+            return words, sentence_openers(words, lines.counts == 0)
+
+        table = tabulate(["\n".join(rows) + "\n"], 1, False, width, find_words)
+        numbers = np.array([number for number, _ in self.lines])
+        table = dataclasses.replace(table, lines=numbers[np.cumsum(table.opens_sentence) - 1])
+        return Corpus(self.path, self.format, table, places)
+
+
+@dataclass(frozen=True)
+class PlainSource:
+    """`chunks` are runs of whole lines. No block waits for the next of them."""
+
+    format: str
+    path: str
+    chunks: Iterator[str]
+
+    def blocks(self) -> Iterator[PlainBlock]:
+        first_line = 1
+        for chunk in self.chunks:
+            numbered = enumerate(split_lines(chunk), first_line)
+            lines = [(number, line) for number, line in numbered if line.strip(" \t")]
+            for start in range(0, len(lines), _LINES_IN_A_BLOCK):
+                yield PlainBlock(self.format, self.path, lines[start : start + _LINES_IN_A_BLOCK])
+            first_line += count_line_ends(chunk)
+
+    def writer(self, output: str | None) -> AbstractContextManager[Callable[[str], None]]:
+        return text_writer(output)

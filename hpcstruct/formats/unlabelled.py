@@ -1,0 +1,99 @@
+"""Opening text to be labelled, which may be plain text and may arrive slowly."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.formats.base import Source
+from hpcstruct.formats.columns import ColumnLayout, word_widths
+from hpcstruct.formats.conll import ConllLayout
+from hpcstruct.formats.corpus import counted
+from hpcstruct.formats.fields import Lines, usual
+from hpcstruct.formats.plain import PlainSource
+from hpcstruct.formats.reading import PLAIN_TEXT, TextSource
+from hpcstruct.formats.text import CHUNK_BYTES, name_of, read_chunks, split_lines
+
+_TELLING_LINE = re.compile(r"(?<![^\r\n])[ \t]*(?!# |###|#\w+ ?=|-DOCSTART-)[^ \t\r\n]")
+_IF_TEXT = f"If each line is a sentence, add --format {PLAIN_TEXT}"
+
+
+@dataclass(frozen=True)
+class PlainUse:
+    """How a model that can work from words alone takes its input."""
+
+    format: str
+    """What plain text becomes: `conllu` or `columns`."""
+    widths: tuple[int, ...] = ()
+    """The numbers of columns in the column files that it takes."""
+
+
+def open_unlabelled(
+    path: str, format: str | None, encoding: str | None, plain: PlainUse | None
+) -> Source:
+    name, chunks = name_of(path), read_chunks(path, encoding, is_eager=True)
+    if format is None and plain is not None:
+        sample = _take_sample(chunks)
+        chunks = itertools.chain([sample], chunks)
+        format = PLAIN_TEXT if _is_plain_text(name, sample, plain) else None
+    if format != PLAIN_TEXT:
+        return TextSource(path, format, encoding, chunks)
+    if plain is None:
+        cause = "plain text has only words, and this model reads other columns"
+        raise bad_file(name, cause, "Give the columns that it was trained on")
+    return PlainSource(plain.format, name, chunks)
+
+
+def _take_sample(chunks: Iterator[str]) -> str:
+    """Blank lines and comments do not tell the format, so wait for more."""
+    sample = ""
+    for chunk in chunks:
+        sample += chunk
+        if _TELLING_LINE.search(chunk) or len(sample) > CHUNK_BYTES:
+            break
+    return sample
+
+
+def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
+    """Lines split by spaces may be sentences or rows, so say which they were taken for."""
+    rows = [line for line in split_lines(sample) if line.strip()]
+    if not _TELLING_LINE.search(sample) or 2 * sum("\t" in row for row in rows) >= len(rows):
+        return False
+    if ConllLayout.recognises(sample):
+        _check_rows(name, sample, ConllLayout(sample))
+        return False
+    lines = Lines(sample, at_spaces=True)
+    widths = word_widths(lines)
+    width = usual(widths)
+    share = (widths == width).mean()
+    filled = (lines.counts > 0).nonzero()[0]
+    has_gap = filled[-1] - filled[0] >= len(filled)
+    if plain.format == "conllu":
+        # Such a model is seldom given a column file, so a few lines of one length are no sign.
+        fits = len(widths) > 1 and width in plain.widths
+        is_table = share > 0.5 if fits else share >= 0.8 and has_gap and len(widths) >= 4
+    else:
+        is_table = share > 0.5 and (len(widths) > 1 or width in plain.widths)
+    if not is_table:
+        _say(f"{name} is read as plain text, a sentence a line (--format {PLAIN_TEXT}).")
+        return True
+    if width not in plain.widths:
+        cause = f"this looks like a file of {counted(width, 'column')}, which the model cannot take"
+        raise bad_file(name, cause, f"Give data like that it was trained on. {_IF_TEXT}")
+    _check_rows(name, sample, ColumnLayout(sample))
+    if not has_gap:
+        _say(f"{name} is read as {counted(width, 'column')}, a word a line. {_IF_TEXT}.")
+    return False
+
+
+def _check_rows(name: str, sample: str, layout: ColumnLayout | ConllLayout) -> None:
+    try:
+        layout.parse(name, [sample], 1)
+    except InputError as error:
+        raise InputError(f"{error} {_IF_TEXT}.") from None
+
+
+def _say(text: str) -> None:
+    logging.getLogger("hpcstruct").warning(f"Note: {text}")
