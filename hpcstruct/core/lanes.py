@@ -1,8 +1,8 @@
 """Eight float64 values that kernels treat as one, in whatever registers the processor has.
 
 A row of labels is too short for the compiler's own vectoriser to pay. Lanes take `+`, `-` and
-`*`, each rounded alone, so results are the same on every processor. All but `padded` is
-callable from kernels only.
+`*`. The order of operations is the code's, so results do not depend on the registers' width.
+All but `padded` is callable from kernels only.
 """
 
 import math
@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from hpcstruct.core.compiled import kernel
+from hpcstruct.core.memory import CACHE_LINE
 
 LANES = 8
 _REALS = ir.VectorType(ir.DoubleType(), LANES)
@@ -53,6 +54,30 @@ for _name in ("add", "sub", "mul"):
 def padded(count: int) -> int:
     """The least multiple of LANES that holds `count`."""
     return (count + LANES - 1) & -LANES
+
+
+@intrinsic
+def lane_zeros(_: Any, shape: Any) -> Any:
+    """lane_zeros(shape): float64 zeros on a cache line. Lanes across two load half as fast."""
+    kind = types.Array(types.float64, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = zip(cgutils.unpack_tuple(builder, arguments[0]), shape, strict=True)
+        sizes = [context.cast(builder, size, was, types.intp) for size, was in given]
+        steps = [context.get_constant(types.intp, 8)]
+        for size in reversed(sizes):
+            steps.insert(0, builder.mul(steps[0], size))
+        memory = context.nrt.meminfo_alloc_aligned(builder, steps[0], CACHE_LINE)
+        data = context.nrt.meminfo_data(builder, memory)
+        cgutils.memset(builder, data, steps[0], 0)
+        array = context.make_array(kind)(context, builder)
+        reals = builder.bitcast(data, array.data.type)
+        context.populate_array(
+            array, data=reals, shape=sizes, strides=steps[1:], itemsize=steps[-1], meminfo=memory
+        )
+        return array._getvalue()
+
+    return kind(shape), generate
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -117,6 +142,29 @@ def larger(_: Any, left: Any, right: Any) -> Any:
     return _lanes(left, right), lambda _, builder, __, arguments: _larger(builder, *arguments)
 
 
+def _fused(builder: Any, *operands: Any) -> Any:
+    shape, name = ir.FunctionType(_REALS, [_REALS] * 3), f"llvm.fmuladd.v{LANES}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """multiply_add(left, right, addend): in one rounding, on any processor that can."""
+    return _lanes(left, right, addend), lambda _, builder, __, operands: _fused(builder, *operands)
+
+
+@intrinsic
+def only_lanes(_: Any, lanes: Any, bits: Any) -> Any:
+    """only_lanes(lanes, bits): zero in each lane whose bit of the byte is clear."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        byte = context.cast(builder, arguments[1], bits, types.uint8)
+        flags = builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(flags, arguments[0], _REALS(None))
+
+    return _lanes(lanes, bits), generate
+
+
 def _reduction(join: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = arguments[0]
@@ -150,7 +198,7 @@ def lanes_above(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def exp_lanes(_: Any, lanes: Any) -> Any:
-    """exp_lanes(x) for x <= 0, to 1e-14; exactly 0 below -700.
+    """exp_lanes(x) for x <= 0, to 1e-13; exactly 0 below -700.
 
     With x = n log 2 + r, it is 2^n times a Taylor series in r.
     """
@@ -160,17 +208,16 @@ def exp_lanes(_: Any, lanes: Any) -> Any:
             return _REALS([number] * LANES)
 
         vanishes = builder.fcmp_ordered("<", arguments[0], constant(-700.0))
-        power = builder.select(vanishes, constant(0.0), arguments[0])
+        power = arguments[0]
         rounder = constant(1.5 * 2**52 + 1023)  # adding it leaves n + 1023 in the low bits
-        biased = builder.fadd(builder.fmul(power, constant(1 / math.log(2))), rounder)
+        biased = _fused(builder, power, constant(1 / math.log(2)), rounder)
         whole = builder.fsub(biased, rounder)
-        for part in (6.93147180369123816490e-01, 1.90821492927058770002e-10):  # log 2
-            power = builder.fsub(power, builder.fmul(whole, constant(part)))
+        power = _fused(builder, whole, constant(-math.log(2)), power)
         terms = [constant(1 / math.factorial(degree)) for degree in range(12)]
         while len(terms) > 1:  # Estrin's scheme: a short chain of dependent operations
             pairs = zip(terms[::2], terms[1::2], strict=False)
             odd_one = terms[len(terms) & -2 :]
-            terms = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + odd_one
+            terms = [_fused(builder, high, power, low) for low, high in pairs] + odd_one
             power = builder.fmul(power, power)
         scale = builder.shl(builder.bitcast(biased, _WHOLES), _WHOLES([52] * LANES))
         product = builder.fmul(terms[0], builder.bitcast(scale, _REALS))

@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcstruct.core.compiled import kernel
 from hpcstruct.core.intrinsics import prefetch
-from hpcstruct.core.lanes import LANES, load, spread, store
+from hpcstruct.core.lanes import LANES, load, only_lanes, spread, store
 from hpcstruct.core.records import HEADER, RUNS, add_record, record_size, with_room
 from hpcstruct.core.types import Array
 from hpcstruct.features.pairs import PairTable, Sites
@@ -17,16 +17,36 @@ _AHEAD = 2
 """Sites for which weights are fetched ahead."""
 
 
-@kernel(forceinline=True, _nrt=False)
+@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
 def entry_value(values: Array, entry: int) -> float:
     return np.float64(values[np.uint64(entry)]) if len(values) else 1.0
 
 
-@kernel(forceinline=True, _nrt=False)
+@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
 def partial_row(table: PairTable, row: int) -> tuple[np.uint64, np.uint64]:
     """The span of weights of a row that is not full."""
     place = np.uint64(row - table.full_rows)
     return np.uint64(table.starts[place]), np.uint64(table.starts[place + np.uint64(1)])
+
+
+@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+def _live_bits(table: PairTable, row: int, outcome: int) -> int:
+    """Which pairs of a full row have weights, in the block of lanes that holds `outcome`."""
+    return table.live[np.uint32(row), np.uint64(outcome >> 3)] if len(table.live) else 255
+
+
+@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+def _fetch_rows(sites: Sites, site: int, table: PairTable, weights: Array) -> None:
+    bounds, rows, _ = sites
+    for entry in range(bounds[2 * site], bounds[2 * site + 1]):
+        start = table.first + rows[np.uint64(entry)] * table.width
+        prefetch(weights, start)
+        prefetch(weights, start + (table.width >> 1))
+        prefetch(weights, start + table.width - 1)
+    for entry in range(bounds[2 * site + 1], bounds[2 * site + 2]):
+        low, _ = partial_row(table, rows[np.uint64(entry)])
+        prefetch(weights, low)
+        prefetch(table.outcomes, low - np.uint64(table.starts[0]))
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
@@ -41,24 +61,17 @@ def score_sites(
     width, stride, base = table.width, scores.shape[1], np.uint64(table.starts[0])
     for site in range(-_AHEAD, len(scores)):
         if site + _AHEAD < len(scores):
-            coming = 2 * (first + site + _AHEAD)
-            for entry in range(bounds[coming], bounds[coming + 1]):
-                start = table.first + rows[np.uint64(entry)] * width
-                prefetch(weights, start)
-                prefetch(weights, start + width - 1)
-            for entry in range(bounds[coming + 1], bounds[coming + 2]):
-                low, _ = partial_row(table, rows[np.uint64(entry)])
-                prefetch(weights, low)
-                prefetch(table.outcomes, low - base)
+            _fetch_rows(sites, first + site + _AHEAD, table, weights)
         if site < 0:
             continue
         here = 2 * (first + site)
         for block in range(0, width, LANES):
-            total = spread(0.0)
+            total = other = spread(0.0)  # two sums, to hide latency
             for entry in range(bounds[here], bounds[here + 1]):
                 row = load(weights, table.first + rows[np.uint64(entry)] * width + block)
-                total += row * spread(values[np.uint64(entry)]) if len(values) else row
-            store(scores, site * stride + block, total * spread(scale))
+                term = row * spread(values[np.uint64(entry)]) if len(values) else row
+                total, other = other, total + term
+            store(scores, site * stride + block, (total + other) * spread(scale))
         for outcome in range(width, stride):
             scores[site, outcome] = 0.0
         for entry in range(bounds[here + 1], bounds[here + 2]):
@@ -90,8 +103,9 @@ def list_difference(
     for entry in range(bounds[2 * site], bounds[2 * site + 1]):
         start, value = table.first + rows[entry] * table.width, entry_value(values, entry)
         indices[count], amounts[count] = start + gold, value
-        indices[count + 1], amounts[count + 1] = start + other, -value
-        count += 2
+        count += _live_bits(table, rows[entry], gold) >> (gold & 7) & 1
+        indices[count], amounts[count] = start + other, -value
+        count += _live_bits(table, rows[entry], other) >> (other & 7) & 1
     for entry in range(bounds[2 * site + 1], bounds[2 * site + 2]):
         low, high = partial_row(table, rows[entry])
         value = entry_value(values, entry)
@@ -111,11 +125,14 @@ def add_features(sites: Sites, first: int, table: PairTable, amounts: Array, tot
     width, stride, base = table.width, amounts.shape[1], np.uint64(table.starts[0])
     for site in range(len(amounts)):
         here = 2 * (first + site)
+        if site + 1 < len(amounts):
+            _fetch_rows(sites, first + site + 1, table, total)
         for entry in range(bounds[here], bounds[here + 1]):
-            start = table.first + rows[np.uint64(entry)] * width
-            value = spread(entry_value(values, entry))
+            row, value = rows[np.uint64(entry)], spread(entry_value(values, entry))
+            start = table.first + row * width
             for block in range(0, width, LANES):
                 amount = load(amounts, site * stride + block) * value
+                amount = only_lanes(amount, _live_bits(table, row, block))
                 store(total, start + block, load(total, start + block) + amount)
         for entry in range(bounds[here + 1], bounds[here + 2]):
             low, high = partial_row(table, rows[np.uint64(entry)])
@@ -171,10 +188,11 @@ def _write_full_rows(
         for site in range(length):
             here, source = 2 * (first + site), (channel * length + site) * stride
             for entry in range(bounds[here], bounds[here + 1]):
-                words[np.uint64(index)] = table.first + rows[np.uint64(entry)] * table.width
-                value = spread(entry_value(values, entry))
+                row, value = rows[np.uint64(entry)], spread(entry_value(values, entry))
+                words[np.uint64(index)] = table.first + row * table.width
                 for block in range(0, table.width, LANES):
-                    store(reals, target + block, load(amounts, source + block) * value)
+                    amount = load(amounts, source + block) * value
+                    store(reals, target + block, only_lanes(amount, _live_bits(table, row, block)))
                 index, target = index + 1, target + table.width
 
 

@@ -2,6 +2,8 @@
 
 An outcome is a label, or a pair of labels. A feature is a row of the table. Full rows come
 first and have a weight for every outcome; the others have one for each outcome seen with them.
+Since full rows are much quicker to read, a common feature gets one even if only observed pairs
+are wanted. The weights of its other pairs are then never updated, and stay zero.
 """
 
 from typing import NamedTuple
@@ -16,6 +18,8 @@ FREQUENT = 4
 """Occurrences from which `frequent` gives a feature a full row."""
 FULL_ROW_BUDGET = 2**24
 """The most weights that `frequent` spends on full rows, however many outcomes there are."""
+COMMON = 32
+"""Occurrences from which a feature gets a full row for speed, unless it would be all but empty."""
 MAX_WEIGHTS = 2**31 - 2**24
 NO_VALUES = np.zeros(0, np.float32)
 
@@ -44,6 +48,7 @@ class PairTable(NamedTuple):
     full_rows: int
     starts: Array  # int32 [other rows + 1]; the last is where the table's weights end
     outcomes: Array  # int32: the outcome of weight starts[0] + n, rising within a row
+    live: Array  # uint8 [full_rows, ceil(width / 8)]: a bit for each pair; no rows if all are live
 
 
 def lay_out(
@@ -70,7 +75,8 @@ def lay_out(
         codes[pair_counts >= min_count] if pairs == "observed" else codes, width
     )
     sizes = np.bincount(rows, minlength=len(counts))
-    is_full |= sizes == width
+    is_masked = (counts >= COMMON) & (16 * sizes >= width) & (pairs == "observed")
+    is_full |= is_masked | (sizes == width)
     full, others = np.flatnonzero(is_full), np.flatnonzero((sizes > 0) & ~is_full)
 
     starts = first + len(full) * width + np.concatenate([[0], np.cumsum(sizes[others])])
@@ -79,8 +85,13 @@ def lay_out(
             f"These features and labels need {starts[-1]:,} weights, and the limit is "
             f"{MAX_WEIGHTS:,}. Use --pairs frequent, or raise --min-count."
         )
-    outcomes = outcomes[~is_full[rows]].astype(np.int32)
-    table = PairTable(width, first, len(full), starts.astype(np.int32), outcomes)
+    in_full = is_full[rows]
+    is_live = np.zeros((len(full) * is_masked.any(), width), bool)
+    if len(is_live):
+        is_live[np.searchsorted(full, rows[in_full]), outcomes[in_full]] = True
+    live = np.packbits(is_live, axis=1, bitorder="little")
+    outcomes = outcomes[~in_full].astype(np.int32)
+    table = PairTable(width, first, len(full), starts.astype(np.int32), outcomes, live)
     return table, np.concatenate([full, others])
 
 

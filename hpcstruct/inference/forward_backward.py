@@ -9,7 +9,7 @@ recursions (Rabiner 1989) are
 Then log Z = sum of log c, a site's marginals are a * b, and an edge's are M * outer(a, g).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,12 @@ from hpcstruct.core.lanes import (
     exp_lanes,
     lane_max,
     lane_sum,
+    lane_zeros,
     lanes_above,
     larger,
     load,
+    multiply_add,
+    padded,
     spread,
     store,
 )
@@ -33,20 +36,40 @@ SAFE_SHARE = 1e-100
 """Nothing underflows while scores lie this near their maximum and no a is positive but less."""
 
 
+Span = tuple[int, int]
+"""A first flat place, and the step to the next."""
+
+
+class EdgeFactors(NamedTuple):
+    """M, for each row of edges. Sequences with the same shared row can share it too."""
+
+    matrices: Array  # float64 [rows, L, padded(L)], each over its greatest entry
+    transposes: Array
+    log_scale: float  # the sum of those entries' logarithms
+    is_safe: bool
+
+
 class _Sweep(NamedTuple):
-    """The arrays of the recursions; or their derivatives, of which r's is not needed."""
+    """The arrays of the recursions, which start at 0; or their derivatives, but for r's."""
 
     a: Array
     b: Array
     g: Array
     r: Array
-    matrices: Array
-    transposes: Array
+    sums: Array  # scratch, [L, padded(L)]
+
+
+@kernel
+def edge_factors(edges: Array, labels: int) -> EdgeFactors:
+    flat = lane_zeros(edges.shape)
+    log_scale, is_safe = _exponentiate(edges, np.int64(len(edges) > 1), flat)
+    matrices, transposes = _squares(flat, labels)
+    return EdgeFactors(matrices, transposes, log_scale, is_safe)
 
 
 @kernel
 def forward_backward(
-    nodes: Array, edges: Array, labels: int, node_slopes: Array, edge_slopes: Array
+    nodes: Array, edges: Array, factors: EdgeFactors, node_slopes: Array, edge_slopes: Array
 ) -> tuple[float, Array, Array]:
     """Log Z, and marginals [channels, *nodes.shape] and [channels, *edges.shape]. O(n L^2).
 
@@ -54,53 +77,111 @@ def forward_backward(
     are empty, a second channel has the marginals' derivatives, by dual numbers; `node_slopes`
     is overwritten. A shared row of edges gets the sum over the sites. Padding comes out as 0.
     """
-    sweep = _new_sweep(nodes, edges)
-    log_z, is_exact = _forward(nodes, edges, labels, sweep)
+    labels = factors.matrices.shape[1]
+    sweep = _new_sweep(nodes, labels)
+    log_z, is_exact = _forward(nodes, factors, sweep)
     if not is_exact:
         log_z, even_nodes, conditionals = _conditioned(nodes, edges, labels)
-        sweep = _new_sweep(even_nodes, conditionals)
-        _forward(even_nodes, conditionals, labels, sweep)
+        factors, sweep = edge_factors(conditionals, labels), _new_sweep(nodes, labels)
+        _forward(even_nodes, factors, sweep)
     channels = 2 if len(node_slopes) else 1
-    at_nodes = np.empty((channels, nodes.shape[0], nodes.shape[1]))
-    at_edges = np.zeros((channels, edges.shape[0], edges.shape[1]))
-    _backward(labels, sweep, at_nodes[0], at_edges[0])
+    at_nodes = lane_zeros((channels, nodes.shape[0], nodes.shape[1]))
+    at_edges = lane_zeros((channels, edges.shape[0], edges.shape[1]))
+    _backward(factors, sweep, at_nodes[0], at_edges[0])
     if channels == 2:
-        dual = _new_sweep(nodes, sweep.matrices)
-        _differentiate(labels, sweep, dual, node_slopes, edge_slopes, at_nodes[1], at_edges[1])
+        slopes, dual = _sloped(factors, edge_slopes), _new_sweep(nodes, labels)
+        _differentiate(factors, slopes, sweep, dual, node_slopes, at_nodes[1], at_edges[1])
     return log_z, at_nodes, at_edges
 
 
 @kernel(no_cpython_wrapper=True)
-def _new_sweep(nodes: Array, edges: Array) -> _Sweep:
-    rows = np.empty((4, nodes.shape[0], nodes.shape[1]))
-    matrices = np.zeros((2, edges.shape[0], edges.shape[1]))
-    return _Sweep(rows[0], rows[1], rows[2], rows[3], matrices[0], matrices[1])
+def _new_sweep(nodes: Array, labels: int) -> _Sweep:
+    rows = lane_zeros((4, nodes.shape[0], nodes.shape[1]))
+    return _Sweep(rows[0], rows[1], rows[2], rows[3], lane_zeros((labels, nodes.shape[1])))
+
+
+@kernel(no_cpython_wrapper=True)
+def _squares(flat: Array, labels: int) -> tuple[Array, Array]:
+    """Rows laid out like edges as padded matrices, and as their transposes."""
+    both, size = lane_zeros((2, len(flat), labels, padded(labels))), np.uint64(labels)
+    for row in range(len(flat)):
+        for last in range(size):
+            for label in range(size):
+                both[0, row, last, label] = both[1, row, label, last] = flat[
+                    row, last * size + label
+                ]
+    return both[0], both[1]
+
+
+@kernel(no_cpython_wrapper=True)
+def _sloped(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
+    """M's derivative."""
+    rows, labels, _ = factors.matrices.shape
+    flat = lane_zeros((rows, edge_slopes.shape[1]))
+    for row in range(rows):
+        for last in range(labels):
+            for label in range(labels):
+                slope = edge_slopes[edge_row(edge_slopes, row), last * labels + label]
+                flat[row, last * labels + label] = slope * factors.matrices[row, last, label]
+    matrices, transposes = _squares(flat, labels)
+    return EdgeFactors(matrices, transposes, 0.0, factors.is_safe)
 
 
 @kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
-def _times(vectors: Array, site: int, labels: int, matrices: Array, edge: int, block: int) -> Any:
-    """One block of lanes of vectors[site] times the matrix of site `edge`."""
-    start = edge_row(matrices, edge) * matrices.shape[1] + block
-    total = other = spread(0.0)
-    for label in range(labels):
-        share = spread(vectors[np.uint64(site), np.uint64(label)])
-        total, other = other, total + share * load(matrices, start + label * labels)
-    return total + other
+def _add_rows(
+    shares: Array, share_span: Span, rows: Array, row_span: Span, count: int, out: Array, site: int
+) -> None:
+    """out[site] += the sum over k < count of share k times row k."""
+    (first_share, share_step), (first_row, row_step) = share_span, row_span
+    stride, block = out.shape[1], 0
+    while block + 3 * LANES <= stride:  # three sums at once hide each other's latency
+        at = site * stride + block
+        low, middle, high = load(out, at), load(out, at + LANES), load(out, at + 2 * LANES)
+        for k in range(count):
+            share = spread(shares.flat[np.uint64(first_share + k * share_step)])
+            row = first_row + k * row_step + block
+            low = multiply_add(share, load(rows, row), low)
+            middle = multiply_add(share, load(rows, row + LANES), middle)
+            high = multiply_add(share, load(rows, row + 2 * LANES), high)
+        store(out, at, low)
+        store(out, at + LANES, middle)
+        store(out, at + 2 * LANES, high)
+        block += 3 * LANES
+    while block < stride:
+        total, other = load(out, site * stride + block), spread(0.0)
+        for k in range(count):
+            share = spread(shares.flat[np.uint64(first_share + k * share_step)])
+            term = load(rows, first_row + k * row_step + block)
+            total, other = other, multiply_add(share, term, total)
+        store(out, site * stride + block, total + other)
+        block += LANES
 
 
 @kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
-def _outer(left: Array, right: Array, first: int, end: int, label: int, block: int) -> Any:
-    """One block of lanes of the sum of left[t - 1, label] * right[t] over first <= t < end."""
-    total = other = spread(0.0)
-    for site in range(first, end):
-        share = spread(left[np.uint64(site - 1), np.uint64(label)])
-        total, other = other, total + share * load(right, site * right.shape[1] + block)
-    return total + other
+def _add_product(vectors: Array, source: int, matrices: Array, out: Array, site: int) -> None:
+    """out[site] += vectors[source] times the matrix of the edge between the two sites."""
+    _, labels, stride = matrices.shape
+    rows = edge_row(matrices, max(source, site)) * labels * stride, stride
+    _add_rows(vectors, (source * stride, np.int64(1)), matrices, rows, labels, out, site)
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
-def _sites_of(matrices: Array, row: int, length: int) -> tuple[int, int]:
-    return max(row, 1), length if len(matrices) == 1 else row + 1
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _add_edges(left: Array, matrices: Array, right: Array, sums: Array, out: Array) -> None:
+    """out[t] += matrices[t] * outer(left[t - 1], right[t]) for t >= 1."""
+    rows, labels, stride = matrices.shape
+    for row in range(rows):
+        first, end = max(row, 1), len(left) if rows == 1 else row + 1
+        for at in range(0, sums.size, LANES):
+            store(sums, at, spread(0.0))
+        for label in range(labels):
+            shares = (first - 1) * stride + label, stride
+            _add_rows(left, shares, right, (first * stride, stride), end - first, sums, label)
+        for block in range(0, labels, LANES):
+            for label in range(labels):
+                place = label * stride + block
+                marginal = load(matrices, row * sums.size + place) * load(sums, place)
+                at = edge_row(out, row) * out.shape[1] + label * labels + block
+                store(out, at, load(out, at) + marginal)
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
@@ -121,21 +202,22 @@ def _exponentiate(scores: Array, first: int, factors: Array) -> tuple[float, boo
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def _forward(nodes: Array, edges: Array, labels: int, sweep: _Sweep) -> tuple[float, bool]:
-    """Fill a, r and the matrices. Returns log Z, and whether nothing can have underflowed."""
-    a, r, matrices = sweep.a, sweep.r, sweep.matrices
+def _forward(nodes: Array, factors: EdgeFactors, sweep: _Sweep) -> tuple[float, bool]:
+    """Fill a and r. Returns log Z, and whether nothing can have underflowed."""
+    a, r, matrices = sweep.a, sweep.r, factors.matrices
     length, stride = nodes.shape
     log_z, is_exact = _exponentiate(nodes, np.int64(0), r)
-    shifts, has_safe_edges = _exponentiate(edges, np.int64(len(edges) > 1 or length == 1), matrices)
-    log_z += shifts * (length - 1 if len(edges) == 1 else 1)
+    if length > 1:
+        log_z += factors.log_scale * (length - 1 if len(matrices) == 1 else 1)
+        is_exact &= factors.is_safe
     product = 1.0
     for site in range(length):
         here, total = site * stride, spread(0.0)
-        for block in range(0, labels, LANES):
-            arriving = load(r, here + block)
-            if site > 0:
-                arriving *= _times(a, site - 1, labels, matrices, site, block)
-            store(a, here + block, arriving)
+        if site > 0:
+            _add_product(a, site - 1, matrices, a, site)
+        for at in range(here, here + stride, LANES):
+            arriving = load(r, at) * load(a, at) if site > 0 else load(r, at)
+            store(a, at, arriving)
             total += arriving
         normaliser, doubtful = lane_sum(total), 0
         inverse = spread(1 / normaliser)
@@ -144,7 +226,7 @@ def _forward(nodes: Array, edges: Array, labels: int, sweep: _Sweep) -> tuple[fl
             store(a, at, share)
             store(r, at, factor)
             doubtful |= lanes_above(spread(SAFE_SHARE), share) & lanes_above(factor, spread(0.0))
-        for label in range(labels if doubtful else 0):
+        for label in range(stride if doubtful else 0):
             if a[site, label] == 0:  # no path reaches it, so nothing bounds its b
                 r[site, label] = 0.0
             elif a[site, label] < SAFE_SHARE:
@@ -152,7 +234,7 @@ def _forward(nodes: Array, edges: Array, labels: int, sweep: _Sweep) -> tuple[fl
         product *= normaliser
         if not 1e-30 < product < 1e30:
             log_z, product = log_z + np.log(product), 1.0
-    return log_z + np.log(product), is_exact and has_safe_edges
+    return log_z + np.log(product), is_exact
 
 
 @kernel(no_cpython_wrapper=True)
@@ -163,8 +245,8 @@ def _conditioned(nodes: Array, edges: Array, labels: int) -> tuple[float, Array,
     weights, but takes an exp for each pair of labels at each site.
     """
     length = len(nodes)
-    sums, even = np.empty(nodes.shape), np.empty(nodes.shape)
-    conditionals = np.zeros((length, edges.shape[1]))
+    sums, even = lane_zeros(nodes.shape), lane_zeros(nodes.shape)
+    conditionals = lane_zeros((length, edges.shape[1]))
     for site in range(length):
         for label in range(nodes.shape[1]):
             sums[site, label] = nodes[site, label]
@@ -193,66 +275,44 @@ def _conditioned(nodes: Array, edges: Array, labels: int) -> tuple[float, Array,
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def _transpose(labels: int, sweep: _Sweep) -> None:
-    matrices, transposes, size = sweep.matrices, sweep.transposes, np.uint64(labels)
-    for row in range(len(matrices)):
-        for last in range(size):
-            for label in range(size):
-                transposes[row, label * size + last] = matrices[row, last * size + label]
-
-
-@kernel(_nrt=False, no_cpython_wrapper=True)
-def _backward(labels: int, sweep: _Sweep, at_nodes: Array, at_edges: Array) -> None:
-    a, b, g, r, matrices, transposes = sweep
+def _backward(factors: EdgeFactors, sweep: _Sweep, at_nodes: Array, at_edges: Array) -> None:
+    a, b, g, r, sums = sweep
     length, stride = a.shape
-    _transpose(labels, sweep)
     for site in range(length - 1, -1, -1):
-        for block in range(0, labels, LANES):
-            at, rest = site * stride + block, spread(1.0)
-            if site + 1 < length:
-                rest = _times(g, site + 1, labels, transposes, site + 1, block)
+        if site + 1 < length:
+            _add_product(g, site + 1, factors.transposes, b, site)
+        for at in range(site * stride, (site + 1) * stride, LANES):
+            rest = load(b, at) if site + 1 < length else spread(1.0)
             store(b, at, rest)
             store(g, at, load(r, at) * rest)
             store(at_nodes, at, load(a, at) * rest)
-    for row in range(len(matrices)):
-        first, end = _sites_of(matrices, row, length)
-        source, target = row * matrices.shape[1], edge_row(at_edges, row) * matrices.shape[1]
-        for label in range(labels):
-            for block in range(0, labels, LANES):
-                pair = label * labels + block
-                marginal = load(matrices, source + pair) * _outer(a, g, first, end, label, block)
-                store(at_edges, target + pair, load(at_edges, target + pair) + marginal)
+    _add_edges(a, factors.matrices, g, sums, at_edges)
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def _differentiate(
-    labels: int,
+    factors: EdgeFactors,
+    slopes: EdgeFactors,
     sweep: _Sweep,
     dual: _Sweep,
     node_slopes: Array,
-    edge_slopes: Array,
     at_nodes: Array,
     at_edges: Array,
 ) -> None:
     """The product rule on each recursion. Shifting a site's slopes keeps log Z's slope at 0."""
-    a, b, g, r, matrices, transposes = sweep
-    da, db, dg, _, d_matrices, d_transposes = dual
-    (length, stride), size = a.shape, matrices.shape[1]
-    for row in range(len(matrices)):
-        for pair in range(0, size, LANES):
-            slope = load(edge_slopes, edge_row(edge_slopes, row) * size + pair)
-            store(d_matrices, row * size + pair, load(matrices, row * size + pair) * slope)
-    _transpose(labels, dual)
-
+    a, b, g, r, sums = sweep
+    da, db, dg, _, _ = dual
+    matrices, transposes, _, _ = factors
+    d_matrices, d_transposes, _, _ = slopes
+    length, stride = a.shape
     for site in range(length):
-        here, total = site * stride, spread(0.0)
-        for block in range(0, labels, LANES):
-            slope = load(a, here + block) * load(node_slopes, here + block)
+        for left, right in ((da, matrices), (a, d_matrices)):
             if site > 0:
-                arriving = _times(da, site - 1, labels, matrices, site, block)
-                arriving += _times(a, site - 1, labels, d_matrices, site, block)
-                slope += arriving * load(r, here + block)
-            store(da, here + block, slope)
+                _add_product(left, site - 1, right, da, site)
+        here, total = site * stride, spread(0.0)
+        for at in range(here, here + stride, LANES):
+            slope = load(da, at) * load(r, at) + load(a, at) * load(node_slopes, at)
+            store(da, at, slope)
             total += slope
         mean = spread(lane_sum(total))
         for at in range(here, here + stride, LANES):
@@ -260,23 +320,12 @@ def _differentiate(
             store(node_slopes, at, load(node_slopes, at) - mean)
 
     for site in range(length - 1, -1, -1):
-        for block in range(0, labels, LANES):
-            at, rest = site * stride + block, spread(0.0)
+        for left, right in ((dg, transposes), (g, d_transposes)):
             if site + 1 < length:
-                rest = _times(dg, site + 1, labels, transposes, site + 1, block)
-                rest += _times(g, site + 1, labels, d_transposes, site + 1, block)
-            store(db, at, rest)
-            store(dg, at, load(r, at) * rest + load(g, at) * load(node_slopes, at))
-            store(at_nodes, at, load(da, at) * load(b, at) + load(a, at) * rest)
+                _add_product(left, site + 1, right, db, site)
+        for at in range(site * stride, (site + 1) * stride, LANES):
+            store(dg, at, load(r, at) * load(db, at) + load(g, at) * load(node_slopes, at))
+            store(at_nodes, at, load(da, at) * load(b, at) + load(a, at) * load(db, at))
 
-    for row in range(len(matrices)):
-        first, end = _sites_of(matrices, row, length)
-        source, target = row * size, edge_row(at_edges, row) * size
-        for label in range(labels):
-            for block in range(0, labels, LANES):
-                pair = label * labels + block
-                slope = _outer(da, g, first, end, label, block)
-                slope += _outer(a, dg, first, end, label, block)
-                slope *= load(matrices, source + pair)
-                slope += load(d_matrices, source + pair) * _outer(a, g, first, end, label, block)
-                store(at_edges, target + pair, load(at_edges, target + pair) + slope)
+    for left, middle, right in ((da, matrices, g), (a, d_matrices, g), (a, matrices, dg)):
+        _add_edges(left, middle, right, sums, at_edges)

@@ -12,7 +12,7 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.features.pairs import NO_VALUES
 from hpcstruct.features.vocabulary import Vocabulary
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.inference.forward_backward import forward_backward
+from hpcstruct.inference.forward_backward import edge_factors, forward_backward
 from hpcstruct.inference.viterbi import best_paths, edge_stride
 from hpcstruct.models import chain_kernels, tag_scheme
 from hpcstruct.models.base import DenseFeatureModel, MarginModel, ProbabilisticModel
@@ -129,15 +129,18 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
         """Up to `count` label sequences, int32 [count, sites], and their scores, best first."""
-        paths, scores = best_paths(*self._potentials(examples, example, weights), count)
+        paths, scores = best_paths(
+            *self._scores(examples, example, weights), len(self.states), count
+        )
         is_possible = scores > -np.inf
         return self._structure.written_as[paths[is_possible]], scores[is_possible]
 
     def marginals(self, examples: Examples, example: int, weights: Array) -> tuple[float, Array]:
         """Log Z, and each label's probability at each site, float64 [sites, labels]."""
         no_slopes = np.zeros((0, 0))
-        scores = self._potentials(examples, example, weights)
-        log_z, at_nodes, _ = forward_backward(*scores, no_slopes, no_slopes)
+        nodes, edges = self._scores(examples, example, weights)
+        factors = edge_factors(edges, len(self.states))
+        log_z, at_nodes, _ = forward_backward(nodes, edges, factors, no_slopes, no_slopes)
         by_label = np.zeros((at_nodes.shape[1], len(self.labels)))
         np.add.at(by_label.T, self._structure.written_as, at_nodes[0].T[: len(self.states)])
         return log_z, by_label
@@ -153,10 +156,9 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         data = _sequences(examples)
         return self._structure, data, ids, weights, examples["gold"], examples["importance"]
 
-    def _potentials(self, examples: Examples, example: int, weights: Array) -> tuple[Any, ...]:
-        data = _sequences(examples)
-        scores = chain_kernels.potentials(self._structure, data, int(example), weights, 1.0)
-        return *scores, len(self.states)
+    def _scores(self, examples: Examples, example: int, weights: Array) -> tuple[Array, Array]:
+        task = self._structure, _sequences(examples), int(example), weights, 1.0, True
+        return chain_kernels.node_scores(*task), chain_kernels.edge_scores(*task)
 
 
 def _sequences(examples: Examples) -> Sequences:

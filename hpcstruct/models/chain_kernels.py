@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.compiled import kernel
-from hpcstruct.core.lanes import LANES, load, spread, store
+from hpcstruct.core.lanes import LANES, lane_zeros, load, spread, store
 from hpcstruct.core.records import add_constraint
 from hpcstruct.core.types import Array
 from hpcstruct.features.linear import add_features, list_difference, record_features, score_sites
 from hpcstruct.features.pairs import PairTable, Sites
-from hpcstruct.inference.forward_backward import forward_backward
+from hpcstruct.inference.forward_backward import edge_factors, forward_backward
 from hpcstruct.inference.viterbi import best_paths, edge_row, path_score
+
+_BARRED, _PLAIN = np.True_, np.False_  # Python's would compile each callee once for each
 
 
 class Structure(NamedTuple):
@@ -39,53 +41,54 @@ def _span(chain: Structure, data: Sequences, example: int) -> tuple[int, int, in
     return first, length, first + (length > 1 and not chain.edges_vary)
 
 
-@kernel(no_cpython_wrapper=True)
-def _linear(
-    chain: Structure, data: Sequences, example: int, weights: Array, scale: float
-) -> tuple[Array, Array]:
-    first, length, first_edge = _span(chain, data, example)
-    nodes = np.empty((length, chain.node_bars.shape[1]))
-    edges = np.empty((length if chain.edges_vary else 1, len(chain.edge_bars)))
+@kernel
+def node_scores(
+    chain: Structure, data: Sequences, example: int, weights: Array, scale: float, barred: bool
+) -> Array:
+    """An example's scores at scale * weights, for `inference`; -inf where `barred` and illegal."""
+    first, length, _ = _span(chain, data, example)
+    bars, stride = chain.node_bars, chain.node_bars.shape[1]
+    nodes = lane_zeros((length, stride))
     score_sites(data.nodes, first, chain.nodes, weights, scale, nodes)
-    score_sites(data.edges, first_edge, chain.edges, weights, scale, edges)
-    return nodes, edges
-
-
-@kernel(_nrt=False, no_cpython_wrapper=True)
-def _forbid(chain: Structure, data: Sequences, example: int, nodes: Array, edges: Array) -> None:
-    first, (length, stride) = data.offsets[example], nodes.shape
-    for site in range(length):
+    for site in range(length if barred else 0):
         for block in range(0, stride, LANES):
-            scores = load(nodes, site * stride + block) + load(chain.node_bars, block)
+            scores = load(nodes, site * stride + block) + load(bars, block)
             if site == 0:
-                scores += load(chain.node_bars, stride + block)
+                scores += load(bars, stride + block)
             if site == length - 1:
-                scores += load(chain.node_bars, 2 * stride + block)
+                scores += load(bars, 2 * stride + block)
             store(nodes, site * stride + block, scores)
         for state in range(len(chain.written_as) if len(data.allowed) else 0):
             if not data.allowed[first + site, chain.written_as[state]]:
                 nodes[site, state] = -np.inf
-    for row in range(len(edges)):
-        for pair in range(0, edges.shape[1], LANES):
-            at = row * edges.shape[1] + pair
-            store(edges, at, load(edges, at) + load(chain.edge_bars, pair))
+    return nodes
 
 
 @kernel
-def potentials(
-    chain: Structure, data: Sequences, example: int, weights: Array, scale: float
-) -> tuple[Array, Array]:
-    """An example's node and edge scores at scale * weights, as `inference` takes them."""
-    nodes, edges = _linear(chain, data, example, weights, scale)
-    _forbid(chain, data, example, nodes, edges)
-    return nodes, edges
+def edge_scores(
+    chain: Structure, data: Sequences, example: int, weights: Array, scale: float, barred: bool
+) -> Array:
+    """Like `node_scores`. Unless edges vary, those of two or more sites serve every example."""
+    _, length, first_edge = _span(chain, data, example)
+    stride = len(chain.edge_bars)
+    edges = lane_zeros((length if chain.edges_vary else 1, stride))
+    score_sites(data.edges, first_edge, chain.edges, weights, scale, edges)
+    for row in range(len(edges) if barred else 0):
+        for pair in range(0, stride, LANES):
+            at = row * stride + pair
+            store(edges, at, load(edges, at) + load(chain.edge_bars, pair))
+    return edges
 
 
 @kernel
 def predict(chain: Structure, data: Sequences, ids: Array, weights: Array, out: Array) -> None:
+    edges, has_edges = lane_zeros((0, 0)), False
     for place in range(len(ids)):
         example = np.int64(ids[place])
-        nodes, edges = potentials(chain, data, example, weights, 1.0)
+        nodes = node_scores(chain, data, example, weights, 1.0, _BARRED)
+        if not has_edges:
+            edges = edge_scores(chain, data, example, weights, 1.0, _BARRED)
+            has_edges = len(nodes) > 1 and not chain.edges_vary
         paths, _ = best_paths(nodes, edges, chain.nodes.width, np.int64(1))
         for site in range(len(nodes)):
             out[data.offsets[example] + site] = chain.written_as[paths[0, site]]
@@ -107,12 +110,15 @@ def constraints(
 
     The loss is Hamming's, in units of any margin. An example's importance scales both sides.
     """
-    states = chain.nodes.width
+    states, edges, has_edges = chain.nodes.width, lane_zeros((0, 0)), False
     for place in range(len(ids)):
         example = np.int64(ids[place])
         first, length, _ = _span(chain, data, example)
         gold = all_gold[first : first + length]
-        nodes, edges = potentials(chain, data, example, weights, 1.0)
+        nodes = node_scores(chain, data, example, weights, 1.0, _BARRED)
+        if not has_edges:
+            edges = edge_scores(chain, data, example, weights, 1.0, _BARRED)
+            has_edges = len(nodes) > 1 and not chain.edges_vary
         for site in range(length):
             nodes[site, gold[site]] -= margin
         paths, _ = best_paths(nodes, edges, states, k_best)
@@ -180,15 +186,23 @@ def gradients(
     derivative, the Hessian-vector product, is features . (the marginals' derivative).
     """
     states, summed_loss = chain.nodes.width, 0.0
-    node_slopes = edge_slopes = np.empty((0, 0))
+    edges = node_slopes = edge_slopes = lane_zeros((0, 0))
+    factors, has_edges = edge_factors(edges, states), False
     for place in range(len(ids)):
         example = np.int64(ids[place])
         first, length, first_edge = _span(chain, data, example)
         gold = all_gold[first : first + length]
-        nodes, edges = potentials(chain, data, example, weights, scale)
+        nodes = node_scores(chain, data, example, weights, scale, _BARRED)
         if len(direction):
-            node_slopes, edge_slopes = _linear(chain, data, example, direction, 1.0)
-        log_z, at_nodes, at_edges = forward_backward(nodes, edges, states, node_slopes, edge_slopes)
+            node_slopes = node_scores(chain, data, example, direction, 1.0, _PLAIN)
+        if not has_edges:
+            edges = edge_scores(chain, data, example, weights, scale, _BARRED)
+            factors, has_edges = edge_factors(edges, states), length > 1 and not chain.edges_vary
+            if len(direction):
+                edge_slopes = edge_scores(chain, data, example, direction, 1.0, _PLAIN)
+        log_z, at_nodes, at_edges = forward_backward(
+            nodes, edges, factors, node_slopes, edge_slopes
+        )
         loss = importance[example] * (log_z - path_score(nodes, edges, states, gold))
         summed_loss += loss
         for site in range(length):

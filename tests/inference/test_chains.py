@@ -7,11 +7,10 @@ import pytest
 from scipy.special import logsumexp
 
 from hpcstruct.core.lanes import padded
-from hpcstruct.inference.forward_backward import forward_backward
+from hpcstruct.inference.forward_backward import edge_factors, forward_backward
 from hpcstruct.inference.viterbi import best_paths, edge_stride
 
-SIZES = [(1, 1), (1, 3), (2, 2), (4, 1), (5, 3), (7, 2), (3, 8), (3, 9), (2, 17)]
-NO_SLOPES = np.zeros((0, 0))
+SIZES = [(1, 1), (1, 3), (2, 2), (4, 1), (5, 3), (7, 2), (3, 8), (3, 9), (2, 17), (2, 33)]
 
 
 def random_chain(rng, length, labels, size, varying, forbidden=0.0):
@@ -31,6 +30,13 @@ def laid_out(nodes, edges, padding=-np.inf):
     wide_nodes[:, :labels] = nodes
     wide_edges[:, : labels**2] = edges.reshape(len(edges), -1)
     return wide_nodes, wide_edges
+
+
+def marginals(nodes, edges, slopes=None):
+    wide_nodes, wide_edges = laid_out(nodes, edges)
+    slopes = laid_out(*slopes, 0.0) if slopes else [np.zeros((0, 0))] * 2
+    factors = edge_factors(wide_edges, nodes.shape[1])
+    return forward_backward(wide_nodes, wide_edges, factors, *slopes)
 
 
 def enumerated(nodes, edges):
@@ -58,9 +64,7 @@ def test_marginals_and_their_slopes_equal_enumeration(size, forbidden, varying):
     for length, labels in SIZES * 4:
         nodes, edges = random_chain(rng, length, labels, size, varying, forbidden)
         slopes = random_chain(rng, length, labels, 1.0, varying)
-        log_z, at_nodes, at_edges = forward_backward(
-            *laid_out(nodes, edges), labels, *laid_out(*slopes, 0.0)
-        )
+        log_z, at_nodes, at_edges = marginals(nodes, edges, slopes)
         paths, rows, scores = enumerated(nodes, edges)
         shares, path_slopes = np.exp(scores - logsumexp(scores)), enumerated(*slopes)[2]
         assert log_z == pytest.approx(logsumexp(scores), rel=1e-12, abs=1e-12)
@@ -94,7 +98,7 @@ def test_ties_give_different_paths_and_the_lowest_first():
 @pytest.mark.parametrize("size", [1.0, 30.0, 1e6, 1e30])
 def test_long_sequences_and_huge_scores_stay_finite(size):
     nodes, edges = random_chain(np.random.default_rng(3), 10_000, 5, size, False, 0.2)
-    log_z, at_nodes, at_edges = forward_backward(*laid_out(nodes, edges), 5, NO_SLOPES, NO_SLOPES)
+    log_z, at_nodes, at_edges = marginals(nodes, edges)
     sums = nodes[0]
     for row in nodes[1:]:
         sums = row + np.logaddexp.reduce(sums[:, None] + edges[0])
@@ -107,7 +111,7 @@ def test_a_path_that_falls_far_behind_and_recovers_is_not_lost():
     nodes = np.zeros((21, 2))
     nodes[:10, 1], nodes[10:, 1] = -100, 100
     edges = np.array([[[0, -np.inf], [-np.inf, 0]]])
-    log_z, at_nodes, _ = forward_backward(*laid_out(nodes, edges), 2, NO_SLOPES, NO_SLOPES)
+    log_z, at_nodes, _ = marginals(nodes, edges)
     assert log_z == pytest.approx(100)
     np.testing.assert_allclose(at_nodes[0, :, 1], 1)
 
@@ -116,6 +120,6 @@ def test_a_label_that_no_path_reaches_cannot_overflow():
     nodes = np.tile([0.0, 150.0], (30, 1))
     nodes[0, 1] = -np.inf
     edges = np.array([[[0, -np.inf], [0, 0]]])
-    log_z, at_nodes, _ = forward_backward(*laid_out(nodes, edges), 2, NO_SLOPES, NO_SLOPES)
+    log_z, at_nodes, _ = marginals(nodes, edges)
     assert log_z == pytest.approx(0, abs=1e-9)
     np.testing.assert_allclose(at_nodes[0, :, :2], np.tile([1, 0], (30, 1)), atol=1e-12)

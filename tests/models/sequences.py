@@ -55,7 +55,12 @@ def built(model_class, folder, text, templates=None, **changes):
 
 
 def random_weights(model, seed=0):
-    return np.random.default_rng(seed).normal(size=model.weight_count).astype(np.float32)
+    """Zero where training could never change them."""
+    weights = np.random.default_rng(seed).normal(size=model.weight_count).astype(np.float32)
+    for table in (model.nodes.table, getattr(model, "edges", model.nodes).table):
+        is_live = np.unpackbits(table.live, 1, table.width, bitorder="little").reshape(-1)
+        weights[table.first :][: len(is_live)] *= is_live
+    return weights
 
 
 def all_ids(examples):

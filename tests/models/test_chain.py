@@ -39,6 +39,11 @@ every_layout = pytest.mark.parametrize("pairs", ["all", "observed", "frequent"])
 every_template = pytest.mark.parametrize("templates", TEMPLATES.values(), ids=TEMPLATES)
 
 
+@pytest.fixture(autouse=True)
+def _masked_rows_in_small_data(monkeypatch):
+    monkeypatch.setattr("hpcstruct.features.pairs.COMMON", 4)
+
+
 def path_scores(model, weights, templates, rows):
     """Every label sequence's score, from the weights' names alone."""
     named = {(name, labels): weight for name, labels, weight in model.named_weights(weights)}
