@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners import lbfgs_kernels as kernels
 from hpcstruct.learners.base import BatchLearner, DivergedError, Problem
 from hpcstruct.learners.gradient import C2
 
@@ -21,7 +21,7 @@ RESOLUTION = 1e-9
 PERIOD = 10
 """Convergence is judged over this many iterations, since single ones vary."""
 
-_VECTORISED_SUMS = {"reassoc", "contract"}
+_DIAGONAL = ("diagonal", "step_squares", "change_squares")
 
 
 @dataclass
@@ -42,6 +42,9 @@ class _Search:
 
 class Lbfgs(BatchLearner):
     """Minimises loss + c1 |w|_1 + c2 |w|^2.
+
+    The corrections start from a learnt diagonal, not from a multiple of the identity, because
+    frequent features curve the loss far more than rare ones.
 
     Every trial point is rounded to float32 first, and the line search and the correction
     pairs use the step really taken, so rounding cannot make them inconsistent.
@@ -71,6 +74,7 @@ class Lbfgs(BatchLearner):
             name: problem.allocate_private(length, np.float32)
             for name, length in (
                 ("gradient", count),
+                *((name, count) for name in _DIAGONAL),
                 ("steps", rows * count),
                 ("gradient_changes", rows * count),
             )
@@ -85,7 +89,7 @@ class Lbfgs(BatchLearner):
 
     @classmethod
     def bytes_per_weight(cls, settings: Settings) -> int:
-        return 20 + 8 * settings["corrections"]
+        return 32 + 8 * settings["corrections"]
 
     @property
     def objective(self) -> float:
@@ -118,7 +122,7 @@ class Lbfgs(BatchLearner):
             self._gradient[:] = gradient + 2 * self._c2 * self.weights
         if not (math.isfinite(loss) and np.isfinite(self._gradient).all()):
             raise _diverged()
-        self._search.objectives.append(loss + _penalty(self.weights, self._c1, self._c2))
+        self._search.objectives.append(loss + kernels.penalty(self.weights, self._c1, self._c2))
 
     def _descend(self, evaluate: Evaluate) -> bool:
         """Search along the quasi-Newton direction, and say whether a lower point was found."""
@@ -138,28 +142,28 @@ class Lbfgs(BatchLearner):
     def _choose_direction(self) -> None:
         """The two-loop recursion, each pass fused with the dot product that the next needs."""
         search, direction = self._search, self._direction
-        squares = _steepest_descent(self.weights, self._gradient, self._c1, self._downhill)
+        squares = kernels.steepest_descent(self.weights, self._gradient, self._c1, self._downhill)
         if not search.slots:
             np.multiply(self._downhill, 1 / math.sqrt(squares or 1), out=direction)
             return
         steps = [self._steps[slot] for slot in search.slots]
         changes = [self._changes[slot] for slot in search.slots]
         direction[:] = self._downhill
-        dot = _combine(direction, 1.0, 0.0, steps[-1], steps[-1])
+        dot = kernels.combine(direction, 0.0, steps[-1], steps[-1])
         shares = [0.0] * len(steps)
         for pair in reversed(range(len(steps))):
             shares[pair] = dot / search.curvatures[pair]
-            scale, following = (1.0, steps[pair - 1]) if pair else (search.scaling, changes[0])
-            dot = _combine(direction, scale, -scale * shares[pair], changes[pair], following)
+            dot = kernels.combine(direction, -shares[pair], changes[pair], steps[max(pair - 1, 0)])
+        dot = kernels.stretch(direction, search.scaling, self.private["diagonal"], changes[0])
         for pair, following in enumerate([*changes[1:], steps[-1]]):
             multiple = shares[pair] - dot / search.curvatures[pair]
-            dot = _combine(direction, 1.0, multiple, steps[pair], following)
+            dot = kernels.combine(direction, multiple, steps[pair], following)
 
     def _backtrack(self, evaluate: Evaluate) -> tuple[float, Array] | None:
         """Shorten the step until Armijo's condition holds; give the objective and gradient."""
         search, objective = self._search, self.objective
         while search.trials < MAX_TRIALS:
-            promised = _move(
+            promised = kernels.move(
                 self.weights, self._origin, self._direction, self._downhill, search.length, self._c1
             )
             if 0 <= promised <= RESOLUTION * abs(self.objective):
@@ -167,7 +171,7 @@ class Lbfgs(BatchLearner):
             shrink = 0.1
             if promised > 0:  # else projection onto the orthant has turned the step uphill
                 loss, gradient = evaluate()
-                objective = loss + _penalty(self.weights, self._c1, self._c2)
+                objective = loss + kernels.penalty(self.weights, self._c1, self._c2)
                 if math.isfinite(objective):
                     gained = self.objective - objective
                     if gained >= SUFFICIENT_DECREASE * promised:
@@ -187,15 +191,16 @@ class Lbfgs(BatchLearner):
         slot = min(set(range(len(self._steps))) - set(search.slots))
         step, change = self._steps[slot], self._changes[slot]
         np.subtract(self.weights, self._origin, out=step)
-        curvature, squares = _take_gradient(
+        curvature = kernels.take_gradient(
             self._gradient, gradient, self.weights, self._c2, step, change
         )
-        if not math.isfinite(squares):
+        if not math.isfinite(curvature):
             raise _diverged()
         if curvature > 0:  # always, unless the loss is an approximation that is not convex
             search.slots.append(slot)
             search.curvatures.append(curvature)
-            search.scaling = curvature / squares
+            fitted = (self.private[name] for name in _DIAGONAL)
+            search.scaling = curvature / kernels.refit_diagonal(*fitted, step, change, curvature)
 
 
 def _diverged() -> DivergedError:
@@ -203,68 +208,3 @@ def _diverged() -> DivergedError:
         "Training diverged: the loss or its gradient is not finite. "
         "Scale large feature values down, or raise --c2."
     )
-
-
-@kernel(fastmath=_VECTORISED_SUMS)
-def _penalty(weights: Array, c1: float, c2: float) -> float:
-    total = 0.0
-    for at in range(len(weights)):
-        size = abs(np.float64(weights[at]))
-        total += size * (c1 + c2 * size)
-    return total
-
-
-@kernel(fastmath=_VECTORISED_SUMS)
-def _steepest_descent(weights: Array, gradient: Array, c1: float, out: Array) -> float:
-    """Fill `out` with minus the pseudo-gradient, and return its squared length."""
-    squares = 0.0
-    for at in range(len(weights)):
-        weight, slope = weights[at], np.float64(gradient[at])
-        pull = min(c1, max(-c1, -slope)) if weight == 0 else math.copysign(c1, weight)
-        out[at] = -(slope + pull)
-        squares += (slope + pull) ** 2
-    return squares
-
-
-@kernel(fastmath=_VECTORISED_SUMS)
-def _combine(vector: Array, scale: float, multiple: float, added: Array, other: Array) -> float:
-    """vector <- scale * vector + multiple * added, and return vector . other."""
-    dot = 0.0
-    for at in range(len(vector)):
-        value = np.float32(scale) * vector[at] + np.float32(multiple) * added[at]
-        vector[at] = value
-        dot += np.float64(value) * other[at]
-    return dot
-
-
-@kernel(fastmath=_VECTORISED_SUMS)
-def _move(
-    weights: Array, origin: Array, direction: Array, downhill: Array, length: float, c1: float
-) -> float:
-    """Step from `origin`, within its orthant under L1; return the first-order decrease."""
-    promised = 0.0
-    for at in range(len(weights)):
-        old, slope = origin[at], downhill[at]
-        new = old + np.float32(length) * direction[at]
-        side = slope if old == 0 else old
-        stays = (c1 == 0) | ((new > 0) & (side > 0)) | ((new < 0) & (side < 0))
-        new = new if stays else np.float32(0)
-        weights[at] = new
-        promised += (np.float64(new) - old) * slope
-    return promised
-
-
-@kernel(fastmath=_VECTORISED_SUMS)
-def _take_gradient(
-    kept: Array, of_loss: Array, weights: Array, c2: float, step: Array, change: Array
-) -> tuple[float, float]:
-    """Replace the smooth gradient `kept`, fill its `change` y, and return s . y and y . y."""
-    curvature = squares = 0.0
-    for at in range(len(kept)):
-        slope = of_loss[at] + 2 * c2 * weights[at]
-        difference = slope - kept[at]
-        kept[at] = slope
-        change[at] = difference
-        curvature += difference * step[at]
-        squares += difference * difference
-    return curvature, squares
