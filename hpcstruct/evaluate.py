@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _EXAMPLES = (
     "hpcstruct evaluate test.conllu parsed.conllu",
     "hpcstruct evaluate test.conllu tagged.conllu --label xpos --json",
+    "hpcstruct evaluate test.txt chunked.txt --details --strict",
     "hpcstruct predict run/model.h5 test.txt | hpcstruct evaluate test.txt -",
 )
 
@@ -34,6 +35,12 @@ def _parser() -> command.Parser:
     add("predicted", metavar="PREDICTED", help="its predictions; - is standard input")
     add("--json", action="store_true", help="print the scores as one JSON object")
     add(
+        "--details",
+        action="store_true",
+        help="add each label's scores and the commonest confusions",
+    )
+    add("--strict", action="store_true", help="add strict_f1, which drops ill-formed chunks")
+    add(
         "--label",
         metavar="COLUMN",
         type=str.lower,
@@ -46,19 +53,28 @@ def _parser() -> command.Parser:
 
 
 def _report(arguments: argparse.Namespace) -> None:
+    from hpcstruct.scoring import details
     from hpcstruct.scoring.files import score_files
 
     found = score_files(
         arguments.gold, arguments.predicted, arguments.label, arguments.format, arguments.encoding
     )
+    if arguments.strict:
+        found.scores["strict_f1"] = details.strict_f1(found.labels, arguments.gold, found.notes)
+    tables = {}
+    if arguments.details:
+        tables = details.break_down(found.labels, found.relations, arguments.strict)
     if arguments.json:
-        print(json.dumps(found.scores))
+        print(json.dumps(found.scores | tables))
     else:
         print(found.subject)
         for name, score in found.scores.items():
             print(f"{name:10}{score:6.2f}")
     for note in found.notes:
         print(note, file=sys.stderr if arguments.json else sys.stdout)
+    if not arguments.json:
+        for text in details.as_text(tables):
+            print(f"\n{text}")
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ from hpcstruct.core.table import load
 from hpcstruct.formats.corpus import Column, Corpus, counted, quoted
 from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.grid_reading import holds_grids, read_labelled_grids
+from hpcstruct.scoring.details import LabelPair
 from hpcstruct.scoring.grids import paired_sites, site_scores
 from hpcstruct.scoring.labels import label_scores
-from hpcstruct.scoring.trees import attachment_scores
+from hpcstruct.scoring.trees import attachment_scores, without_subtypes
 
 SCORERS = {
     "conllu": "scoring.files:score_treebanks",
@@ -33,6 +34,9 @@ class Evaluation:
     subject: str
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    labels: LabelPair | None = None
+    """What `accuracy` compared, as `relations` are what `las` did."""
+    relations: LabelPair | None = None
 
 
 def score_files(
@@ -46,7 +50,9 @@ def score_files(
         raise InputError("Only one of the two files can be standard input. Name the other.")
     if holds_grids(gold_path):
         grids = read_labelled_grids(gold_path), read_labelled_grids(predicted_path)
-        return Evaluation(grids[0].describe(), site_scores(*paired_sites(*grids)))
+        sites = paired_sites(*grids)
+        labels = LabelPair.of_numbers(*sites)
+        return Evaluation(grids[0].describe(), site_scores(*sites), labels=labels)
     gold = read_sequences(gold_path, format, encoding)
     predicted = _read_predictions(predicted_path, format, encoding)
     if gold.format != predicted.format:
@@ -80,6 +86,7 @@ def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evalu
         scores = label_scores(gold.columns[name], predicted.columns[name], gold.offsets)
         if name == label:
             found.scores |= scores
+            found.labels = LabelPair(gold.columns[name], predicted.columns[name], gold.offsets)
         if name in ("upos", "xpos"):
             found.scores[name] = scores["accuracy"]
     headless = [each.path for each in (gold, predicted) if _is_unannotated(each.columns["head"])]
@@ -89,6 +96,8 @@ def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evalu
         found.scores |= attachment_scores(
             gold.heads(), gold.columns["deprel"], predicted.heads(), predicted.columns["deprel"]
         )
+        wanted, given = (without_subtypes(each.columns["deprel"]) for each in (gold, predicted))
+        found.relations = LabelPair(wanted, given, gold.offsets, gold.heads() == predicted.heads())
     if not found.scores:
         raise bad_file(gold.path, "there are no tags or trees to score", "Give the gold file first")
     return found
@@ -100,8 +109,9 @@ def score_columns(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluat
     _check_label(gold, label)
     answer = label if len(predicted.columns) == len(gold.columns) else list(predicted.columns)[-1]
     check_alignment(gold, predicted, None if "0" in (label, answer) else "0")
-    scores = label_scores(gold.columns[label], predicted.columns[answer], gold.offsets)
-    return Evaluation(f"{gold.describe()}; gold column {label} against column {answer}", scores)
+    subject = f"{gold.describe()}; gold column {label} against column {answer}"
+    compared = gold.columns[label], predicted.columns[answer], gold.offsets
+    return Evaluation(subject, label_scores(*compared), labels=LabelPair(*compared))
 
 
 def check_alignment(gold: Corpus, predicted: Corpus, words: str | None) -> None:

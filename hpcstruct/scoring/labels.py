@@ -9,6 +9,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.formats.corpus import Column
 
 _CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+_OPENING, _CLOSING = "BSU", "ESLU"
 
 
 def label_scores(gold: Column, predicted: Column, offsets: Array) -> dict[str, float]:
@@ -32,13 +33,31 @@ def are_chunk_tags(names: Sequence[str]) -> bool:
     return not bare if is_typed else "B" in bare and len(names) > 1
 
 
-def chunk_f1(gold: Column, predicted: Column, offsets: Array) -> float:
-    """A chunk is right if its first word, last word and type all are."""
+def chunk_f1(gold: Column, predicted: Column, offsets: Array, is_strict: bool = False) -> float:
+    _, counts = count_chunks(gold, predicted, offsets, is_strict)
+    in_gold, in_predicted, right = counts.sum(axis=1).tolist()
+    return 200 * right / max(in_gold + in_predicted, 1)
+
+
+def count_chunks(
+    gold: Column, predicted: Column, offsets: Array, is_strict: bool
+) -> tuple[list[str], Array]:
+    """The chunk types, and [3, types]: how many of each are gold, predicted, and right.
+
+    A chunk is right if its first word, last word and type all are. Strictly, a chunk must open
+    with B, S or U, and close with E, L, S or U if the gold tags mark ends.
+    """
     types: dict[str, int] = {}
     gold_ends, gold_types = find_chunks(gold, offsets, types)
     ends, found_types = find_chunks(predicted, offsets, types)
-    right = np.count_nonzero((ends > 0) & (ends == gold_ends) & (found_types == gold_types))
-    return 200 * int(right) / max(int(np.count_nonzero(ends) + np.count_nonzero(gold_ends)), 1)
+    if is_strict:
+        marks_ends = _has_position(gold, _CLOSING).any()
+        for column, chunk_ends in ((gold, gold_ends), (predicted, ends)):
+            is_closed = _has_position(column, _CLOSING)[chunk_ends - 1] | ~marks_ends
+            chunk_ends[~(_has_position(column, _OPENING) & is_closed)] = 0
+    is_right = (ends > 0) & (ends == gold_ends) & (found_types == gold_types)
+    kinds = gold_types[gold_ends > 0], found_types[ends > 0], found_types[is_right]
+    return list(types), np.array([np.bincount(each, minlength=len(types)) for each in kinds])
 
 
 def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[Array, Array]:
@@ -50,8 +69,7 @@ def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[
     tags = [name if _CHUNK_TAG.fullmatch(name) else "O" for name in column.names]
     kinds = np.array([types.setdefault(tag[2:], len(types)) for tag in tags], np.int32)[column.ids]
     inside, opens, closes = (
-        np.array([tag[0] in positions for tag in tags], bool)[column.ids]
-        for positions in ("BIESLUM", "BSU", "ESLU")
+        _has_position(column, each) for each in ("BIESLUM", _OPENING, _CLOSING)
     )
     continues = np.zeros(len(kinds) + 1, bool)
     continues[1:-1] = (inside & ~closes)[:-1] & (inside & ~opens)[1:] & (kinds[:-1] == kinds[1:])
@@ -59,3 +77,8 @@ def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[
     ends = np.zeros(len(kinds), np.int64)
     ends[inside & ~continues[:-1]] = np.flatnonzero(inside & ~continues[1:]) + 1
     return ends, kinds
+
+
+def _has_position(column: Column, positions: str) -> Array:
+    tags = [bool(_CHUNK_TAG.fullmatch(name)) and name[0] in positions for name in column.names]
+    return np.array(tags, bool)[column.ids]

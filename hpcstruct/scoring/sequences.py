@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.scoring.details import LabelPair
 from hpcstruct.scoring.files import Evaluation
 from hpcstruct.scoring.labels import label_scores
 
@@ -20,4 +21,5 @@ def score_sequences(gold: Any, predicted: Any, label: str | None) -> Evaluation:
         cause = f"from here on, sequences end in other places than in {gold.path}"
         raise predicted.refusal(site, cause, "Predict from the gold file")
     (wanted,), (found,) = gold.columns.values(), predicted.columns.values()
-    return Evaluation(gold.describe(), label_scores(wanted, found, gold.offsets))
+    compared = wanted, found, gold.offsets
+    return Evaluation(gold.describe(), label_scores(*compared), labels=LabelPair(*compared))
