@@ -11,6 +11,7 @@ COMMANDS = {
     "predict": "label a file with a trained model",
     "evaluate": "score predictions against gold labels",
     "select_features": "choose columns of a matrix by pivoted QR",
+    "report": "compare runs on one HTML page",
     "fetch": "download a public corpus into the data folder",
 }
 

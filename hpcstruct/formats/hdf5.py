@@ -69,11 +69,14 @@ def write_tree(file: BinaryIO, kind: str, tree: Tree) -> None:
             raise sink.error
 
 
-def read_tree(path: str | os.PathLike[str], kind: str) -> Tree:
-    """Read and verify a whole file. Its arrays are writable and start on a cache line."""
+def read_tree(path: str | os.PathLike[str], kind: str, with_arrays: bool = True) -> Tree:
+    """Read and verify a whole file. Its arrays are writable and start on a cache line.
+
+    Without `with_arrays` they are None, and a file of any size is read at once.
+    """
     try:
         with open(path, "rb") as file:
-            return read_open_tree(file, path, kind)
+            return read_open_tree(file, path, kind, with_arrays)
     except OSError as error:
         cause = f"cannot be read ({error.strerror or error})"
         raise bad_file(path, cause, f"Give the path of a readable {kind} file") from None
@@ -159,7 +162,9 @@ def _write_array(root: h5py.File, name: str, array: Array, compressed: bool) -> 
     dataset.attrs["crc32"] = np.uint32(crc32(_bytes_of(array)))
 
 
-def read_open_tree(file: BinaryIO, path: str | os.PathLike[str], kind: str) -> Tree:
+def read_open_tree(
+    file: BinaryIO, path: str | os.PathLike[str], kind: str, with_arrays: bool = True
+) -> Tree:
     """`read_tree` on a file that is open, or in memory. Errors call it `path`."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
@@ -172,7 +177,7 @@ def read_open_tree(file: BinaryIO, path: str | os.PathLike[str], kind: str) -> T
         with h5py.File(file, "r") as root:
             _check_format(root, path, kind)
             index = json.loads(_read_array(root, _JSON, size).item())
-            for name in index["arrays"]:
+            for name in index["arrays"] if with_arrays else ():
                 *parents, key = name.split("/")
                 branch = index["values"]
                 for parent in parents:
