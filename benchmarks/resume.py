@@ -27,7 +27,7 @@ def report_kills(scratch: Path, arguments: argparse.Namespace) -> None:
 def report_cost(scratch: Path, arguments: argparse.Namespace) -> None:
     train, dev = harness.corpus("en_ewt/train.conllu"), harness.corpus("en_ewt/dev.conllu")
     print(
-        f"One default run on EWT, with dev scoring, on {arguments.ranks} ranks. Writing covers "
+        f"One default run on EWT, with dev scoring; ranks: {arguments.ranks}. Writing covers "
         "every checkpoint and model, synced to the disk.\n\n"
         "| Model | Whole command, s | Writing, s | Share | checkpoint.h5, MB | model.h5, MB |\n"
         "|---|---|---|---|---|---|"
