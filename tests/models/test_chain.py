@@ -124,7 +124,7 @@ def check_derivatives(model, examples):
     weights, direction = (np.round(random_weights(model, seed) * 32) / 64 for seed in (0, 1))
     step = 2.0**-13
     loss, gradient = loss_and_gradient(model, examples, weights)
-    for index in np.random.default_rng(0).permutation(model.weight_count)[:150]:
+    for index in np.random.default_rng(0).permutation(np.flatnonzero(random_weights(model)))[:150]:
         nudge = np.zeros_like(weights)
         nudge[index] = step
         up, down = (loss_and_gradient(model, examples, weights + s * nudge)[0] for s in (1, -1))
