@@ -18,7 +18,7 @@ from hpcstruct.core.options import Option
 if TYPE_CHECKING:
     from hpcstruct.parallel.team import Team
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _METAVARS = {int: "N", float: "X", str: "NAME", Path: "PATH"}
 
 
@@ -113,8 +113,8 @@ def _answer(main: Callable[[list[str], "Team"], int], argv: list[str], team: "Te
 
 def limit_threads() -> None:
     """One BLAS thread per rank, unless the user chose. It must precede NumPy's import."""
-    if not any(name in os.environ for name in _THREAD_VARIABLES):
-        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    if not any(name in os.environ for name in THREAD_VARIABLES):
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
 
 
 def _prepare_process() -> None:

@@ -9,7 +9,7 @@ from hpcstruct.api.ranks import rank
 from hpcstruct.api.training import train
 from hpcstruct.core.errors import HpcstructError, InputError, Stopped
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.own import Structure, StructureError
+from hpcstruct.models.structure import Structure, StructureError
 from hpcstruct.select_features import select_features
 
 __all__ = [

@@ -24,7 +24,8 @@ from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
 from hpcstruct.models import stored
 from hpcstruct.models.base import Model
-from hpcstruct.models.own import OwnModel, Structure, model_class_of, read_only
+from hpcstruct.models.own import OwnModel, model_class_of, read_only
+from hpcstruct.models.structure import Structure
 from hpcstruct.parallel.prediction import map_blocks, predict_examples
 from hpcstruct.parallel.team import Team
 

@@ -35,6 +35,13 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
     options = (
         *SequenceModel.options,
         Option(
+            "transitions",
+            str,
+            "same",
+            "which label pairs have weights: those observed, all, or the same choice as --pairs",
+            choices=("same", "observed", "all"),
+        ),
+        Option(
             "tag_scheme",
             str,
             "auto",
@@ -64,6 +71,8 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         count, choice = len(scheme["states"]), (settings["pairs"], settings["min_count"])
         nodes, node_sites = Vocabulary.build(reader.nodes(data), gold, count, 0, *choice)
         gold_pairs = np.roll(gold, 1) * count + gold
+        if settings["transitions"] != "same":
+            choice = settings["transitions"], settings["min_count"]
         edges, edge_sites = Vocabulary.build(
             reader.edges(data), gold_pairs, count * count, nodes.end, *choice
         )

@@ -1,10 +1,9 @@
-"""A user's own structure, and the model that lets every learner and strategy train it."""
+"""The model that lets every learner and strategy train a program's own `Structure`."""
 
 import contextlib
 import dataclasses
 import pickle
 import traceback
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcstruct.core.digests import digest_of
-from hpcstruct.core.errors import HpcstructError, InputError
+from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import (
     Records,
     add_constraint,
@@ -24,47 +23,10 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.corpus import counted
 from hpcstruct.models.base import MarginModel, ProbabilisticModel
 from hpcstruct.models.stored import OWN_PREFIX
+from hpcstruct.models.structure import Structure, StructureError, storable
 
 _NUDGE = 1e-4
 """The most that a weight moves when the Hessian is found by central differences."""
-
-
-class Structure(ABC):
-    """What to predict and how to search for it. An input x and an answer y are any objects.
-
-    The score of y is the sum of `weights[indices] * values` over its features. A result must
-    depend on the arguments alone, and `weights` must be neither changed nor kept.
-    """
-
-    weight_count: int
-
-    @abstractmethod
-    def features(self, x: Any, y: Any) -> tuple[ArrayLike, ArrayLike]:
-        """The indices and the values of the features of answer y. An index may repeat."""
-
-    @abstractmethod
-    def decode(self, x: Any, weights: Array) -> Any:
-        """The answer with the highest score, or a good one. `weights` are float32."""
-
-    @abstractmethod
-    def loss(self, gold: Any, y: Any) -> float:
-        """How wrong y is: 0 if it is right, and otherwise more."""
-
-    def gradient(self, x: Any, y: Any, weights: Array) -> tuple[float, ArrayLike, ArrayLike]:
-        """-log p(y | x), and its gradient's indices and values. `weights` are float64.
-
-        Only sgd, smd and lbfgs need it.
-        """
-        raise NotImplementedError
-
-    def state(self) -> Tree:
-        """The constructor's keyword arguments, as arrays and JSON values; a dataclass's fields."""
-        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {field.name: getattr(self, field.name) for field in fields if field.init}
-
-
-class StructureError(HpcstructError):
-    """A structure's method failed. The message has its traceback, since ranks must share it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +90,10 @@ class OwnModel(MarginModel):
                 out.view(np.float32)[example] = loss
 
     def score(self, data: Pairs, predicted: Array) -> dict[str, float]:
-        return loss_scores(predicted.view(np.float32))
+        """The deciding score must rise as predictions improve, hence the sign."""
+        losses = predicted.view(np.float32)
+        mean = float(np.mean(losses, dtype=np.float64))
+        return {"exact": 100 * float(np.mean(losses == 0)), "negative_loss": 0.0 - mean}
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
@@ -195,22 +160,21 @@ class OwnProbabilisticModel(OwnModel, ProbabilisticModel):
         records: Records,
     ) -> None:
         point = np.multiply(weights, scale, dtype=np.float64)
-        neighbours = []
-        if direction is not None and (largest := float(abs(direction).max())):
-            step = direction.astype(np.float64) * (_NUDGE / largest)
-            neighbours = [(point + sign * step, sign * largest / _NUDGE / 2) for sign in (1, -1)]
-        channels = 1 if direction is None else 2
         for example in ids.tolist():
             loss, indices, values = self._gradient(examples, example, point)
-            if neighbours:
-                sides = [self._gradient(examples, example, place) for place, _ in neighbours]
-                products = [side[2] * factor for side, (_, factor) in zip(sides, neighbours)]  # noqa: B905
-                changed, places = np.unique(
-                    np.append(sides[0][1], sides[1][1]), return_inverse=True
-                )
-                summed = np.bincount(places, np.concatenate(products), len(changed))
-                _write(records, example, 0.0, changed, [0.0, summed])
-            _write(records, example, loss, indices, [values, 0.0][:channels])
+            channels = [values] if direction is None else [values, 0.0]
+            _write(records, example, loss, indices, channels)
+        if direction is None or not direction.any():
+            return
+        reach = _NUDGE / float(abs(direction).max())
+        ahead, behind = (point + side * direction.astype(np.float64) for side in (reach, -reach))
+        for example in ids.tolist():
+            _, *rising = self._gradient(examples, example, ahead)
+            _, *falling = self._gradient(examples, example, behind)
+            # They nearly cancel, so they are subtracted before float32 rounds them.
+            indices, places = np.unique(np.append(rising[0], falling[0]), return_inverse=True)
+            change = np.bincount(places, np.append(rising[1], -falling[1]), len(indices))
+            _write(records, example, 0.0, indices, [0.0, change / (2 * reach)])
 
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
         point, summed_loss = weights.astype(np.float64), 0.0
@@ -238,36 +202,10 @@ def model_class_of(structure: Structure) -> type[OwnModel]:
     )
 
 
-def loss_scores(losses: Array) -> dict[str, float]:
-    """The deciding score must rise as predictions improve, hence the sign."""
-    mean = float(np.mean(losses, dtype=np.float64))
-    return {"exact": 100 * float(np.mean(losses == 0)), "negative_loss": 0.0 - mean}
-
-
 def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def storable(value: Any, name: str, may_be_array: bool = True) -> Any:
-    """`value` as it would come back from a file."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {
-            key: storable(each, f"{name}[{key!r}]", may_be_array and key.isidentifier())
-            for key, each in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [storable(each, name, False) for each in value]
-    is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    if isinstance(value, str | int | float | None) or (is_array and may_be_array):
-        return value
-    raise InputError(
-        f"{name} holds a {type(value).__name__} that a model file cannot. Let `state` return "
-        "only numbers, text, lists, dicts with text keys, and named arrays of numbers."
-    )
 
 
 def _write(

@@ -1,0 +1,108 @@
+"""Training on several ranks from a program that no launcher started."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import hpcstruct
+from hpcstruct.api.predictor import Predictor, load
+from hpcstruct.api.worker import ERRORS, HISTORY, SETTINGS, write_sequences
+from hpcstruct.command import THREAD_VARIABLES
+from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
+from hpcstruct.formats.attributes import AttributeSequences
+from hpcstruct.training.run import Caller
+
+_GRACE_SECONDS = 3.0
+_LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")
+_NEEDS_MPI = "Install one with `python -m pip install mpich`, load your cluster's, or use one job"
+
+
+def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> Predictor:
+    """The caller's data is `AttributeSequences`. However this ends, no rank or file is left."""
+    launcher = _find_launcher()
+    with tempfile.TemporaryDirectory(prefix="hpcstruct-") as name:
+        folder = Path(name)
+        for key, data in caller.data.items():
+            assert isinstance(data, AttributeSequences)
+            write_sequences(folder, key, data)
+        request = caller.wants_last_epoch, dict(settings)
+        (folder / SETTINGS).write_text(json.dumps(request))
+        _run(
+            [launcher, "-n", str(ranks), sys.executable, "-m", "hpcstruct.api.worker", name], folder
+        )
+        predictor = load(folder)
+        predictor.history = json.loads((folder / HISTORY).read_text())
+        return predictor
+
+
+def _find_launcher() -> str:
+    """An MPI wheel or conda package puts its launcher beside Python, and mpi4py prefers it too."""
+    for path in (str(Path(sys.executable).parent), None):
+        for name in ("mpirun", "mpiexec"):
+            if found := shutil.which(name, path=path):
+                return found
+    raise InputError(f"Several jobs need an MPI library, but there is no mpirun. {_NEEDS_MPI}.")
+
+
+def _run(command: list[str], folder: Path) -> None:
+    """The ranks' output goes through `print`, which a notebook shows."""
+    with open(folder / ERRORS, "w+", encoding="utf-8", errors="replace") as errors:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,  # its end tells rank 0 that this process has gone
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            cwd=folder,
+            env=_environment(),
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        )
+        try:
+            for line in process.stdout or ():
+                print(line, end="", flush=True)
+            process.wait()
+        finally:
+            _end(process)
+        errors.seek(0)
+        complaint = errors.read().strip()
+    if process.returncode == EXIT_BAD_INPUT:
+        raise InputError(complaint.removeprefix("error: "))
+    if process.returncode or not (folder / HISTORY).exists():
+        raise HpcstructError(f"{command[0]} exited with status {process.returncode}:\n{complaint}")
+    if complaint:
+        print(complaint, file=sys.stderr)
+
+
+def _environment() -> dict[str, str]:
+    kept = {
+        key: text for key, text in os.environ.items() if not key.startswith(_LAUNCHER_VARIABLES)
+    }
+    # The ranks must import this very package, though it be on no installed path.
+    paths = [*map(os.path.abspath, sys.path), str(Path(hpcstruct.__file__).parent.parent)]
+    own = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"}
+    return kept | dict.fromkeys(THREAD_VARIABLES, "1") | own
+
+
+def _end(process: subprocess.Popen[str]) -> None:
+    try:
+        if process.stdin is not None:
+            process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.terminate()
+            process.wait(_GRACE_SECONDS)
+    finally:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if process.stdout is not None:
+            process.stdout.close()

@@ -1,0 +1,73 @@
+"""The ranks that `launching` starts, and the files through which they get their work."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+
+from hpcstruct import command
+from hpcstruct.api.training import train_as
+from hpcstruct.core.errors import EXIT_FAILED
+from hpcstruct.features.names import pack_names, unpack_names
+from hpcstruct.formats.arrays import read_arrays, write_arrays
+from hpcstruct.formats.attributes import AttributeSequences
+from hpcstruct.formats.corpus import Column
+from hpcstruct.parallel.team import Team
+from hpcstruct.runs.folder import MODEL
+from hpcstruct.training.run import Caller
+
+SETTINGS = "settings.json"
+HISTORY = "history.json"
+ERRORS = "errors.txt"
+
+_NUMBERS = ("offsets", "importance", "starts", "values")
+
+
+def write_sequences(folder: Path, key: str, data: AttributeSequences) -> None:
+    arrays = {name: getattr(data, name) for name in _NUMBERS}
+    for name, column in (("attributes", data.attributes), ("labels", data.columns["label"])):
+        parts = {"ids": column.ids, **pack_names(column.names)}
+        arrays |= {f"{name}/{part}": array for part, array in parts.items()}
+    write_arrays(str(folder / f"{key}.h5"), arrays)
+
+
+def _read_sequences(folder: Path, key: str) -> AttributeSequences:
+    arrays = read_arrays(str(folder / f"{key}.h5"))
+
+    def column(name: str) -> Column:
+        packed = {part: arrays[f"{name}/{part}"] for part in ("text", "lengths")}
+        return Column(arrays[f"{name}/ids"], unpack_names(packed))
+
+    numbers = {name: arrays[name] for name in _NUMBERS}
+    return AttributeSequences(
+        key, columns={"label": column("labels")}, attributes=column("attributes"), **numbers
+    )
+
+
+def main(argv: list[str], team: Team) -> int:
+    folder, caller, settings = Path(argv[0]), Caller(), {}
+    if team.is_root:
+        caller.wants_last_epoch, settings = json.loads((folder / SETTINGS).read_text())
+        threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+        keys = [key for key in ("train", "dev") if (folder / f"{key}.h5").exists()]
+        caller.data = {key: _read_sequences(folder, key) for key in keys}
+    predictor = train_as(caller, None, settings)
+    team.on_root(lambda: predictor.save(folder / MODEL))
+    team.on_root(lambda: (folder / HISTORY).write_text(json.dumps(predictor.history)))
+    return 0
+
+
+def _end_with_parent(folder: Path) -> None:
+    """A restarted notebook cannot clean up. When one rank dies, the launcher ends the others."""
+    os.read(0, 1)
+    with contextlib.suppress(OSError):
+        for name in ("train.h5", "dev.h5", SETTINGS, ERRORS):
+            (folder / name).unlink(missing_ok=True)
+        folder.rmdir()
+    os._exit(EXIT_FAILED)
+
+
+if __name__ == "__main__":
+    sys.exit(command.run(main))

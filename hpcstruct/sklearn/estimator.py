@@ -1,0 +1,242 @@
+"""A chain CRF with the parameters, methods and attributes of sklearn-crfsuite's."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from hpcstruct.api.data import FilePath, labelled, unlabelled
+from hpcstruct.api.launching import train_on_ranks
+from hpcstruct.api.predictor import Predictor, load
+from hpcstruct.api.training import train_as
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.formats.attributes import AttributeSequences, Item
+from hpcstruct.formats.corpus import Column
+from hpcstruct.models.chain import Chain
+from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
+from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
+from hpcstruct.training.run import Caller
+
+Sequences = Iterable[Iterable[Item]]
+Weights = dict[tuple[str, str], float]
+
+
+@dataclass(frozen=True)
+class TrainingLog:
+    """Each iteration has `num` and `time`, with lbfgs `loss`, and with dev data its accuracy."""
+
+    iterations: list[Tree]
+
+    @property
+    def last_iteration(self) -> Tree:
+        return self.iterations[-1]
+
+
+class _Fitted:
+    """A predictor, with the tables of its weights, which no pickle holds."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        assert isinstance(predictor._model, Chain)
+        self.model = predictor._model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Fitted, (self.predictor,)
+
+    @functools.cached_property
+    def tables(self) -> tuple[Weights, Weights]:
+        """The weights of states, and of transitions."""
+        states: Weights = {}
+        transitions: Weights = {}
+        for name, labels, weight in self.model.named_weights(self.predictor._weights):
+            if len(labels) == 1:
+                states[name, labels[0]] = weight
+            else:
+                transitions[labels[0], labels[1]] = weight
+        return states, transitions
+
+    def marginals(self, X: Sequences) -> list[list[dict[str, float]]]:
+        model, batch = self.model, unlabelled(self.model, X)
+        rows: list[list[float]] = []
+        if batch.dataset is not None:
+            examples = model.encode(batch.dataset)
+            for example in range(len(batch.dataset)):
+                rows += model.marginals(examples, example, self.predictor._weights)[1].tolist()
+        return batch.split([dict(zip(model.labels, row, strict=True)) for row in rows])
+
+
+@dataclass(eq=False, repr=False)
+class CRF(BaseEstimator):
+    """A linear-chain CRF on lists of feature dicts, or of lists of feature names.
+
+    None stands for CRFsuite's default. `fit` refuses by name a parameter that hpcstruct lacks.
+    Two are new: `n_jobs` ranks train together, and `batch_size` sequences (8) make one update
+    of l2sgd, ap or pa. The fitted attributes are None until there is a model.
+    """
+
+    algorithm: str | None = None
+    min_freq: float | None = None
+    all_possible_states: bool | None = None
+    all_possible_transitions: bool | None = None
+    c1: float | None = None
+    c2: float | None = None
+    max_iterations: int | None = None
+    num_memories: int | None = None
+    epsilon: float | None = None
+    period: int | None = None
+    delta: float | None = None
+    linesearch: str | None = None
+    max_linesearch: int | None = None
+    calibration_eta: float | None = None
+    calibration_rate: float | None = None
+    calibration_samples: int | None = None
+    calibration_candidates: int | None = None
+    calibration_max_trials: int | None = None
+    pa_type: int | None = None
+    c: float | None = None
+    error_sensitive: bool | None = None
+    averaging: bool | None = None
+    variance: float | None = None
+    gamma: float | None = None
+    verbose: bool = False
+    model_filename: FilePath | None = None
+    keep_tempfiles: bool = False
+    trainer_cls: type | None = None
+    n_jobs: int | None = None
+    batch_size: int | None = None
+
+    def fit(
+        self, X: Sequences, y: Labels, X_dev: Sequences | None = None, y_dev: Labels | None = None
+    ) -> Self:
+        """Dev data is scored after each iteration, but does not choose among them."""
+        settings, ranks = job_keys(self.get_params(deep=False)), rank_count(self.n_jobs)
+        if (X_dev is None) != (y_dev is None):
+            raise ParameterError("Only one of X_dev and y_dev is given. Give both or neither.")
+        caller = Caller({"train": self._dataset("X", X, y)}, wants_last_epoch=True)
+        if X_dev is not None:
+            caller.data["dev"] = self._dataset("X_dev", X_dev, y_dev)
+        if ranks > 1:
+            predictor = train_on_ranks(caller, settings, ranks)
+        else:
+            predictor = train_as(caller, None, settings, with_others=False)
+        self._fitted = _Fitted(predictor)
+        if self.model_filename is not None:
+            predictor.save(self.model_filename)
+        return self
+
+    def predict(self, X: Sequences) -> Array:
+        """An array of objects, with a list of labels for each sequence."""
+        return np.array(self._require().predictor.predict(X), dtype=object)
+
+    def predict_single(self, xseq: Iterable[Item]) -> list[str]:
+        return self._require().predictor.predict([xseq])[0]
+
+    def predict_marginals(self, X: Sequences) -> Array:
+        """As `predict`, with a dict of each label's probability in place of a label."""
+        return np.array(self._require().marginals(X), dtype=object)
+
+    def predict_marginals_single(self, xseq: Iterable[Item]) -> list[dict[str, float]]:
+        return self._require().marginals([xseq])[0]
+
+    def score(self, X: Sequences, y: Labels) -> float:
+        """The share of items that are labelled right."""
+        return flat_accuracy_score(y, self.predict(X))
+
+    @property
+    def classes_(self) -> list[str] | None:
+        fitted = self._find()
+        return None if fitted is None else list(fitted.model.labels)
+
+    @property
+    def state_features_(self) -> Weights | None:
+        """By (attribute, label), the weights that are not zero."""
+        fitted = self._find()
+        return None if fitted is None else fitted.tables[0]
+
+    @property
+    def transition_features_(self) -> Weights | None:
+        """By (label, next label), the weights that are not zero."""
+        fitted = self._find()
+        return None if fitted is None else fitted.tables[1]
+
+    @property
+    def attributes_(self) -> list[str] | None:
+        weights = self.state_features_
+        return None if weights is None else list(dict.fromkeys(name for name, _ in weights))
+
+    @property
+    def num_attributes_(self) -> int | None:
+        names = self.attributes_
+        return None if names is None else len(names)
+
+    @property
+    def size_(self) -> int | None:
+        """The bytes of the model file."""
+        fitted = self._find()
+        return None if fitted is None else len(fitted.predictor._as_bytes())
+
+    @property
+    def training_log_(self) -> TrainingLog | None:
+        fitted = self._find()
+        history = fitted.predictor.history if fitted else []
+        return TrainingLog(list(map(_iteration, history))) if history else None
+
+    @property
+    def tagger_(self) -> NoReturn:
+        raise AttributeError(
+            "hpcstruct lacks tagger_, which is python-crfsuite's. Use predict_single, "
+            "predict_marginals_single, state_features_ or transition_features_."
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._find() is not None
+
+    def _dataset(self, name: str, X: Sequences, y: Labels | None) -> AttributeSequences:
+        try:
+            data = labelled(Chain, name, (X, y), AttributeSequences.format)
+        except InputError as error:
+            raise ParameterError(*error.args) from None
+        return _without_zeros(data) if (self.min_freq or 0) > 0 else data
+
+    def _find(self) -> _Fitted | None:
+        path = self.model_filename
+        if "_fitted" not in vars(self) and path is not None and os.path.exists(path):
+            predictor = load(path)
+            if not isinstance(predictor._model, Chain):
+                raise bad_file(path, "this is no chain model", "Load it with hpcstruct.api.load")
+            self._fitted = _Fitted(predictor)
+        return vars(self).get("_fitted")
+
+    def _require(self) -> _Fitted:
+        fitted = self._find()
+        if fitted is None:
+            absent = f", and {self.model_filename} does not exist" * bool(self.model_filename)
+            raise NotFittedError(f"This CRF has not been fitted{absent}. Call fit first.")
+        return fitted
+
+
+def _without_zeros(data: AttributeSequences) -> AttributeSequences:
+    """CRFsuite's frequency is a sum of values, so a feature that is False does not count."""
+    is_kept = data.values != 0
+    return dataclasses.replace(
+        data,
+        starts=np.concatenate([[0], np.cumsum(is_kept)])[data.starts],
+        attributes=Column(data.attributes.ids[is_kept], data.attributes.names),
+        values=data.values[is_kept],
+    )
+
+
+def _iteration(line: Tree) -> Tree:
+    iteration = {"num": line["epoch"], "time": line["train_seconds"]}
+    if "objective" in line:
+        iteration["loss"] = line["objective"]
+    if line["dev"]:
+        iteration["item_accuracy_float"] = line["dev"]["accuracy"] / 100
+    return iteration
