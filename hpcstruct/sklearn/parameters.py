@@ -54,7 +54,7 @@ _ALGORITHMS = {
         | {"max_linesearch": (20,)},
     ),
     "l2sgd": _Algorithm(
-        {"learner": "sgd", "epochs": 100, "c2": 1},
+        {"learner": "sgd", "epochs": 100, "c2": 1, "gain": 0.25},
         {"c2": _C2, "calibration_eta": _key("gain", float, 1e-12)},
         {"period": (10,), "delta": (1e-6,), "calibration_rate": (2,)}
         | {"calibration_samples": (1000,), "calibration_candidates": (10,)}
