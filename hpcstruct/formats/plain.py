@@ -32,6 +32,8 @@ class PlainBlock:
         rows: list[str] = []
         for number, line in self.lines:
             words = list(filter(None, line.replace("\t", " ").split(" ")))
+            if len(words) == 1:  # then no-break or ideographic spaces may be the separators
+                words = line.split()
             if len(words) > MAX_SENTENCE_WORDS:
                 cause = f"this sentence is longer than the limit of {MAX_SENTENCE_WORDS:,} words"
                 raise bad_file(self.path, cause, "Put each sentence on a line of its own", number)
@@ -64,7 +66,7 @@ class PlainSource:
         first_line = 1
         for chunk in self.chunks:
             numbered = enumerate(split_lines(chunk), first_line)
-            lines = [(number, line) for number, line in numbered if line.strip(" \t")]
+            lines = [(number, line) for number, line in numbered if line.strip()]
             for start in range(0, len(lines), _LINES_IN_A_BLOCK):
                 yield PlainBlock(self.format, self.path, lines[start : start + _LINES_IN_A_BLOCK])
             first_line += count_line_ends(chunk)

@@ -61,6 +61,13 @@ def test_each_line_is_a_sentence(saved, content, use, column):
     assert [corpus.line_of(word) for word in (3, 4, 12)] == [1, 3, 4]
 
 
+def test_other_spaces_separate_words_where_no_ordinary_one_does(saved):
+    path = saved("a\xa0b \n\u3000\nc\u3000d\n")
+    (block,) = open_unlabelled(path, "text", None, PARSER).blocks()
+    assert block.parse().columns["form"].values() == list("abcd")
+    assert len(block.parse()) == 2
+
+
 def test_line_numbers_and_the_length_limit_hold_across_blocks(saved, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 5000)
     path = saved("a b c\n" * 1200 + "\n" * 9000 + "a " * (MAX_SENTENCE_WORDS + 1))
