@@ -10,6 +10,8 @@ COMMANDS = {
     "train": "train a model, or resume its training",
     "predict": "label a file with a trained model",
     "evaluate": "score predictions against gold labels",
+    "info": "show a model's settings, labels, scores and strongest features",
+    "explain": "show which features decided a chain's label",
     "select_features": "choose columns of a matrix by pivoted QR",
     "report": "compare runs on one HTML page",
     "fetch": "download a public corpus into the data folder",

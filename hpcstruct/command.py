@@ -4,6 +4,7 @@ import argparse
 import difflib
 import io
 import os
+import re
 import signal
 import sys
 import traceback
@@ -51,6 +52,14 @@ class Parser(argparse.ArgumentParser):
             text = option.help.replace("%", "%%")
             group.add_argument(option.flag, default=argparse.SUPPRESS, help=text, **kind)
 
+    def add_model_and_input(self) -> None:
+        add = self.add_argument
+        add("model", metavar="MODEL", help="model.h5, or the folder that holds it")
+        add("input", metavar="INPUT", help="the data to label; - is standard input")
+        formats = "conllu, columns, crfsuite, or text for a sentence a line; default: recognised"
+        add("--format", metavar="NAME", help=formats)
+        add("--encoding", metavar="NAME", help="of the input; default: UTF-8")
+
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         arguments, unknown = self.parse_known_args(argv)
         if unknown:
@@ -64,6 +73,22 @@ class Parser(argparse.ArgumentParser):
 
     def _print_message(self, message: str, file: Any = None) -> None:
         raise Answered(message)
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    """The `type` of a flag that takes a whole number."""
+
+    def convert(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {minimum}")
+        return int(text)
+
+    return convert
+
+
+def printable(text: str) -> str:
+    """Escape the characters in a user's text that would steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def run(main: Callable[[list[str], "Team"], int], argv: Sequence[str] | None = None) -> int:

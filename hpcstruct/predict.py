@@ -1,8 +1,7 @@
 """Label a file with a trained model. The output is the input with the predictions filled in."""
 
-import contextlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hpcstruct import command
 
@@ -19,47 +18,29 @@ _EXAMPLES = (
 def main(argv: list[str], team: "Team") -> int:
     from hpcstruct.core.compiled import watch_compiling
     from hpcstruct.models import stored
-    from hpcstruct.parallel.prediction import map_blocks, predict_examples
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.parallel.labelling import Request, label_file
     from hpcstruct.runs.progress import Progress
 
-    arguments = command.parse_together(_parser(), argv, team)
+    arguments = vars(command.parse_together(_parser(), argv, team))
+    path = arguments.pop("model")
     progress = Progress("lines", team.is_root, sys.stderr)
     with (
         team.memory_scope(),
         watch_compiling(lambda: progress.say("Compiling; later runs reuse the result.")),
-        contextlib.ExitStack() as cleanup,
     ):
-        tree = team.share(team.on_root(lambda: stored.read_model_tree(arguments.model)))
-        loaded = stored.from_tree(tree)
-        model = loaded.model
-
-        def open_files() -> Any:
-            source = model.open_input(arguments.input, vars(arguments))
-            return source.blocks(), cleanup.enter_context(source.writer(arguments.output))
-
-        def label(block: Any) -> Any:
-            data = block.parse()
-            predicted = predict_examples(model, model.encode(data), loaded.weights, Team())
-            return model.render(data, predicted)
-
-        blocks, write = team.on_root(open_files) or (iter(()), print)
-        map_blocks(blocks, label, write, team)
-        team.on_root(cleanup.close)
+        loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
+        label_file(loaded.model, loaded.weights, Request(**arguments), team)
     return 0
 
 
 def _parser() -> command.Parser:
     parser = command.Parser("predict", __doc__, _EXAMPLES)
-    parser.add_argument("model", metavar="MODEL", help="model.h5, or the folder that holds it")
-    parser.add_argument("input", metavar="INPUT", help="the data to label; - is standard input")
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
-    parser.add_argument(
-        "--format",
-        metavar="NAME",
-        help="conllu, columns, crfsuite, or text for a sentence a line; default: recognised",
-    )
-    parser.add_argument("--encoding", metavar="NAME", help="of the input; default: UTF-8")
+    parser.add_model_and_input()
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add("--keep-labels", action="store_true", help="keep the input's labels; predict those left _")
+    add("--n-best", type=int, metavar="N", help="write JSON lines: the best answers, with scores")
+    add("--marginals", action="store_true", help="write JSON lines: each label's probability")
     return parser
 
 

@@ -16,6 +16,7 @@ from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.grid_arrays import ArraySource
 from hpcstruct.formats.listed import ListedCorpus, kind_of, place_of
 from hpcstruct.models.base import Model
+from hpcstruct.models.fixed_labels import FREE
 from hpcstruct.models.lattice import Lattice
 from hpcstruct.models.own import OwnModel, Pairs
 from hpcstruct.models.parsing import ParserModel
@@ -103,6 +104,19 @@ def unlabelled(model: Model, data: Any) -> Batch:
     if isinstance(model, ParserModel) and isinstance(_first_word(sentences), str):
         sentences = [[{"form": word} for word in sentence] for sentence in sentences]
     return Batch(ListedCorpus(name, sentences), offsets)
+
+
+def fixed_column(batch: Batch, fixed: Any) -> Column:
+    """Labels to keep, given for each word of each sentence; None leaves a word free."""
+    rows, words = (
+        as_sentences("fixed", listed("fixed", fixed)),
+        batch.split(range(batch.offsets[-1])),
+    )
+    if len(rows) != len(words):
+        cause = f"there are labels for {counted(len(rows), 'sentence')}, not {len(words):,}"
+        raise bad_file("fixed", cause, "Give a list for each sentence, with None for a free word")
+    check_lengths("fixed", words, rows)
+    return Column.of([FREE if label is None else str(label) for row in rows for label in row])
 
 
 def answers(model: Model, batch: Batch, predicted: Array) -> list[Any]:

@@ -1,15 +1,17 @@
 """A trained model in memory."""
 
-import contextlib
 import io
 import os
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from hpcstruct.api.data import (
+    Batch,
     FilePath,
     answers,
+    fixed_column,
     format_of,
     is_path,
     labelled,
@@ -19,17 +21,16 @@ from hpcstruct.api.data import (
 from hpcstruct.api.ranks import collectively, keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import aligned_zeros
-from hpcstruct.core.types import Array, Tree
+from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
-from hpcstruct.models import stored
+from hpcstruct.models import confidence, fixed_labels, stored
 from hpcstruct.models.base import Model
 from hpcstruct.models.own import OwnModel, model_class_of, read_only
 from hpcstruct.models.structure import Structure
-from hpcstruct.parallel.prediction import map_blocks, predict_examples
+from hpcstruct.parallel.labelling import Request, label_file
+from hpcstruct.parallel.prediction import predict_examples
 from hpcstruct.parallel.team import Team
-
-_ALONE = Team()
 
 
 class Predictor:
@@ -63,19 +64,29 @@ class Predictor:
         """Every job key, as it was in training."""
         return dict(self._tree["training"]["settings"])
 
-    def predict(self, data: Any, *, collective: bool = False) -> list[Any]:
+    def predict(self, data: Any, *, fixed: Any = None, collective: bool = False) -> list[Any]:
         """An answer for each example of a list or a file.
 
         A tagger's is a list of labels, and a parser's a list of (head, relation). With dense
         features it is an array of labels, and for a lattice an array of rows and columns.
+        For a tagger, `fixed` gives each word the label that it must get, or None.
         """
+        model = self._model
         with collectively(collective) as team:
-            if isinstance(self._model, OwnModel):
-                return self._decode_own(self._model.structure, data, team)
-            batch = team.together(lambda: unlabelled(self._model, data))
+            if isinstance(model, OwnModel) and fixed is None:
+                return self._decode_own(model.structure, data, team)
+            batch, examples = team.together(lambda: self._encoded(data, fixed))
             if batch.dataset is None:
                 return batch.split([])
-            return answers(self._model, batch, self._predicted(batch.dataset, team))
+            return answers(model, batch, predict_examples(model, examples, self._weights, team))
+
+    def n_best(self, data: Any, count: int, *, fixed: Any = None) -> list[list[dict[str, Any]]]:
+        """For each sentence up to `count` answers, best first, as `predict --n-best` gives them."""
+        return [found.get("best", []) for found in self._analysed(data, fixed, count, False)]
+
+    def marginals(self, data: Any, *, fixed: Any = None) -> list[list[dict[str, float]]]:
+        """For each word of each sentence, the probability that a chain gives each label."""
+        return [found.get("marginals", []) for found in self._analysed(data, fixed, 1, True)]
 
     def predict_file(
         self,
@@ -84,23 +95,13 @@ class Predictor:
         *,
         format: str | None = None,
         encoding: str | None = None,
+        keep_labels: bool = False,
         collective: bool = False,
     ) -> None:
         """Write a file with its predictions filled in, as `hpcstruct predict` does."""
-        model = self._model
-        with collectively(collective) as team, contextlib.ExitStack() as cleanup:
-
-            def open_files() -> Any:
-                source = model.open_input(os.fspath(path), {"format": format, "encoding": encoding})
-                return source.blocks(), cleanup.enter_context(source.writer(os.fspath(output)))
-
-            def label(block: Any) -> Any:
-                data = block.parse()
-                return model.render(data, self._predicted(data, _ALONE))
-
-            blocks, write = team.on_root(open_files) or (iter(()), print)
-            map_blocks(blocks, label, write, team)
-            team.on_root(cleanup.close)
+        request = Request(os.fspath(path), os.fspath(output), format, encoding, keep_labels)
+        with collectively(collective) as team:
+            label_file(self._model, self._weights, request, team)
 
     def score(self, data: Any, *, collective: bool = False) -> dict[str, float]:
         """The scores on labelled data, given as `dev` is in training."""
@@ -135,6 +136,25 @@ class Predictor:
         file = io.BytesIO()
         write_tree(file, "model", self._tree)
         return file.getvalue()
+
+    def _encoded(self, data: Any, fixed: Any) -> tuple[Batch, Examples]:
+        model = self._model
+        if fixed is not None:
+            fixed_labels.tagger_of(model)
+        batch = unlabelled(model, data)
+        examples = {} if batch.dataset is None else model.encode(batch.dataset)
+        if examples and fixed is not None:
+            labels = fixed_column(batch, fixed)
+            examples = fixed_labels.confined(model, batch.dataset, examples, self._weights, labels)
+        return batch, examples
+
+    def _analysed(self, data: Any, fixed: Any, count: int, marginals: bool) -> list[Tree]:
+        with keyword_errors():
+            confidence.check_request(self._model, count, marginals)
+            batch, examples = self._encoded(data, fixed)
+        task = self._model, batch.dataset, examples, self._weights, count, marginals
+        found = confidence.analyse(*task)
+        return [next(found) if end > start else {} for start, end in pairwise(batch.offsets)]
 
     def _predicted(self, dataset: Any, team: Team) -> Array:
         model = self._model

@@ -51,6 +51,15 @@ class Vocabulary:
         rows = find_rows(self._index, keyed.keys)
         return arrange(Occurrences(keyed.starts, rows, keyed.values), self.table)
 
+    def weight(self, weights: Array, row: int, outcome: int) -> float:
+        """Zero for a pair that has no weight."""
+        table = self.table
+        if row < table.full_rows:
+            return float(weights[table.first + row * table.width + outcome])
+        start, end = table.starts[row - table.full_rows :][:2]
+        outcomes = table.outcomes[start - table.starts[0] : end - table.starts[0]]
+        return float(weights[start:end][outcomes == outcome].sum())
+
     def nonzero(self, weights: Array) -> Iterator[tuple[int, int, float]]:
         """The row, outcome and value of each of its weights that is not zero."""
         own = weights[self.table.first : self.end]

@@ -204,6 +204,13 @@ class _Columns(Mapping[str, Column]):
         return len(self._places)
 
 
+def words_of(data: object) -> list[str]:
+    """FORM, or a column file's first column. Other datasets have no words."""
+    if not isinstance(data, Corpus):
+        return []
+    return data.columns["form" if "form" in data.columns else "0"].values()
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 

@@ -1,6 +1,7 @@
 """What a structure must provide to be trained, stored and applied."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -47,6 +48,13 @@ class Model(ABC):
     @abstractmethod
     def describe(self) -> str:
         """What is predicted from what, for the screen."""
+
+    def label_names(self) -> list[str]:
+        return []
+
+    def named_weights(self, weights: Array) -> Iterator[tuple[str, tuple[str, ...], float]]:
+        """Each weight that has a name and is not zero: feature, label or labels, and value."""
+        return iter(())
 
     def costs(self, examples: Examples) -> Array:
         """Float64 [examples], proportional to the time that decoding each takes."""

@@ -87,15 +87,14 @@ class BeamParser(ParserModel):
             _, actions = self._parse(examples, example, weights, 1)
             build_arcs(actions[0], out[offsets[example] : offsets[example + 1]])
 
-    def best_trees(
-        self, examples: Examples, example: int, weights: Array, k: int
+    def n_best(
+        self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
-        """Up to k different trees, best first: their scores, and int32 [trees, words, 2]."""
-        scores, actions = self._parse(examples, example, weights, k)
+        scores, actions = self._parse(examples, example, weights, count)
         trees = np.empty((len(scores), (actions.shape[1] + 1) // 2, self.outputs), np.int32)
         for derivation, tree in zip(actions, trees, strict=True):
             build_arcs(derivation, tree)
-        return scores, trees
+        return trees, scores
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records

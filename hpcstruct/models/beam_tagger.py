@@ -18,7 +18,13 @@ from hpcstruct.features.pairs import PairTable, Sites
 from hpcstruct.features.vocabulary import Vocabulary
 from hpcstruct.inference.label_beam import Beams, new_beams, search, trace
 from hpcstruct.models.base import MarginModel
-from hpcstruct.models.sequence import SequenceModel, longest_example, sites_of, stored_sites
+from hpcstruct.models.sequence import (
+    ALL_ALLOWED,
+    SequenceModel,
+    longest_example,
+    sites_of,
+    stored_sites,
+)
 
 TRIGRAM_BUDGET = 2**23
 """The most weights spent on pairs of labels before."""
@@ -65,7 +71,21 @@ class BeamTagger(SequenceModel, MarginModel):
         return longest_example(examples) * (8 * (len(self.labels) + LANES) + 20 * self._beam)
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
-        _predict(*self._problem(examples, ids), weights, self._beam, out.reshape(-1))
+        allowed, paths = examples.get("allowed", ALL_ALLOWED), out.reshape(1, -1)
+        _predict(*self._problem(examples, ids), weights, self._beam, allowed, 0, paths)
+
+    def n_best(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> tuple[Array, Array]:
+        """The beam is widened to `count`, so the first may be better than `predict`'s."""
+        first, end = examples["offsets"][example : example + 2].tolist()
+        problem = self._problem(examples, np.array([example], np.int32))
+        allowed, paths = (
+            examples.get("allowed", ALL_ALLOWED),
+            np.empty((count, end - first), np.int32),
+        )
+        scores = _predict(*problem, weights, max(self._beam, count), allowed, first, paths)
+        return paths[scores > -np.inf], scores[scores > -np.inf]
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
@@ -108,15 +128,27 @@ def _predict(
     trigram_rows: Array,
     weights: Array,
     width: int,
-    out: Array,
-) -> None:
-    one = np.int64(1)  # a literal would compile its callees a second time
+    allowed: Array,
+    origin: int,
+    paths: Array,
+) -> Array:
+    """Fill paths [k, sites from `origin`] with the k best; return the last example's scores."""
+    scores = np.empty(len(paths))
     for example in ids:
         first, length = offsets[example], offsets[example + 1] - offsets[example]
         nodes, beams = np.empty((length, padded(table.width))), new_beams(length, width)
         score_sites(sites, first, table, weights, 1.0, nodes)
-        search(nodes, weights, trigram_rows, one, beams)
-        trace(beams, length, one - one, out[first : first + length])
+        for site in range(length if len(allowed) else 0):
+            for label in range(table.width):
+                if not allowed[first + site, label]:
+                    nodes[site, label] = -np.inf
+        search(nodes, weights, trigram_rows, len(paths), beams)
+        for item in range(len(paths)):
+            scores[item] = -np.inf
+            if item < beams.sizes[length]:
+                scores[item] = beams.scores[length, item]
+                trace(beams, length, item, paths[item, first - origin :])
+    return scores
 
 
 @kernel

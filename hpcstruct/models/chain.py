@@ -17,18 +17,20 @@ from hpcstruct.inference.viterbi import best_paths, edge_stride
 from hpcstruct.models import chain_kernels, tag_scheme
 from hpcstruct.models.base import DenseFeatureModel, MarginModel, ProbabilisticModel
 from hpcstruct.models.chain_kernels import Sequences, Structure
-from hpcstruct.models.sequence import SequenceModel, longest_example, sites_of, stored_sites
+from hpcstruct.models.sequence import (
+    ALL_ALLOWED,
+    SequenceModel,
+    longest_example,
+    sites_of,
+    stored_sites,
+)
 
-_ALL_ALLOWED = np.zeros((0, 0), bool)
 _NO_TOTAL = np.zeros(0)
 _NO_BUFFER = np.zeros(0, np.int32)
 
 
 class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
-    """Examples also have the sites of `edges`; those for training have each one's `importance`.
-
-    An entry `allowed`, bool [sites, labels], confines all inference to the labels that it marks.
-    """
+    """Examples also have the sites of `edges`; those for training also their `importance`."""
 
     name = "chain"
     max_labels = 2000
@@ -137,12 +139,18 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
     def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
-        """Up to `count` label sequences, int32 [count, sites], and their scores, best first."""
+        paths, scores = self.best_states(examples, example, weights, count)
+        return self._structure.written_as[paths], scores
+
+    def best_states(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> tuple[Array, Array]:
+        """`n_best`, in the states of the tag scheme."""
         paths, scores = best_paths(
             *self._scores(examples, example, weights), len(self.states), count
         )
         is_possible = scores > -np.inf
-        return self._structure.written_as[paths[is_possible]], scores[is_possible]
+        return paths[is_possible], scores[is_possible]
 
     def marginals(self, examples: Examples, example: int, weights: Array) -> tuple[float, Array]:
         """Log Z, and each label's probability at each site, float64 [sites, labels]."""
@@ -171,7 +179,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
 
 
 def _sequences(examples: Examples) -> Sequences:
-    allowed = examples.get("allowed", _ALL_ALLOWED)
+    allowed = examples.get("allowed", ALL_ALLOWED)
     return Sequences(
         examples["offsets"], sites_of("node", examples), sites_of("edge", examples), allowed
     )

@@ -95,7 +95,7 @@ class GraphParser(ParserModel):
         scores = np.empty((len(ids), 1))
         parse(self._tables, self._search, _words(examples), ids, weights, out[None], scores)
 
-    def best_trees(
+    def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
         """Up to `count` trees, int32 [trees, words, outputs], and the scores of their heads."""

@@ -114,6 +114,9 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
         inputs = counted(sites - 1, f"{recipe['kind']} site feature")
         return f"{len(self._labels)} labels{cells} from {inputs} and {joins}"
 
+    def label_names(self) -> list[str]:
+        return list(map(str, self._labels.tolist()))
+
     def scratch_bytes(self, examples: Examples) -> int:
         return 300 * len(self._labels) * int(np.diff(examples["offsets"]).max())
 

@@ -1,6 +1,7 @@
 """What the dependency parsers share: their input, their gold trees, and their output."""
 
 import logging
+from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
@@ -80,6 +81,15 @@ class ParserModel(TextModel, MarginModel):
     def describe(self) -> str:
         columns = ", ".join(self.columns).upper()
         return f"HEAD and DEPREL ({len(self.relations)} labels) from {columns}"
+
+    def label_names(self) -> list[str]:
+        return self.relations.names
+
+    @abstractmethod
+    def n_best(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> tuple[Array, Array]:
+        """Up to `count` trees, int32 [trees, words, outputs], and their scores, best first."""
 
     def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
         heads, relations = self._decode(corpus, predicted)

@@ -1,5 +1,6 @@
 """What the models that give each site of a sequence one label share."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -28,11 +29,14 @@ INPUTS = {
 }
 """How each format of training data is read."""
 
+ALL_ALLOWED = np.zeros((0, 0), bool)
+
 
 class SequenceModel(Model):
     """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
 
     Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
+    An entry `allowed`, bool [sites, labels], confines inference to the labels that it marks.
     """
 
     max_labels: ClassVar[int]
@@ -105,6 +109,18 @@ class SequenceModel(Model):
         return label_scores(
             _gold(self.input, data), Column(predicted[:, 0], self.labels), data.offsets
         )
+
+    @abstractmethod
+    def n_best(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> tuple[Array, Array]:
+        """Up to `count` label sequences, int32 [count, sites], and their scores, best first."""
+
+    def label_names(self) -> list[str]:
+        return self.labels
+
+    def named_weights(self, weights: Array) -> Iterator[tuple[str, tuple[str, ...], float]]:
+        return self.named_node_weights(weights, self.labels)
 
     def named_node_weights(
         self, weights: Array, outcomes: list[str]

@@ -33,9 +33,13 @@ def model_tree(model: Model, weights: Array, training: Tree) -> Tree:
     }
 
 
-def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
+def model_file(path: str) -> Path:
     """`path` is a model file, or the folder of the run that wrote one."""
-    file = Path(path, "model.h5") if Path(path).is_dir() else Path(path)
+    return Path(path, "model.h5") if Path(path).is_dir() else Path(path)
+
+
+def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
+    file = model_file(path)
     tree = read_tree(file, "model")
     name = tree["model"]
     if name.startswith(OWN_PREFIX) and not may_be_own:

@@ -58,7 +58,7 @@ def test_an_unbounded_beam_lists_every_tree_as_brute_force_does(
         expected = {str(plain.tree(state)): score for score, _, state in everything}
         assert predicted[example].tolist() == plain.tree(everything[0][2])
         for k in (3, len(everything) + 1):
-            scores, trees = model.best_trees(examples, example, weights, k)
+            trees, scores = model.n_best(examples, example, weights, k)
             assert scores == pytest.approx([item[0] for item in everything[:k]], abs=1e-3)
             assert scores == pytest.approx([expected[str(t.tolist())] for t in trees], abs=1e-3)
             assert len(np.unique(trees, axis=0)) == len(trees)
@@ -69,7 +69,7 @@ def test_merging_lets_a_beam_hold_more_trees_than_it_has_seats(tmp_path, feature
     random = np.random.default_rng(2)
     corpus = random_treebank(tmp_path / "t.conllu", random, [7], ["x"])
     model, examples = build(corpus, features=features, beam=beam)
-    scores, _ = model.best_trees(examples, 0, random_weights(model, random), beam + 20)
+    _, scores = model.n_best(examples, 0, random_weights(model, random), beam + 20)
     assert len(scores) == beam + 20
 
 
@@ -134,7 +134,7 @@ def test_long_sentences_score_as_the_plain_parser_says(tmp_path):
     chain = list(range(1000)), ["root", *random.choice(list("xyz"), 999)]
     model, examples = build(write_treebank(tmp_path / "t.conllu", random, [chain]))
     weights = random_weights(model, random)
-    scores, trees = model.best_trees(examples, 0, weights, 1)
+    trees, scores = model.n_best(examples, 0, weights, 1)
     heads, labels = trees[0].T.tolist()
     assert is_tree(heads) and not crossing_words(heads)
     plain = PlainParser(model, examples, 0, weights)

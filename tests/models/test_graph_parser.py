@@ -157,7 +157,7 @@ def test_factored_scores_equal_the_plain_sum(small, order, non_projective):
     climbs = order == 2 and non_projective  # which never moves the root
     for example, count in enumerate((1, 1 if climbs else 2, 3, 3, 3)):
         plain = PlainFeatures(model, examples, example)
-        trees, scores = model.best_trees(examples, example, weights, 3)
+        trees, scores = model.n_best(examples, example, weights, 3)
         assert len(trees) == count
         for labelled, score in zip(trees, scores, strict=True):
             tree = [0, *labelled[:, 0].tolist()]
@@ -175,7 +175,7 @@ def test_records_equal_plain_feature_differences(small, order, non_projective, a
     for example in (2,) if augmented else (2, 3, 4):
         plain, expected = PlainFeatures(model, examples, example), []
         gold = plain.of_tree(plain.gold)
-        trees, scores = model.best_trees(examples, example, weights, 64 if augmented else 3)
+        trees, scores = model.n_best(examples, example, weights, 64 if augmented else 3)
         losses = (trees[:, :, 0] != plain.gold[1:]).sum(axis=1)
         for rank in np.argsort(-scores - augmented * losses, kind="stable")[:3]:
             difference = gold.copy()
@@ -216,7 +216,7 @@ def test_pruned_arcs_are_never_chosen_and_change_no_score(small, order, non_proj
     reach[0, 1:], reach[1, 1:] = 1, 3
     model, weights = GraphParser({**model.state, "reach": reach}), random_weights(model)
     plain = PlainFeatures(model, examples, 4)
-    for labelled, score in zip(*model.best_trees(examples, 4, weights, 3), strict=True):
+    for labelled, score in zip(*model.n_best(examples, 4, weights, 3), strict=True):
         tree = [0, *labelled[:, 0].tolist()]
         assert all(-1 <= word - head <= 3 for word, head in enumerate(tree) if head)
         assert score == pytest.approx(dot(plain.of_tree(tree), weights), abs=1e-4)
@@ -259,7 +259,7 @@ def test_weights_that_change_during_a_search_still_give_trees(small, order, non_
     writer.start()
     try:
         for _ in range(20):
-            for heads in model.best_trees(examples, 4, weights, 4)[0][:, :, 0]:
+            for heads in model.n_best(examples, 4, weights, 4)[0][:, :, 0]:
                 above = np.append(0, heads)
                 assert np.count_nonzero(heads == 0) == 1
                 for _ in range(4):
