@@ -1,19 +1,13 @@
-"""Lattices: each objective with each optimiser, as in Vishwanathan et al. (2006), and edges.
+"""Lattices: each objective with each optimiser, as in Vishwanathan et al. (2006), and edges."""
 
-python -m benchmarks.lattice [SECTION ...] [--quick]
-"""
-
-import argparse
 import contextlib
 import io
 import json
 import sys
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import corpus
+from benchmarks.harness import corpus, table
 from hpcstruct import train
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.parallel.team import Team
@@ -26,19 +20,19 @@ CHECKED_AT = (1, 5, PASSES)
 Metrics = list[dict[str, Any]]
 
 
-def learning_curve(job: str, test: object, *flags: object) -> Metrics:
+def learning_curve(out: Path, job: str, test: object, *flags: object) -> Metrics:
     """Each epoch's test scores, passes and seconds so far. No epoch is picked by its score.
 
     It trains in this process, since starting up would take longer than most of these runs.
     """
     print(job, *flags, file=sys.stderr)
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        arguments = [JOBS / f"{job}.toml", "--dev", test, "--out", out, *flags]
+    with contextlib.redirect_stdout(io.StringIO()):
+        arguments = [JOBS / f"{job}.toml", "--dev", test, "--out", out, "--fresh", *flags]
         try:
             train.main(list(map(str, arguments)), Team())
         except DivergedError:
             return []
-        lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
+    lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
     seconds = 0.0
     for line in lines:
         seconds += line["train_seconds"]
@@ -47,28 +41,16 @@ def learning_curve(job: str, test: object, *flags: object) -> Metrics:
     return lines
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*cells: str) -> None:
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
-
-
-def compare_optimisers(
-    job: str, test: object, batch_size: int, gains: tuple[float, ...], passes: int
-) -> None:
-    """`gains` has one for each objective."""
+def compare_optimisers(work: Path, job: str, test: object, batch_size: int, gain: float) -> None:
     print(
-        f"One rank, minibatches of {batch_size}, c2 = 0.5, from zero weights; SMD has a trace "
-        "decay of 0.9 and a meta-gain of 10 times the gain. Test error is in per cent of sites. "
-        "The last two columns give the cost of first coming within 0.3 of the lowest final error "
-        "of that objective. L-BFGS needs two passes for its first step.\n"
+        f"One rank, from zero weights, c2 = 0.5, minibatches of {batch_size}, first gain {gain:g}; "
+        "SMD has a trace decay of 0.9 and a meta-gain of 10 times the gain. Test error is in per "
+        "cent of sites. The last two columns give the cost of first coming within 0.3 of that "
+        "objective's lowest final error. L-BFGS needs two passes for its first step."
     )
     after = [f"Error, pass {count}" for count in CHECKED_AT]
-    print_header("Objective", "Gain", "Optimiser", *after, "ms a pass", "Passes", "Seconds")
-    for objective, gain in zip(OBJECTIVES, gains, strict=True):
+    rows = []
+    for objective in OBJECTIVES:
         online = "--gain", gain, "--batch-size", batch_size, "--learner"
         optimisers = {
             "SMD": (*online, "smd", "--meta-gain", 10 * gain, "--trace-decay", 0.9),
@@ -76,18 +58,18 @@ def compare_optimisers(
             "SGD, 1/t": (*online, "sgd", "--schedule", "inverse"),
             "L-BFGS": ("--learner", "lbfgs", "--corrections", 5),
         }
-        common = "--objective", objective, "--c2", 0.5, "--epochs", passes
-        curves = {
-            name: [s for s in learning_curve(job, test, *common, *flags) if s["passes"] <= PASSES]
-            for name, flags in optimisers.items()
-        }
+        common = "--objective", objective, "--c2", 0.5, "--epochs", PASSES
+        curves = {}
+        for name, flags in optimisers.items():
+            curve = learning_curve(work, job, test, *common, *flags)
+            curves[name] = [line for line in curve if line["passes"] <= PASSES]
         target = min(curve[-1]["error"] for curve in curves.values() if curve) + 0.3
         for name, curve in curves.items():
-            shown_gain = "" if name == "L-BFGS" else f"{gain:g}"
-            print_row(objective, shown_gain, name, *_summary(curve, target))
+            rows.append([objective, name, *_summary(curve, target)])
+    table(["Objective", "Optimiser", *after, "ms a pass", "Passes", "Seconds"], rows)
 
 
-def _summary(curve: Metrics, target: float) -> list[str]:
+def _summary(curve: Metrics, target: float) -> list[object]:
     if not curve:
         return ["diverged", *[""] * (len(CHECKED_AT) + 2)]
     errors = [[line["error"] for line in curve if line["passes"] <= n] for n in CHECKED_AT]
@@ -99,54 +81,34 @@ def _summary(curve: Metrics, target: float) -> list[str]:
     ]
 
 
-def denoising(passes: int) -> None:
+def denoising(work: Path) -> None:
     print("Generated 64 x 64 shapes under noise: 40 training and 10 test images.", end=" ")
-    compare_optimisers("shapes-denoising", "shapes:test", 1, (1e-4, 1e-3, 1e-3), passes)
+    compare_optimisers(work, "shapes-denoising", "shapes:test", 1, 1e-4)
 
 
-def manmade(passes: int) -> None:
+def manmade(work: Path) -> None:
     print("Man-made structure in 16 x 16 blocks: 99 training and 129 test photos.", end=" ")
     test = corpus("manmade/totalImagesTest")
-    compare_optimisers("manmade-structure", test, 3, (3e-4, 3e-4, 1e-3), passes)
+    compare_optimisers(work, "manmade-structure", test, 3, 3e-4)
 
 
-def edges(passes: int) -> None:
+def edges(work: Path) -> None:
     print(
         "Each ready-made job on one rank, as it is and with `--no-edges`. Scores are of the last "
-        "epoch on the test data, in per cent.\n"
+        "epoch on the test data, in per cent."
     )
-    print_header("Job", "Edges", "Accuracy", "Mean IoU", "Passes", "Training seconds")
     tests = {
         "shapes-denoising": "shapes:test",
         "manmade-structure": corpus("manmade/totalImagesTest"),
         "horses64-segmentation": f"{corpus('horses64/horses64.npz')}:test",
     }
-    shortened = ["--epochs", passes] if passes < PASSES else []
+    rows = []
     for job, test in tests.items():
         for answer, flag in ("yes", "--edges"), ("no", "--no-edges"):
-            last = learning_curve(job, test, flag, *shortened)[-1]
+            last = learning_curve(work, job, test, flag)[-1]
             scores = (f"{last['dev'][name]:.2f}" for name in ("accuracy", "iou"))
-            print_row(job, answer, *scores, last["passes"], f"{last['seconds']:.1f}")
+            rows.append([job, answer, *scores, last["passes"], f"{last['seconds']:.1f}"])
+    table(["Job", "Edges", "Accuracy", "Mean IoU", "Passes", "Training seconds"], rows)
 
 
-SECTIONS: dict[str, Callable[[int], None]] = {
-    "edges": edges,
-    "denoising": denoising,
-    "manmade": manmade,
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; default: all")
-    parser.add_argument("--quick", action="store_true", help="one epoch a run, to try the script")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - SECTIONS.keys():
-        parser.error(f"there is no section {', '.join(unknown)}")
-    for name in arguments.sections or SECTIONS:
-        SECTIONS[name](1 if arguments.quick else PASSES)
-        print()
-
-
-if __name__ == "__main__":
-    main()
+SECTIONS = {"edges": edges, "denoising": denoising, "manmade": manmade}

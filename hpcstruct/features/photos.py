@@ -9,7 +9,8 @@ from hpcstruct.core.types import Array, Tree
 BANK = {"scales": [0.0, 1.5, 4.0], "orientations": 8, "positions": 5, "floor": 0.02}
 """Smoothing in cells; bins; bumps along each axis; the gradient that counts as none."""
 
-_OPPONENTS = np.array([[1, 1, 1], [1, -1, 0], [0.5, 0.5, -1]], np.float32).T / [3, 1, 1]
+_OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32).T
+"""From red, green and blue to brightness, red against green, and yellow against blue."""
 
 
 def photo_features(pixels: Array, cell: int, bank: Tree) -> tuple[Array, Array]:
@@ -17,12 +18,14 @@ def photo_features(pixels: Array, cell: int, bank: Tree) -> tuple[Array, Array]:
 
     `pixels` are float32 [height, width, channels], scaled to a spread of about 1.
     """
-    is_colour = pixels.shape[2] == 3
-    colours = cell_means(pixels @ _OPPONENTS.astype(np.float32) if is_colour else pixels, cell)
-    floor = np.float32(bank["floor"])
-    histograms = _orientation_histograms(pixels.mean(axis=2), cell, bank["orientations"])
-    border = np.concatenate([colours[0], colours[-1], colours[:, 0], colours[:, -1]])
+    colours = cell_means(pixels, cell)
     rows, columns, channels = colours.shape
+    if channels == 3:
+        colours = colours @ _OPPONENTS
+    brightness = pixels @ np.full(channels, 1 / channels, np.float32)
+    floor = np.float32(bank["floor"])
+    histograms = _orientation_histograms(brightness, cell, bank["orientations"])
+    border = np.concatenate([colours[0], colours[-1], colours[:, 0], colours[:, -1]])
     centre = colours[rows // 3 : rows - rows // 3, columns // 3 : columns - columns // 3]
     distances = [_log_distances(colours, area, floor) for area in (border, centre)]
     planes = np.concatenate([colours, *distances, histograms], axis=2)

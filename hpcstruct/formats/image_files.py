@@ -64,6 +64,8 @@ def mask_as_png(labels: Array) -> bytes:
 
 
 def _on_black(image: Any) -> Array:
+    if not image.has_transparency_data:
+        return np.asarray(image.convert("RGB"))
     pixels = np.asarray(image.convert("RGBA"))
     return np.where(pixels[..., 3:] == 0, np.uint8(0), pixels[..., :3])
 

@@ -11,12 +11,22 @@ from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import DivergedError, Problem
 
 C2 = Option("c2", float, 1.0, "L2 penalty: c2 times the sum of squared weights", minimum=0)
-GAIN = Option(
-    "gain",
-    float,
-    0.1,
-    "first step size, for a minibatch's summed gradient; 0 is 0.5 over a minibatch's sites",
-    minimum=0,
+FEWEST_SITES = 200
+GAINS = (
+    Option(
+        "gain",
+        float,
+        None,
+        "first step size, for a minibatch's summed gradient; default: from --site-gain",
+        minimum=0,
+    ),
+    Option(
+        "site_gain",
+        float,
+        20.0,
+        f"without --gain, it is this over a minibatch's sites, counted as {FEWEST_SITES} at least",
+        minimum=0,
+    ),
 )
 
 EXPLOSION = 10.0
@@ -28,9 +38,11 @@ def steps_per_epoch(problem: Problem) -> int:
 
 
 def first_gain(problem: Problem, settings: Settings) -> float:
-    """Where every site has every feature, the loss's curvature grows with the sites."""
+    """Features that most sites have curve a minibatch's loss in proportion to its sites."""
+    if settings["gain"] is not None:
+        return settings["gain"]
     sites = problem.site_count * problem.batch_size / problem.example_count
-    return settings["gain"] or 0.5 / max(sites, 1)
+    return settings["site_gain"] / max(sites, FEWEST_SITES)
 
 
 class LossWatch:

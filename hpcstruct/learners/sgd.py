@@ -6,7 +6,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import Problem
-from hpcstruct.learners.gradient import C2, GAIN, LossWatch, first_gain, steps_per_epoch
+from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain, steps_per_epoch
 from hpcstruct.learners.sparse import SparseLearner
 
 SMALLEST_SCALE = 1e-20
@@ -23,7 +23,7 @@ class Sgd(SparseLearner):
     needs_gradients = True
     options = (
         C2,
-        GAIN,
+        *GAINS,
         Option(
             "schedule",
             str,

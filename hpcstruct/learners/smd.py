@@ -8,7 +8,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.records import RUNS, WIDTH, record_indices, record_values
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import OnlineLearner, Problem
-from hpcstruct.learners.gradient import C2, GAIN, LossWatch, first_gain
+from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
 
 NEGLIGIBLE = 1e-12
@@ -26,7 +26,7 @@ class Smd(OnlineLearner):
     needs_gradients = True
     options = (
         C2,
-        GAIN,
+        *GAINS,
         Option("meta_gain", float, 0.1, "how fast the gains adapt; 0 is plain SGD", minimum=0),
         Option(
             "trace_decay",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.learners.base import DivergedError
+from hpcstruct.learners.base import DivergedError, Problem
 from hpcstruct.learners.sgd import Sgd
 from hpcstruct.learners.smd import Smd
 from tests.learners.logistic import Logistic, make, restored
@@ -42,6 +42,13 @@ def test_lazy_decay_equals_dense_sgd(schedule, gain_at):
         weights -= gain_at(step) * (MODEL.loss_and_gradient(weights, ids)[1] + penalty * weights)
     found = train(make(Sgd, PROBLEM, gain=0.2, c2=0.7, schedule=schedule), 24)
     np.testing.assert_allclose(found, weights, atol=1e-6)
+
+
+@pytest.mark.parametrize(("batch_size", "gain"), [(1, 0.1), (8, 0.1), (80, 0.01)])
+def test_the_default_gain_falls_as_minibatches_grow(batch_size, gain):
+    learner = make(Sgd, Problem(24, 1000, batch_size, site_count=25_000), c2=0.0)
+    records = MODEL.records(learner.weights, None, [0])
+    assert learner.coefficients(records.buffer, records.starts(), 1) == pytest.approx([-gain])
 
 
 def test_the_scale_depends_on_the_clock_alone():

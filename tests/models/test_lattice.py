@@ -31,13 +31,13 @@ def blocks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("blocks")
     np.savez(folder / "train.npz", **blocks_of_three_labels(16, 0))
     np.savez(folder / "dev.npz", **blocks_of_three_labels(8, 1))
+    np.savez(folder / "test.npz", **blocks_of_three_labels(8, 2))
     return folder
 
 
 def train(data, out, *flags):
     files = "--train", data / "train.npz", "--dev", data / "dev.npz", "--out", out
     call_command("train", "--model", "lattice", *files, *flags)
-    return read_metrics(out)[-1]["dev"]["accuracy"]
 
 
 def evaluate(capsys, gold, predicted):
@@ -77,26 +77,23 @@ def test_gradients_and_hessian_products_equal_finite_differences(blocks, objecti
             ["--objective", objective, "--learner", learner]
             for objective in OBJECTIVES
             for learner in ("sgd", "smd", "lbfgs")
-            if (objective, learner) != ("pseudo-likelihood", "lbfgs")
         ),
         ["--learner", "perceptron"],
         ["--learner", "mira"],
     ],
     ids=" ".join,
 )
-def test_every_learner_and_objective_beats_the_model_without_edges(blocks, tmp_path, flags):
-    alone = train(blocks, tmp_path / "alone", "--no-edges", "--learner", "lbfgs", "--epochs", 10)
+def test_every_learner_and_objective_beats_no_edges(blocks, tmp_path, capsys, flags):
+    """Dev data picks the epoch, since the cruder objectives oversmooth as they converge."""
+
+    def accuracy(*flags):
+        train(blocks, tmp_path, *flags, "--epochs", 10, "--fresh")
+        call_command("predict", tmp_path, blocks / "test.npz", "-o", tmp_path / "found.npz")
+        return evaluate(capsys, blocks / "test.npz", tmp_path / "found.npz")["accuracy"]
+
+    alone = accuracy("--no-edges")
     assert 60 < alone < 75
-    assert train(blocks, tmp_path / "joined", *flags, "--epochs", 10) > alone + 5
-
-
-def test_converged_pseudo_likelihood_explains_labels_by_their_neighbours(blocks, tmp_path):
-    """It then oversmooths, as in Vishwanathan et al., so its accuracy is no test of it."""
-    objectives = []
-    for edges in "--edges", "--no-edges":
-        train(blocks, tmp_path, "--objective", "pseudo-likelihood", edges, "--fresh")
-        objectives.append(read_metrics(tmp_path)[-1]["objective"])
-    assert objectives[0] < objectives[1] / 5
+    assert accuracy(*flags) > alone + 5
 
 
 def test_the_denoising_job_needs_no_data(tmp_path, capsys):
