@@ -11,8 +11,9 @@ LAYERS = [
     {"learners"},
     {"parallel"},
     {"runs"},
-    {"selection", "corpora", "reporting"},
+    {"selection", "corpora"},
     {"training"},
+    {"reporting"},
 ]
 FORBIDDEN = {("learners", "models")}
 

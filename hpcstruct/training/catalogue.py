@@ -1,6 +1,5 @@
 """The models, learners and strategies on offer, their options, and which of them combine."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +40,7 @@ def all_parts() -> list[Any]:
     """Every model, learner and strategy class."""
     strategies = [path for paths in STRATEGIES.values() for path in paths]
     paths = [*MODELS.values(), *LEARNERS.values(), *strategies]
-    return [load(path) for path in paths if _exists(path)]
-
-
-def _exists(path: str) -> bool:
-    return importlib.util.find_spec("hpcstruct." + path.split(":")[0]) is not None
+    return [load(path) for path in paths]
 
 
 def part_options() -> dict[str, list[tuple[str, Option]]]:
