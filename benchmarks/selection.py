@@ -1,31 +1,24 @@
 """Feature selection: passes on real data, speed, a file larger than its memory, and accuracy.
 
-    python -m benchmarks.selection [real] [speed] [large] [ocr] [--scale 0.1]
-
-`large` needs 16 GB free in TMPDIR. `--scale` shrinks the generated matrices for a trial.
+`large` needs 16 GB free in TMPDIR.
 """
 
-import argparse
-import contextlib
-import io
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from benchmarks import harness
 
 K = 100
 ROWS = 2000
+SPEED_COLUMNS = 50_000
+LARGE_COLUMNS = 500_000
 REPEATS = 3
 REAL = ("arcene/arcene.mat", "isolet/Isolet.mat", "dexter/dexter_train.txt")
 _PLACES = np.arange(1.0, ROWS + 1)
@@ -38,19 +31,21 @@ SPECTRA = {
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def real(folder: Path, scale: float) -> None:
+def real(folder: Path) -> None:
     print(f"Selecting k = {K} columns of real matrices.")
-    heading("Matrix", "Rows", "Columns", "Passes", "IO-passes", "Flops / kmn")
+    header = ["Matrix", "Rows", "Columns", "Passes", "IO-passes", "Flops / kmn"]
+    lines: list[list[object]] = []
     for name in REAL:
         path = harness.corpus(f"matrices/{name}")
         found = json.loads(harness.run("select_features", path, "-k", K, "--json"))
         rows, columns = found["shape"]
         share = found["flops"] / (K * rows * columns)
-        row(path.stem, f"{rows:,}", f"{columns:,}", *passes(found), f"{share:.2f}")
+        lines.append([path.stem, f"{rows:,}", f"{columns:,}", *passes(found), f"{share:.2f}"])
+    harness.table(header, lines)
 
 
-def speed(folder: Path, scale: float) -> None:
-    columns, path = int(50_000 * scale), folder / "matrix.npy"
+def speed(folder: Path) -> None:
+    columns, path = SPEED_COLUMNS, folder / "matrix.npy"
     write_matrix(path, columns, SPECTRA[HEADLINE])
     lapack, baseline, bare = (measure(name, path) for name in ("scipy", "classical", "products"))
     assert lapack["columns"] == baseline["columns"], "SciPy chose other columns"
@@ -62,10 +57,17 @@ def speed(folder: Path, scale: float) -> None:
         f"SciPy's pivoted QR took {lapack['seconds']:.3g} s in memory, and the k-pass baseline "
         f"{baseline['seconds']:.3g} s ({K} bare matrix-vector products: {bare['seconds']:.3g} s)."
     )
-    heading(
-        *("Singular value i", "Passes", "IO-passes", "One rank, s", "Times SciPy"),
-        *("Times k-pass", "Two ranks, s", "Times one rank"),
-    )
+    header = [
+        "Singular value i",
+        "Passes",
+        "IO-passes",
+        "One rank, s",
+        "Times SciPy",
+        "Times k-pass",
+        "Two ranks, s",
+        "Times one rank",
+    ]
+    lines: list[list[object]] = []
 
     def compare(label: str, file: Path, expected: list[int] | None = None) -> None:
         pairs = [[measure("iqrp", file, ranks) for ranks in (1, 2)] for _ in range(REPEATS)]
@@ -75,7 +77,9 @@ def speed(folder: Path, scale: float) -> None:
         median = statistics.median(one)
         gains = (f"{reference['seconds'] / median:.1f}" for reference in (lapack, baseline))
         scaling = f"{median / statistics.median(two):.2f}"
-        row(label, *passes(pairs[0][0]), harness.spread(one), *gains, harness.spread(two), scaling)
+        lines.append(
+            [label, *passes(pairs[0][0]), harness.spread(one), *gains, harness.spread(two), scaling]
+        )
 
     compare(HEADLINE, path, lapack["columns"])
     with open(folder / "rows.npy", "wb") as file:
@@ -85,36 +89,45 @@ def speed(folder: Path, scale: float) -> None:
     for label in list(SPECTRA)[1:]:
         write_matrix(path, columns, SPECTRA[label])
         compare(label, path)
+    harness.table(header, lines)
 
 
-def large(folder: Path, scale: float) -> None:
+def large(folder: Path) -> None:
     print(
         f"Selecting k = {K} columns of npy files of {ROWS:,} rows with singular values {HEADLINE}, "
         "on one rank with the default memory budget; single runs. The system's cache may hold the "
         "file. The last line takes the same bytes in row order: another, easier matrix, which "
         "must first be copied by columns."
     )
-    heading(
-        *("File, GB", "Columns", "Passes", "IO-passes", "Time, s"),
-        *("Per million columns, s", "Peak resident memory, MB"),
-    )
+    header = [
+        "File, GB",
+        "Columns",
+        "Passes",
+        "IO-passes",
+        "Time, s",
+        "Per million columns, s",
+        "Peak resident memory, MB",
+    ]
+    lines: list[list[object]] = []
     path = folder / "large.npy"
     for share, by_columns in (4, True), (2, True), (1, True), (1, False):
-        columns = int(500_000 * scale / share)
+        columns = LARGE_COLUMNS // share
         write_matrix(path, columns, SPECTRA[HEADLINE], extend=share < 4)
         write_header(path, columns, by_columns)
         found = measure("iqrp", path)
         size = f"{path.stat().st_size / 1e9:.1f}" + ", in row order" * (not by_columns)
         times = (f"{found['seconds'] * factor:.1f}" for factor in (1, 1e6 / columns))
-        row(size, f"{columns:,}", *passes(found), *times, f"{found['peak'] / 1e6:.0f}")
+        lines.append([size, f"{columns:,}", *passes(found), *times, f"{found['peak'] / 1e6:.0f}"])
+    harness.table(header, lines)
 
 
-def ocr(folder: Path, scale: float) -> None:
+def ocr(folder: Path) -> None:
     print(
         "Letter accuracy, in per cent, of a default chain model on fold 0 of ocr_letters, trained "
         f"on the other nine. Random pixels: the median and range of {REPEATS} draws."
     )
-    heading("Pixels", "Selected", "Random")
+    header = ["Pixels", "Selected", "Random"]
+    lines: list[list[object]] = []
     data = dict(np.load(harness.corpus("ocr_letters/ocr.npz")))
     held_out = data["fold"] == 0
 
@@ -129,21 +142,14 @@ def ocr(folder: Path, scale: float) -> None:
     for count in 32, 64:
         selected = accuracy(slice(None), "--select-features", count)
         draws = (np.random.default_rng(seed).choice(128, count, False) for seed in range(REPEATS))
-        row(count, f"{selected:.1f}", harness.spread([accuracy(np.sort(draw)) for draw in draws]))
-    row("all 128", f"{accuracy(slice(None)):.1f}", "")
+        lines.append(
+            [count, f"{selected:.1f}", harness.spread([accuracy(np.sort(draw)) for draw in draws])]
+        )
+    lines.append(["all 128", f"{accuracy(slice(None)):.1f}", ""])
+    harness.table(header, lines)
 
 
 SECTIONS = {"real": real, "speed": speed, "large": large, "ocr": ocr}
-
-
-def heading(*titles: str) -> None:
-    print()
-    row(*titles)
-    row(*["---"] * len(titles))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def passes(found: dict[str, Any]) -> tuple[int, str]:
@@ -176,55 +182,13 @@ def write_matrix(path: Path, columns: int, scales: np.ndarray, extend: bool = Fa
 def measure(method: str, path: Path, ranks: int = 1) -> dict[str, Any]:
     """Time a method in a process of its own, leaving out the start of Python and MPI."""
     launcher = [harness.MPIRUN, "-n", str(ranks)] if ranks > 1 else []
-    line = [*launcher, sys.executable, "-m", __spec__.name, "--worker", method, str(path)]
+    line = [
+        *launcher,
+        sys.executable,
+        "-m",
+        "benchmarks.selection_worker",
+        method,
+        str(path),
+        str(K),
+    ]
     return json.loads(subprocess.check_output(line, env=os.environ | ONE_THREAD))
-
-
-def work(method: str, path: str) -> None:
-    import hpcstruct.formats.matrices.writing
-    import hpcstruct.selection.run  # noqa: F401
-    from hpcstruct.parallel.launch import join_team
-    from hpcstruct.select_features import main as select_features
-
-    team = join_team()
-    matrix: Any = np.load(path) if method in ("scipy", "products") else None
-    found: dict[str, Any] = {}
-    team.rest()
-    started = time.perf_counter()
-    if method == "scipy":
-        pivots = scipy.linalg.qr(matrix, True, mode="raw", pivoting=True, check_finite=False)[-1]
-        found["columns"] = pivots[:K].tolist()
-    elif method == "products":
-        for column in range(K):
-            matrix[:, column] @ matrix
-    else:
-        flags = [path, "-k", str(K), "--method", method, "--json", "--progress", "none"]
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            select_features(flags, team)
-        found = json.loads(output.getvalue() or "{}")
-    found["seconds"] = time.perf_counter() - started
-    found["peak"] = 1024 * int(
-        re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    )
-    if team.is_root:
-        print(json.dumps(found))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"{', '.join(SECTIONS)}; default: all")
-    parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.worker:
-        return work(*arguments.worker)
-    if unknown := set(arguments.sections) - SECTIONS.keys():
-        parser.error(f"unknown section {unknown.pop()}")
-    for name in arguments.sections or SECTIONS:
-        with tempfile.TemporaryDirectory() as folder:
-            SECTIONS[name](Path(folder), arguments.scale)
-        print()
-
-
-if __name__ == "__main__":
-    main()
