@@ -9,6 +9,7 @@ from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.features.names import hash_parts, key_of, pack_names, unpack_names
 from hpcstruct.features.templates import MAX_OFFSET, TRANSFORMS, Template
+from hpcstruct.formats.corpus import Column
 
 Tokens = tuple[Array, list[str]]
 """A column: each token's type (int32), and each type's text."""
@@ -52,7 +53,9 @@ class Expansion:
         sentences = np.repeat(np.arange(len(self._offsets) - 1), np.diff(self._offsets))[tokens]
         plan = self._atoms, self._atom_starts, self._types, self._offsets
         _list_atoms(*plan, sentences, tokens, templates, atoms)
-        return {"templates": templates.astype(np.int32), "atoms": atoms, **pack_names(self.values)}
+        texts = Column.of(self.values)  # most prefixes, suffixes and shapes repeat
+        named = {"atoms": texts.ids[atoms], **pack_names(texts.names)}
+        return {"templates": templates.astype(np.int32), **named}
 
 
 def feature_names(templates: Sequence[Template], origins: Tree) -> list[str]:

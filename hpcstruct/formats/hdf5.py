@@ -32,6 +32,7 @@ _SUPERBLOCK_BYTES = 48
 _LAYOUT = ("v110", "v110")  # the oldest in which chunk indexes have checksums too
 _CHUNK_BYTES = 1 << 19
 _COMPRESS_FROM_BYTES = 1 << 12
+_SAMPLES, _SAMPLE_VALUES = 16, 2048
 _BEST_DEFLATE_RATIO = 1032
 _NUMERIC = "biuf"
 
@@ -147,8 +148,9 @@ def _write_array(root: h5py.File, name: str, array: Array, compressed: bool) -> 
     if compressed and array.ndim > 0 and array.nbytes >= _COMPRESS_FROM_BYTES:
         rows = min(len(array), max(1, _CHUNK_BYTES // array[:1].nbytes))
         chunk_shape = (rows, *array.shape[1:])
+        shuffle = _packs_better_shuffled(array)
         dataset = root.create_dataset(
-            name, array.shape, array.dtype, chunks=chunk_shape, compression=1
+            name, array.shape, array.dtype, chunks=chunk_shape, compression=1, shuffle=shuffle
         )
         for first in range(0, len(array), rows):
             chunk = array[first : first + rows]
@@ -156,10 +158,25 @@ def _write_array(root: h5py.File, name: str, array: Array, compressed: bool) -> 
                 padding = np.zeros((rows - len(chunk), *array.shape[1:]), array.dtype)
                 chunk = np.concatenate([chunk, padding], dtype=array.dtype)
             corner = (first,) + (0,) * (array.ndim - 1)
-            dataset.id.write_direct_chunk(corner, compress(_bytes_of(chunk), 1))
+            dataset.id.write_direct_chunk(corner, _packed(chunk, shuffle))
     else:
         dataset = root.create_dataset(name, data=array)
     dataset.attrs["crc32"] = np.uint32(crc32(_bytes_of(array)))
+
+
+def _packed(array: Array, shuffle: bool) -> bytes:
+    """HDF5's shuffle puts the first bytes of all values first, then the second ones, and so on."""
+    if shuffle:
+        array = array.reshape(-1).view(np.uint8).reshape(-1, array.itemsize).T.copy()
+    return compress(_bytes_of(array), 1)
+
+
+def _packs_better_shuffled(array: Array) -> bool:
+    """It suits indices and dense weights, but not weights scattered among zeros."""
+    flat = array.reshape(-1)
+    firsts = range(0, len(flat), max(len(flat) // _SAMPLES, _SAMPLE_VALUES))
+    sample = np.concatenate([flat[first : first + _SAMPLE_VALUES] for first in firsts])
+    return len(_packed(sample, True)) < 0.97 * len(_packed(sample, False))
 
 
 def read_open_tree(
