@@ -40,7 +40,7 @@ class Column:
         return cls(values, [str(number) for number in range(values.max(initial=0) + 1)])
 
     def values(self) -> list[str]:
-        return [self.names[number] for number in self.ids.tolist()]
+        return np.array(self.names, object)[self.ids].tolist()
 
     def ids_in(self, names: Sequence[str]) -> Array:
         """Int32 [words]: each value's place in `names`, or -1 if it is not there."""
@@ -189,10 +189,21 @@ class _Columns(Mapping[str, Column]):
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._made:
-            place = self._places[name]
-            text = self._table.joined(slice(None), slice(place, place + 1))
-            self._made[name] = Column.of(unicodedata.normalize("NFC", text).split("\n")[:-1])
+            self._made[name] = self._make(self._places[name])
         return self._made[name]
+
+    def _make(self, place: int) -> Column:
+        from hpcstruct.formats.distinct import number_spans  # late, as it loads Numba
+
+        table = self._table
+        ids, firsts = number_spans(table.bytes, table.starts[:, place], table.ends[:, place])
+        text = table.joined(firsts, slice(place, place + 1))
+        composed = unicodedata.normalize("NFC", text)
+        names = composed.split("\n")[:-1]
+        if composed == text:
+            return Column(ids, names)
+        merged = Column.of(names)
+        return Column(merged.ids[ids], merged.names)
 
     def __contains__(self, name: object) -> bool:
         return name in self._places

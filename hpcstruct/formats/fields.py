@@ -84,7 +84,7 @@ class Table:
     def bytes(self) -> Array:
         return np.frombuffer(self.data, np.uint8)
 
-    def joined(self, words: slice, columns: slice) -> str:
+    def joined(self, words: slice | Array, columns: slice) -> str:
         """The chosen fields in reading order, each followed by a line feed."""
         starts, ends = self.starts[words, columns].ravel(), self.ends[words, columns].ravel()
         text = gather(self.bytes, starts, ends + 1)
