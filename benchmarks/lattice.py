@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -94,8 +95,8 @@ def manmade(work: Path) -> None:
 
 def edges(work: Path) -> None:
     print(
-        "Each ready-made job on one rank, as it is and with `--no-edges`. Scores are of the last "
-        "epoch on the test data, in per cent."
+        "Each ready-made job on one rank, with its own learner and with MIRA, with and without "
+        "edges. Scores are of the last epoch on the test data, in per cent."
     )
     tests = {
         "shapes-denoising": "shapes:test",
@@ -104,11 +105,15 @@ def edges(work: Path) -> None:
     }
     rows = []
     for job, test in tests.items():
-        for answer, flag in ("yes", "--edges"), ("no", "--no-edges"):
-            last = learning_curve(work, job, test, flag)[-1]
+        for learner, has_edges in itertools.product(("the job's", "mira"), ("yes", "no")):
+            flags = ["--edges" if has_edges == "yes" else "--no-edges"]
+            flags += ["--learner", "mira"] if learner == "mira" else []
+            last = learning_curve(work, job, test, *flags)[-1]
             scores = (f"{last['dev'][name]:.2f}" for name in ("accuracy", "iou"))
-            rows.append([job, answer, *scores, last["passes"], f"{last['seconds']:.1f}"])
-    table(["Job", "Edges", "Accuracy", "Mean IoU", "Passes", "Training seconds"], rows)
+            rows.append(
+                [job, learner, has_edges, *scores, last["passes"], f"{last['seconds']:.1f}"]
+            )
+    table(["Job", "Learner", "Edges", "Accuracy", "Mean IoU", "Passes", "Training seconds"], rows)
 
 
 SECTIONS = {"edges": edges, "denoising": denoising, "manmade": manmade}
