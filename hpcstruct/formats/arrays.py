@@ -119,6 +119,17 @@ def finite_reals(path: str, name: str, array: Array) -> Array:
     return reals
 
 
+def whole_numbers(path: str, name: str, array: Array) -> Array:
+    """`array` as int64. The first value that is not whole is named."""
+    if array.dtype.kind not in "biuf":
+        raise bad_file(path, f"{name} holds text, not numbers", "Save it as whole numbers")
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.int64)
+    for place in np.argwhere(whole != array)[:1].tolist():
+        raise bad_file(path, f"{name}{place} is {array[tuple(place)]}", "Give whole numbers")
+    return whole
+
+
 def _check_size(path: str, size: int) -> None:
     if size > node_memory():
         cause = f"the arrays take {format_bytes(size)}, more than this job's memory"

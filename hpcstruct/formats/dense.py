@@ -16,6 +16,7 @@ from hpcstruct.formats.arrays import (
     finite_reals,
     read_arrays,
     require_array,
+    whole_numbers,
     write_arrays,
 )
 from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column, counted
@@ -54,7 +55,7 @@ class DenseSequences:
         is_text = labels.dtype.kind in "SU"
         if labels.dtype.kind == "S":
             labels = np.char.decode(labels, "utf-8", "replace")
-        names = labels if is_text else _whole_numbers(path, "y", labels).astype(str)
+        names = labels if is_text else whole_numbers(path, "y", labels).astype(str)
         return cls(path, offsets, features, {"y": Column.of(names.tolist())}, is_text)
 
     def __len__(self) -> int:
@@ -117,18 +118,8 @@ def _vector(path: str, name: str, array: Array) -> Array:
     return array.reshape(-1)
 
 
-def _whole_numbers(path: str, name: str, array: Array) -> Array:
-    if array.dtype.kind not in "biuf":
-        raise bad_file(path, f"{name} holds text, not numbers", "Save it as whole numbers")
-    with np.errstate(invalid="ignore"):
-        whole = array.astype(np.int64)
-    for place in np.flatnonzero(whole != array)[:1]:
-        raise bad_file(path, f"{name}[{place}] is {array[place]}", "Give whole numbers")
-    return whole
-
-
 def _offsets(path: str, lengths: Array, rows: int) -> Array:
-    lengths = _whole_numbers(path, "lengths", _vector(path, "lengths", lengths))
+    lengths = whole_numbers(path, "lengths", _vector(path, "lengths", lengths))
     for place in np.flatnonzero((lengths < 1) | (lengths > MAX_SENTENCE_WORDS))[:1]:
         remedy = f"Give each sequence from 1 to {MAX_SENTENCE_WORDS:,} rows"
         raise bad_file(path, f"lengths[{place}] is {lengths[place]}", remedy)

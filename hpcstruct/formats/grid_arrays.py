@@ -11,7 +11,13 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats import shapes
-from hpcstruct.formats.arrays import array_format, finite_reals, read_arrays, write_arrays
+from hpcstruct.formats.arrays import (
+    array_format,
+    finite_reals,
+    read_arrays,
+    whole_numbers,
+    write_arrays,
+)
 from hpcstruct.formats.grids import PICTURES_PER_BLOCK, Grids, Picture, size_in_words
 
 _NAME = re.compile(r"(?P<group>.*/)?(?P<letter>[XxYy])(?P<suffix>(?![a-zA-Z])[^/]*)", re.DOTALL)
@@ -81,7 +87,7 @@ class ArraySource:
         path, name = self.path, pair.features or pair.labels
         pixels = labels = None
         if pair.labels is not None:
-            labels = _whole_numbers(path, pair.labels, self._arrays[pair.labels])
+            labels = whole_numbers(path, pair.labels, self._arrays[pair.labels])
             self._check_axes(pair.labels, 2)
             pair.is_stack = labels.ndim == 3
         if pair.features is not None:
@@ -150,15 +156,3 @@ def _chosen(path: str, pairs: dict[str, _Pair], part: str) -> dict[str, _Pair]:
         cause = f"there is no part {part!r} (found: {', '.join(known[:8]) or 'none'})"
         raise bad_file(path, cause, "Name the arrays like X_train and y_train, or train/X")
     return {key: pair for key, pair in pairs.items() if part in ("", parts[key])}
-
-
-def _whole_numbers(path: str, name: str, array: Array) -> Array:
-    if array.dtype.kind in "biu":
-        return array.astype(np.int64)
-    finite_reals(path, name, array)
-    is_whole = (array == np.round(array)) & (abs(array.astype(float)) < 2**53)
-    if not is_whole.all():
-        place = np.unravel_index(np.argmin(is_whole), array.shape)
-        cause = f"{name}[{', '.join(map(str, place))}] is {array[place]}, which is no label"
-        raise bad_file(path, cause, "Save the labels as whole numbers")
-    return array.astype(np.int64)

@@ -61,7 +61,7 @@ def test_the_model_decides_whether_three_bare_axes_are_a_stack(tmp_path):
     ("arrays", "message"),
     [
         ({"X": changed(X, (3, 2, 1), np.nan), "y": Y}, r": X\[3, 2, 1, 0\] is nan"),
-        ({"X": X, "y": changed(Y, (3, 2, 1), 0.5)}, r": y\[3, 2, 1\] is 0.5, which is no label"),
+        ({"X": X, "y": changed(Y, (3, 2, 1), 0.5)}, r": y\[3, 2, 1\] is 0.5"),
         ({"X": X, "y": changed(Y, (3, 2, 1), np.inf)}, r": y\[3, 2, 1\] is inf"),
         ({"X": X, "y": Y.astype(str)}, ": y holds text"),
         ({"X": X, "y": Y[:9]}, ": X has 11 grids, but y has 9"),
