@@ -4,13 +4,16 @@ import re
 
 _WORD = """
     x0 lower0 lower-1 lower1 lower-2 lower2 lower-1/lower0 lower0/lower1 lower-1/lower1
-    prefix1:0 prefix2:0 prefix3:0 prefix4:0 suffix1:0 suffix2:0 suffix3:0 suffix4:0 suffix5:0
-    shape0 kind0 kind-1/kind0 kind0/kind1 suffix3:-1 suffix3:1 suffix2:1 hyphen0
+    prefix1:0 prefix2:0 prefix3:0 prefix4:0 prefix5:0
+    suffix1:0 suffix2:0 suffix3:0 suffix4:0 suffix5:0 suffix6:0
+    shape0 hyphen0 kind-1 kind0 kind1 kind-1/kind0 kind0/kind1 kind-1/x0 x0/kind1
+    suffix2:-1 suffix3:-1 suffix2:1 suffix3:1 lower-1/suffix3:0 suffix3:0/lower1
 """
 _TAG = """
-    x-2 x-1 x0 x1 x2 x-2/x-1 x-1/x0 x0/x1 x1/x2 x-2/x-1/x0 x-1/x0/x1 x0/x1/x2
-    x0/word0 x-1/word0 x1/word0 x0/word-1 x0/word1
+    x-3 x-2 x-1 x0 x1 x2 x3 x-2/x-1 x-1/x0 x0/x1 x1/x2 x-1/x1 x-2/x-1/x0 x-1/x0/x1 x0/x1/x2
+    x0/word0 x-1/word0 x1/word0 x0/word-1 x0/word1 x-1/word-1 x1/word1 x-1/x0/word0 x0/x1/word0
 """
+# In short: a macro, then its row; `word` is the first column in lower case.
 _SHORTHAND = re.compile(r"([a-z]+(?:\d(?=:))?):?(-?\d)")
 
 
