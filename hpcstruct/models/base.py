@@ -11,6 +11,9 @@ from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 
+START, ANCHOR = "start_weights", "anchor_weights"
+"""Entries of the training examples that hold a warm start's weights."""
+
 
 class Model(ABC):
     """One structure. It holds no weights, and knows no learner and no strategy.
@@ -64,8 +67,10 @@ class Model(ABC):
         """Roughly the most memory that one rank needs to decode any of the examples."""
         return 0
 
-    def initial_weights(self, examples: Examples, weights: Array) -> None:  # noqa: B027
+    def initial_weights(self, examples: Examples, weights: Array) -> None:
         """Set the starting point, if it is not zero."""
+        if START in examples:
+            weights[:] = examples[START]
 
     @abstractmethod
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
@@ -98,7 +103,11 @@ class MarginModel(Model):
 
 
 class ProbabilisticModel(Model):
-    """A model that gradient learners can train. Its loss is -log p(gold), unregularised."""
+    """A model that gradient learners can train. Its loss is -log p(gold), unregularised.
+
+    If the examples have an ANCHOR, gradients are taken with it added to the weights. The learner
+    then learns a change, and its penalty pulls towards the anchor and not towards zero.
+    """
 
     @abstractmethod
     def gradients(

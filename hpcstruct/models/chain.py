@@ -5,17 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.lanes import LANES
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.features.pairs import NO_VALUES
 from hpcstruct.features.vocabulary import Vocabulary
+from hpcstruct.formats.corpus import Column
 from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.inference.forward_backward import edge_factors, forward_backward
 from hpcstruct.inference.viterbi import best_paths, edge_stride
-from hpcstruct.models import chain_kernels, tag_scheme
-from hpcstruct.models.base import DenseFeatureModel, MarginModel, ProbabilisticModel
+from hpcstruct.models import chain_kernels, partial_labels, tag_scheme
+from hpcstruct.models.base import ANCHOR, DenseFeatureModel, MarginModel, ProbabilisticModel
 from hpcstruct.models.chain_kernels import Sequences, Structure
 from hpcstruct.models.sequence import (
     ALL_ALLOWED,
@@ -24,13 +26,17 @@ from hpcstruct.models.sequence import (
     sites_of,
     stored_sites,
 )
+from hpcstruct.models.sequence_inputs import SequenceInput
 
 _NO_TOTAL = np.zeros(0)
 _NO_BUFFER = np.zeros(0, np.int32)
 
 
 class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
-    """Examples also have the sites of `edges`; those for training also their `importance`."""
+    """Examples also have the sites of `edges`; those for training also their `importance`.
+
+    If labels are partly known, `possible`, bool [sites, labels], marks those that may be right.
+    """
 
     name = "chain"
     max_labels = 2000
@@ -51,6 +57,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
             "bio or bioes to train in that scheme",
             choices=tag_scheme.CHOICES,
         ),
+        Option("unknown_label", str, "", "the label that means any label; A|B then means either"),
     )
 
     def __init__(self, state: Tree) -> None:
@@ -69,26 +76,13 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
     @classmethod
     def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
         reader, column = cls.choose_input(data, settings, has_edges=True)
-        labels, scheme, gold = tag_scheme.choose(data, column, settings["tag_scheme"])
-        count, choice = len(scheme["states"]), (settings["pairs"], settings["min_count"])
-        nodes, node_sites = Vocabulary.build(reader.nodes(data), gold, count, 0, *choice)
-        gold_pairs = np.roll(gold, 1) * count + gold
-        if settings["transitions"] != "same":
-            choice = settings["transitions"], settings["min_count"]
-        edges, edge_sites = Vocabulary.build(
-            reader.edges(data), gold_pairs, count * count, nodes.end, *choice
-        )
-        state = {
-            "input": reader.state,
-            "labels": labels,
-            "scheme": scheme,
-            "nodes": nodes.state,
-            "edges": edges.state,
-            "margin": settings["margin"],
-        }
-        examples = {"offsets": data.offsets, "gold": gold, "importance": reader.importance(data)}
-        sites = stored_sites("node", node_sites) | stored_sites("edge", edge_sites)
-        return cls(state), examples | sites
+        is_partial = partial_labels.is_partial(column, settings["unknown_label"])
+        build = _from_partial_labels if is_partial else _from_labels
+        state, examples = build(reader, data, column, settings)
+        state |= {"input": reader.state, "margin": settings["margin"]}
+        model = cls(state | {"unknown_label": settings["unknown_label"]})
+        examples |= model.encode(data) if is_partial else {}
+        return model, examples | {"offsets": data.offsets, "importance": reader.importance(data)}
 
     @classmethod
     def dense_features(cls, data: Any, settings: Settings) -> Array | None:
@@ -102,6 +96,13 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
     def describe(self) -> str:
         return super().describe() + tag_scheme.describe(self.state["scheme"])
 
+    def score(self, data: Any, predicted: Array) -> dict[str, float]:
+        gold, unknown = self.gold(data), self.state["unknown_label"]
+        if not partial_labels.is_partial(gold, unknown):
+            return super().score(data, predicted)
+        found = Column(predicted[:, 0], self.labels)
+        return {"accuracy": partial_labels.accuracy(data, gold, unknown, found)}
+
     def scratch_bytes(self, examples: Examples) -> int:
         length, count = longest_example(examples), len(self.states)
         return 64 * (
@@ -114,6 +115,11 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
     ) -> None:
+        if "possible" in examples:
+            raise InputError(
+                "The perceptron and MIRA need every label, but --unknown-label leaves some open. "
+                "Use --learner sgd, smd or lbfgs."
+            )
         records.buffer = chain_kernels.constraints(
             *self._supervised(examples, ids, weights), k_best, self.margin, records.buffer
         )
@@ -129,11 +135,11 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
     ) -> None:
         direction = NO_VALUES if direction is None else direction
         _, records.buffer = chain_kernels.gradients(
-            *self._supervised(examples, ids, weights), scale, direction, _NO_TOTAL, records.buffer
+            *self._likelihood(examples, ids, weights), scale, direction, _NO_TOTAL, records.buffer
         )
 
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
-        task = self._supervised(examples, ids, weights)
+        task = self._likelihood(examples, ids, weights)
         return chain_kernels.gradients(*task, 1.0, NO_VALUES, total, _NO_BUFFER)[0]
 
     def n_best(
@@ -173,9 +179,42 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         data = _sequences(examples)
         return self._structure, data, ids, weights, examples["gold"], examples["importance"]
 
+    def _likelihood(self, examples: Examples, ids: Array, weights: Array) -> tuple[Any, ...]:
+        extras = examples.get("possible", ALL_ALLOWED), examples.get(ANCHOR, NO_VALUES)
+        return *self._supervised(examples, ids, weights), *extras
+
     def _scores(self, examples: Examples, example: int, weights: Array) -> tuple[Array, Array]:
         task = self._structure, _sequences(examples), int(example), weights, 1.0, True
         return chain_kernels.node_scores(*task), chain_kernels.edge_scores(*task)
+
+
+def _from_labels(
+    reader: SequenceInput, data: Any, column: Column, settings: Settings
+) -> tuple[Tree, Examples]:
+    labels, scheme, gold = tag_scheme.choose(data, column, settings["tag_scheme"])
+    count, choice = len(scheme["states"]), (settings["pairs"], settings["min_count"])
+    nodes, node_sites = Vocabulary.build(reader.nodes(data), gold, count, 0, *choice)
+    gold_pairs = np.roll(gold, 1) * count + gold
+    if settings["transitions"] != "same":
+        choice = settings["transitions"], settings["min_count"]
+    edges, edge_sites = Vocabulary.build(
+        reader.edges(data), gold_pairs, count * count, nodes.end, *choice
+    )
+    state = {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}
+    sites = stored_sites("node", node_sites) | stored_sites("edge", edge_sites)
+    return state, {"gold": gold, **sites}
+
+
+def _from_partial_labels(
+    reader: SequenceInput, data: Any, column: Column, settings: Settings
+) -> tuple[Tree, Examples]:
+    if reader.label_column(data) == "feats":
+        cause = f"--unknown-label would split the values of FEATS at each {partial_labels.OR}"
+        raise bad_file(data.path, cause, "Give a column file that joins them with another sign")
+    labels, scheme, possible = partial_labels.choose_scheme(data, column, settings)
+    nodes, edges = partial_labels.build_features(reader, data, column, possible, settings)
+    state = {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}
+    return state, {"gold": partial_labels.gold_of(possible), "possible": possible}
 
 
 def _sequences(examples: Examples) -> Sequences:

@@ -175,6 +175,8 @@ def gradients(
     weights: Array,
     all_gold: Array,
     importance: Array,
+    possible: Array,
+    anchor: Array,
     scale: float,
     direction: Array,
     total: Array,
@@ -184,6 +186,9 @@ def gradients(
 
     The gradient is features . (marginals - gold). Along a `direction` that is not empty, its
     derivative, the Hessian-vector product, is features . (the marginals' derivative).
+
+    Where gold is negative, `possible` [sites, states] marks the states that may be right, and
+    the marginals among such paths stand in for gold. An `anchor` is added to the weights.
     """
     states, summed_loss = chain.nodes.width, 0.0
     edges = node_slopes = edge_slopes = lane_zeros((0, 0))
@@ -193,22 +198,34 @@ def gradients(
         first, length, first_edge = _span(chain, data, example)
         gold = all_gold[first : first + length]
         nodes = node_scores(chain, data, example, weights, scale, _BARRED)
+        if len(anchor):
+            _add(nodes, 1.0, node_scores(chain, data, example, anchor, 1.0, _PLAIN))
         if len(direction):
             node_slopes = node_scores(chain, data, example, direction, 1.0, _PLAIN)
         if not has_edges:
             edges = edge_scores(chain, data, example, weights, scale, _BARRED)
+            if len(anchor):
+                _add(edges, 1.0, edge_scores(chain, data, example, anchor, 1.0, _PLAIN))
             factors, has_edges = edge_factors(edges, states), length > 1 and not chain.edges_vary
             if len(direction):
                 edge_slopes = edge_scores(chain, data, example, direction, 1.0, _PLAIN)
         log_z, at_nodes, at_edges = forward_backward(
             nodes, edges, factors, node_slopes, edge_slopes
         )
-        loss = importance[example] * (log_z - path_score(nodes, edges, states, gold))
+        if len(possible) and _confine(nodes, gold, possible[first : first + length]):
+            gold_score, in_nodes, in_edges = forward_backward(
+                nodes, edges, factors, node_slopes, edge_slopes
+            )
+            _add(at_nodes, -1.0, in_nodes)
+            _add(at_edges, -1.0, in_edges)
+        else:
+            gold_score = path_score(nodes, edges, states, gold)
+            for site in range(length):
+                at_nodes[0, site, gold[site]] -= 1.0
+                if site > 0:
+                    at_edges[0, edge_row(edges, site), gold[site - 1] * states + gold[site]] -= 1.0
+        loss = importance[example] * (log_z - gold_score)
         summed_loss += loss
-        for site in range(length):
-            at_nodes[0, site, gold[site]] -= 1.0
-            if site > 0:
-                at_edges[0, edge_row(edges, site), gold[site - 1] * states + gold[site]] -= 1.0
         if importance[example] != 1:
             _scale(at_nodes, importance[example])
             _scale(at_edges, importance[example])
@@ -223,6 +240,24 @@ def gradients(
                 data.edges, first_edge, chain.edges, at_edges, example, 0.0, buffer
             )
     return summed_loss, buffer
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _confine(nodes: Array, gold: Array, possible: Array) -> bool:
+    """Bar the states that are not possible. Returns whether any site has several left."""
+    is_open = False
+    for site in range(len(gold)):
+        is_open |= gold[site] < 0
+        for state in range(possible.shape[1]):
+            if not possible[site, state]:
+                nodes[site, state] = -np.inf
+    return is_open
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _add(array: Array, factor: float, other: Array) -> None:
+    for at in range(0, array.size, LANES):
+        store(array, at, load(array, at) + load(other, at) * spread(factor))
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)

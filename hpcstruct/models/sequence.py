@@ -83,8 +83,9 @@ class SequenceModel(Model):
     def choose_input(
         cls, data: Any, settings: Settings, has_edges: bool
     ) -> tuple[SequenceInput, Column]:
-        """How to read such data, and its gold labels."""
-        chosen = load(INPUTS[data.format]).choose(data, settings, has_edges)
+        """How to read such data, and its gold labels. A warm start gives `inherited_input`."""
+        chosen = settings.get("inherited_input")
+        chosen = chosen or load(INPUTS[data.format]).choose(data, settings, has_edges)
         gold = _gold(chosen, data)
         check_label_count(data, chosen.label_column(data), cls.max_labels)
         return chosen, gold
@@ -105,10 +106,11 @@ class SequenceModel(Model):
         return self.input.render(data, Column(predicted[:, 0], self.labels))
 
     def score(self, data: Any, predicted: Array) -> dict[str, float]:
+        return label_scores(self.gold(data), Column(predicted[:, 0], self.labels), data.offsets)
+
+    def gold(self, data: Any) -> Column:
         self._check_kind(data)
-        return label_scores(
-            _gold(self.input, data), Column(predicted[:, 0], self.labels), data.offsets
-        )
+        return _gold(self.input, data)
 
     @abstractmethod
     def n_best(

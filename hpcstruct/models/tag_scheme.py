@@ -22,24 +22,44 @@ _POSITIONS = "IBESO"  # by 1 if a word opens its chunk + 2 if it closes it; then
 def choose(data: Any, gold: Column, wanted: str) -> tuple[list[str], Tree, Array]:
     """The labels to write, the scheme, and each site's gold state."""
     names = gold.names
-    own = "bioes" if any(name[:1] in "ESLU" for name in names) else "bio"
+    own = name_of(names)
     if wanted in ("bio", "bioes"):
-        if not are_chunk_tags(names) or (own, wanted) == ("bioes", "bio"):
+        if own == "none" or (own, wanted) == ("bioes", "bio"):
             shown = ", ".join(map(quoted, names[:6]))
             cause = f"the labels ({shown}) cannot be trained with --tag-scheme {wanted}"
             raise bad_file(data.path, cause, "Give tags like B-NP, I-NP and O, or use auto")
         return _recoded(gold, data.offsets, own, wanted)
-    name = own if wanted == "auto" and are_chunk_tags(names) else "none"
+    name = own if wanted == "auto" else "none"
     if name != "none" and not _obeys(gold.ids, data.offsets, _legal(names, name)):
         name = "none"
-    return names, _scheme(name, names, list(range(len(names)))), gold.ids
+    return names, make(name, names, list(range(len(names)))), gold.ids
+
+
+def name_of(labels: list[str]) -> str:
+    """The scheme that the labels look like."""
+    if not are_chunk_tags(labels):
+        return "none"
+    return "bioes" if any(label[:1] in "ESLU" for label in labels) else "bio"
+
+
+def fitting(name: str, labels: list[str], possible: Array, offsets: Array) -> Tree:
+    """The scheme `name` if every sequence has a legal path among its possible labels, else none."""
+    legal, lengths = _legal(labels, name), np.diff(offsets)
+    reached = possible.copy()
+    reached[offsets[:-1]] &= legal[-1, :-1]
+    steps = legal[:-1, :-1].astype(np.float32)
+    for place in range(1, lengths.max() if name != "none" else 0):
+        sites = offsets[:-1][lengths > place] + place
+        reached[sites] &= reached[sites - 1] @ steps > 0
+    fits = (reached[offsets[1:] - 1] & legal[:-1, -1]).any(axis=1).all()
+    return make(name if fits else "none", labels, list(range(len(labels))))
 
 
 def describe(scheme: Tree) -> str:
     return "" if scheme["name"] == "none" else f", as legal {scheme['name'].upper()} tags"
 
 
-def _scheme(name: str, states: list[str], written_as: list[int]) -> Tree:
+def make(name: str, states: list[str], written_as: list[int]) -> Tree:
     legal = _legal(states, name).astype(np.uint8)
     return {"name": name, "states": states, "written_as": written_as, "legal": legal}
 
@@ -77,4 +97,4 @@ def _recoded(gold: Column, offsets: Array, own: str, wanted: str) -> tuple[list[
     if own == "bio":
         letters |= {"E": letters.get("I", "I"), "S": "B"}
     written = Column.of([letters.get(state[0], state[0]) + state[1:] for state in states])
-    return written.names, _scheme(wanted, states, written.ids.tolist()), ids.astype(np.int32)
+    return written.names, make(wanted, states, written.ids.tolist()), ids.astype(np.int32)
