@@ -6,17 +6,19 @@ These names, and those of `hpcstruct.sklearn`, are all that later releases promi
 from hpcstruct.api.evaluation import evaluate
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.ranks import rank
+from hpcstruct.api.selection import select_features
 from hpcstruct.api.training import train
 from hpcstruct.core.errors import HpcstructError, InputError, Stopped
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.structure import Structure, StructureError
-from hpcstruct.select_features import select_features
+from hpcstruct.selection.result import Selection
 
 __all__ = [
     "DivergedError",
     "HpcstructError",
     "InputError",
     "Predictor",
+    "Selection",
     "Stopped",
     "Structure",
     "StructureError",

@@ -27,8 +27,13 @@ def keyword_errors() -> Iterator[None]:
         yield
     except HpcstructError as error:
         text = str(error).replace("`hpcstruct train --help`", "docs/api.md")
-        error.args = (_FLAG.sub(lambda flag: f"`{flag[1].replace('-', '_')}`", text),)
+        error.args = (_FLAG.sub(_as_keyword, text),)
         raise
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    name = flag[1].replace("-", "_")
+    return f"`{name[3:]}=False`" if name.startswith("no_") else f"`{name}`"
 
 
 @contextlib.contextmanager

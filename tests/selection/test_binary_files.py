@@ -11,8 +11,8 @@ import pytest
 import scipy.io
 from scipy import sparse
 
+from hpcstruct.api import select_features
 from hpcstruct.core.errors import HpcstructError, InputError
-from hpcstruct.select_features import select_features
 from tests.selection.matrices import gaussian, lapack_pivots, read_back, report
 
 

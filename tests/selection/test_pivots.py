@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import sparse
 
+from hpcstruct.api import select_features
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.matrices.base import DenseArray
 from hpcstruct.parallel.team import Team
 from hpcstruct.runs.progress import Progress
-from hpcstruct.select_features import select_features
 from hpcstruct.selection.plan import Goal, make_plan
 from hpcstruct.selection.run import run_passes, select
 from tests.selection.matrices import assert_greedy, gaussian, lapack_pivots, with_spectrum

@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pytest
 
+from hpcstruct.api import select_features
 from hpcstruct.core.errors import InputError
 from tests.selection.matrices import assert_greedy, read_back, report
 from tests.support import corpus_path
@@ -138,3 +139,12 @@ def test_dexter(tmp_path):
         row[[int(index) - 1 for index in pairs]] = list(map(float, pairs.values()))
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), matrix[:, found["columns"]])
     assert_greedy(matrix, found["columns"], found["residual_norms"])
+
+
+def test_the_function_takes_the_flags_that_its_errors_name(tmp_path):
+    path = tmp_path / "table.tsv"
+    path.write_text("400\t410\n1,250\t0\n0\t2\n")
+    with pytest.raises(InputError, match="Add `decimal` point or `decimal` comma"):
+        select_features(path, 2)
+    for decimal, names in (("comma", ["410", "400"]), ("point", ["400", "410"])):
+        assert select_features(path, 2, decimal=decimal, header=True).names == names
