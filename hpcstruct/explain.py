@@ -65,14 +65,18 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _find_sentence(model: "Model", arguments: argparse.Namespace) -> tuple[Any, int]:
+    from hpcstruct.formats.text import name_of
+
     before = 0
     for block in model.open_input(arguments.input, vars(arguments)).blocks():
         data = block.parse()
         if arguments.sentence <= before + len(data):
             return data, arguments.sentence - before - 1
         before += len(data)
+    if not before:
+        raise bad_file(name_of(arguments.input), "there are no sentences", "Give at least one")
     cause = f"there is no sentence {arguments.sentence:,} among its {before:,}"
-    raise bad_file(arguments.input, cause, "Give a lower --sentence")
+    raise bad_file(name_of(arguments.input), cause, "Give a lower --sentence")
 
 
 def _show(found: dict[str, Any], arguments: argparse.Namespace) -> None:

@@ -1,9 +1,12 @@
 """Label a file with a trained model. The output is the input with the predictions filled in."""
 
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcstruct import command
+from hpcstruct.core.errors import bad_file
 
 if TYPE_CHECKING:
     from hpcstruct.parallel.team import Team
@@ -29,8 +32,15 @@ def main(argv: list[str], team: "Team") -> int:
         watch_compiling(lambda: progress.say("Compiling; later runs reuse the result.")),
     ):
         loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
+        team.on_root(lambda: _spare(stored.model_file(path), arguments["output"]))
         label_file(loaded.model, loaded.weights, Request(**arguments), team)
     return 0
+
+
+def _spare(model: Path, output: str | None) -> None:
+    """Arrays are written as .h5 too, so the slip is an easy one."""
+    if output is not None and os.path.exists(output) and model.samefile(output):
+        raise bad_file(output, "this is the model itself", "Choose another name")
 
 
 def _parser() -> command.Parser:

@@ -14,6 +14,7 @@ from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Array
 from hpcstruct.formats.output import open_output
+from hpcstruct.formats.text import name_of
 
 _SUFFIXES = {".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".hdf": "hdf5"}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -54,6 +55,8 @@ def open_datasets(path: str) -> Iterator[dict[str, Any]]:
 
     if array_format(path) != "hdf5":
         cause = "this is neither an npz nor an HDF5 file"
+        if path == "-" or Path(path).is_fifo():
+            raise bad_file(name_of(path), "arrays cannot be read from a pipe", "Name a file")
         if not os.path.exists(path):
             raise bad_file(path, "there is no such file", "Check the path")
         if not os.access(path, os.R_OK):

@@ -98,11 +98,15 @@ class _Reader:
         self._texts.append(text)
         lines, rests = split_lines(unicodedata.normalize("NFC", text)), []
         for number, line in enumerate(lines, self._next_line):
-            label, _, rest = line.partition("\t")
+            label, tab, rest = line.partition("\t")
             if not line or line.isspace():
                 self._end_sequence()
             elif label.startswith("@"):
                 self._weight = self._read_weight(line, number)
+            elif not tab and " " in line.strip():
+                cause = f"{quoted(line.strip())} has spaces but no tab, so it is not CRFsuite data"
+                remedy = "Put a tab after the label and between the attributes"
+                raise bad_file(self._path, cause, remedy, number)
             else:
                 self._lines.append(number)
                 self._labels.append(label)
@@ -119,6 +123,9 @@ class _Reader:
         starts -= np.searchsorted(np.flatnonzero(fields == self._empty), starts)
         ids = fields[fields != self._empty] - 1
         names = list(self._numbers)[1:]
+        if self._first_line == 1 and len(self._lines) > 1 and not names:
+            remedy = "Give CRFsuite data: a label, then attributes, with tabs between"
+            raise bad_file(self._path, "no line has an attribute", remedy, self._lines[0])
         values = np.ones(len(names), np.float32)
         written = Column.of(self._labels)
         labels = Column.of([_ESCAPE.sub(r"\1", name.strip()) for name in written.names])

@@ -20,6 +20,7 @@ from hpcstruct.formats.arrays import (
     write_arrays,
 )
 from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column, counted
+from hpcstruct.formats.output import refuse_terminal
 from hpcstruct.formats.reading import read_corpus
 
 _VALUES_IN_A_BLOCK = 1 << 21
@@ -36,6 +37,7 @@ class DenseSequences:
     features: Array  # float32 [sites, features]
     columns: dict[str, Column]  # `y`, if there are labels
     has_text_labels: bool = False
+    first_row: int = 0  # in the file
 
     @classmethod
     def of(cls, path: str, arrays: dict[str, Array]) -> Self:
@@ -74,7 +76,7 @@ class DenseSequences:
         return digest.hexdigest()
 
     def refusal(self, site: int, cause: str, remedy: str) -> InputError:
-        return bad_file(f"{self.path}, row {site}", cause, remedy)
+        return bad_file(f"{self.path}, row {self.first_row + site}", cause, remedy)
 
     def parse(self) -> Self:
         """It is its own `Block`."""
@@ -91,9 +93,10 @@ def read_sequences(path: str, format: str | None = None, encoding: str | None = 
 class DenseSource:
     """Its writer stores every array of the input, with the predictions as `y`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, keeps_labels: bool = False) -> None:
         self._arrays = read_arrays(path)
-        self._arrays.pop("y", None)
+        if not keeps_labels:
+            self._arrays.pop("y", None)
         self._data = DenseSequences.of(path, self._arrays)
         self._format = array_format(path) or "npz"
 
@@ -101,11 +104,14 @@ class DenseSource:
         path, offsets, features = self._data.path, self._data.offsets, self._data.features
         _, firsts = np.unique(offsets[:-1] * features.shape[1] // _VALUES_IN_A_BLOCK, True)
         for first, end in pairwise([*firsts, len(offsets) - 1]):
-            rows = features[offsets[first] : offsets[end]]
-            yield DenseSequences(path, offsets[first : end + 1] - offsets[first], rows, {})
+            rows = slice(offsets[first], offsets[end])
+            labels = {name: Column(y.ids[rows], y.names) for name, y in self._data.columns.items()}
+            own = offsets[first : end + 1] - rows.start
+            yield DenseSequences(path, own, features[rows], labels, first_row=rows.start)
 
     @contextlib.contextmanager
     def writer(self, output: str | None) -> Iterator[Callable[[Array], None]]:
+        refuse_terminal(output, ".npz")
         parts: list[Array] = []
         yield parts.append
         write_arrays(output, {**self._arrays, "y": np.concatenate(parts)}, self._format)

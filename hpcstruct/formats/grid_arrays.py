@@ -18,7 +18,8 @@ from hpcstruct.formats.arrays import (
     whole_numbers,
     write_arrays,
 )
-from hpcstruct.formats.grids import PICTURES_PER_BLOCK, Grids, Picture, size_in_words
+from hpcstruct.formats.grids import PICTURES_PER_BLOCK, Grids, Picture
+from hpcstruct.formats.output import refuse_terminal
 
 _NAME = re.compile(r"(?P<group>.*/)?(?P<letter>[XxYy])(?P<suffix>(?![a-zA-Z])[^/]*)", re.DOTALL)
 _LAYOUTS = (
@@ -72,6 +73,7 @@ class ArraySource:
     @contextlib.contextmanager
     def writer(self, output: str | None) -> Iterator[Callable[[dict[str, Array]], None]]:
         """Writes the chosen features as they came, each with its predicted labels."""
+        refuse_terminal(output, ".npz")
         predicted: dict[str, Array] = {}
         yield predicted.update
         arrays = {}
@@ -119,7 +121,7 @@ class ArraySource:
     def _check_axes(self, name: str, fewest: int) -> None:
         array = self._arrays[name]
         if array.ndim not in (fewest, fewest + 1) or not array.size:
-            raise bad_file(self.path, f"{name} is {size_in_words(array.shape)}", _LAYOUTS)
+            raise bad_file(self.path, f"{name} has the shape {array.shape}", _LAYOUTS)
 
 
 def split_part(path: str) -> tuple[str, str]:

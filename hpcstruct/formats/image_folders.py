@@ -11,7 +11,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.formats import manmade
 from hpcstruct.formats.grids import PICTURES_PER_BLOCK, Grids, Picture
 from hpcstruct.formats.image_files import SUFFIXES, mask_as_png, read_image, read_mask
-from hpcstruct.formats.output import open_output
+from hpcstruct.formats.output import open_output, refuse_terminal
 
 _LAYOUT = "Put each image in FOLDER/images, and a mask of the same name in FOLDER/masks"
 
@@ -69,6 +69,7 @@ class ImageSource:
         if output in (None, "-"):
             if self._root.is_dir():
                 raise InputError("Masks are written to a folder. Name one with -o.")
+            refuse_terminal(output, ".png")
             return
         assert output is not None
         folder = next(iter(self._files.values())).parent.absolute()

@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from hpcstruct.core.errors import HpcstructError, bad_file
+from hpcstruct.core.errors import HpcstructError, InputError, bad_file
 
 _PACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
     ".bz2": functools.partial(bz2.open, mode="wb"),
     ".xz": functools.partial(lzma.open, mode="wb"),
 }
+_STANDARD_OUTPUT = (None, "-", "/dev/stdout")
 _DESCRIPTOR = re.compile(r"/dev/(stderr|fd/\d+)|/proc/self/fd/\d+")
 
 
@@ -38,11 +39,17 @@ def text_writer(path: str | None) -> Iterator[Callable[[str], None]]:
         yield write
 
 
+def refuse_terminal(path: str | None, ending: str) -> None:
+    """For binary output, before the work that makes it."""
+    if path in _STANDARD_OUTPUT and sys.stdout.isatty():
+        raise InputError(f"The output is not text. Name a file for it, as in -o labels{ending}.")
+
+
 @contextlib.contextmanager
 def open_output(path: str | None) -> Iterator[IO[bytes]]:
     """A binary stream; None and `-` are standard output. `path` may be a file being read."""
     try:
-        if path is None or path in ("-", "/dev/stdout"):
+        if path is None or path in _STANDARD_OUTPUT:
             path = "standard output"
             sys.stdout.flush()
             yield sys.stdout.buffer

@@ -7,10 +7,13 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Examples
 from hpcstruct.formats.corpus import Column, quoted
+from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.models.base import Model
 from hpcstruct.models.sequence import SequenceModel
 
 FREE = "_"
+_FREE_NUMBER = "-1"
+"""An array of numbers cannot hold FREE."""
 
 
 def tagger_of(model: Model) -> SequenceModel:
@@ -26,7 +29,10 @@ def labels_in(model: Model, data: Any) -> Column:
     if name not in data.columns:
         remedy = f"Add a column with the labels to keep, and {FREE} for the other words"
         raise bad_file(data.path, "--keep-labels found no labels", remedy)
-    return data.columns[name]
+    given = data.columns[name]
+    if isinstance(data, DenseSequences) and _FREE_NUMBER not in model.label_names():
+        return Column(given.ids, [FREE if name == _FREE_NUMBER else name for name in given.names])
+    return given
 
 
 def confined(

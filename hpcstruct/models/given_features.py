@@ -63,7 +63,7 @@ class DenseInput(SequenceInput):
         return f"y from {counted(len(self.state['columns']), 'column')} of X"
 
     def open(self, path: str, settings: Settings) -> Source:
-        return DenseSource(path)
+        return DenseSource(path, bool(settings.get("keep_labels")))
 
     def label_column(self, data: DenseSequences) -> str:
         return "y"

@@ -96,9 +96,15 @@ def test_it_is_told_from_columns(tmp_path, text, format):
         ("O\tx:1,5", "the value '1,5'"),
         ("@weight:heavy", "the weight 'heavy'"),
         ("@weight:-1", "the weight '-1'"),
+        ("The DT B-NP", "'The DT B-NP' has spaces but no tab"),
         ("@group:1", "'@group:1' is not a known declaration"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, cause):
     with pytest.raises(InputError, match=f"data, line 8: {cause}"):
         read_corpus(write(tmp_path, "data", TEXT + line + "\nO\tw=z\n"))
+
+
+def test_a_word_on_each_line_is_not_taken_for_labels(tmp_path):
+    with pytest.raises(InputError, match="line 1: no line has an attribute"):
+        read_corpus(write(tmp_path, "data", "The\ncat\n\nsat\n"), "crfsuite")

@@ -105,3 +105,36 @@ def test_a_treebank_gives_upos_from_form_alone():
 def test_unusable_training_data_is_refused(tmp_path, model_class, text, changes, cause):
     with pytest.raises(InputError, match=cause):
         built(model_class, tmp_path, text, **changes)
+
+
+@pytest.fixture(scope="module")
+def dense_run(tmp_path_factory):
+    """A chain whose label is the largest of three features, and its training arrays."""
+    folder, labels = tmp_path_factory.mktemp("dense"), np.arange(12) % 3
+    arrays = {"X": np.eye(3)[labels], "lengths": np.full(12, 1), "y": labels}
+    write_arrays(str(folder / "train.npz"), arrays)
+    return train(folder, "chain", folder / "train.npz"), arrays
+
+
+def test_labels_fixed_in_arrays_are_kept(tmp_path, monkeypatch, dense_run):
+    monkeypatch.setattr("hpcstruct.formats.dense._VALUES_IN_A_BLOCK", 9)
+    (out, arrays), path = dense_run, str(tmp_path / "new.npz")
+    write_arrays(path, arrays | {"y": np.array([-1] * 10 + [0, -1])})
+    call_command("predict", out, path, "--keep-labels", "-o", path)
+    assert read_arrays(path)["y"].tolist() == [0, 1, 2] * 3 + [0, 0, 2]
+    write_arrays(path, arrays | {"y": np.array([-1] * 11 + [7])})
+    with pytest.raises(InputError, match="row 11: the model has no label '7'"):
+        call_command("predict", out, path, "--keep-labels", "-o", path)
+
+
+def test_arrays_keep_off_the_model_pipes_and_terminals(monkeypatch, dense_run):
+    out = dense_run[0]
+    path, model = out.parent / "train.npz", (out / "model.h5").read_bytes()
+    with pytest.raises(InputError, match="this is the model itself"):
+        call_command("predict", out, path, "-o", out / "model.h5")
+    assert (out / "model.h5").read_bytes() == model
+    with pytest.raises(InputError, match="standard input: arrays cannot be read from a pipe"):
+        call_command("predict", out, "-")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    with pytest.raises(InputError, match="The output is not text"):
+        call_command("predict", out, path)
