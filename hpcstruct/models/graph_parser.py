@@ -133,15 +133,21 @@ def _reach(examples: Examples, class_count: int) -> Array:
 
     Every gold arc is within reach. So are the root and a word's neighbours, so a tree exists.
     """
+    slack = 1 + _SLACK_WORDS // len(examples["heads"])
+    reach = (longest_arcs(examples, class_count) + slack).astype(np.int32)
+    reach[:, _ROOT_CLASS] = MAX_WORDS
+    return reach
+
+
+def longest_arcs(examples: Examples, class_count: int) -> Array:
+    """Among the gold arcs, by direction, the head's class and the dependent's."""
     offsets, heads, classes = examples["offsets"], examples["heads"], examples["classes"]
     words = np.flatnonzero(heads)
     above = (np.repeat(offsets[:-1], np.diff(offsets)) + heads - 1)[words]
     longest = np.zeros((2, class_count, class_count), np.int64)
     kinds = (words > above).astype(np.intp), classes[above], classes[words]
     np.maximum.at(longest, kinds, np.abs(words - above))
-    reach = (longest + 1 + _SLACK_WORDS // len(heads)).astype(np.int32)
-    reach[:, _ROOT_CLASS] = MAX_WORDS
-    return reach
+    return longest
 
 
 def _lay_out(state: Tree, examples: Examples) -> tuple[dict[str, list[Any]], int]:

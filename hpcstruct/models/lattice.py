@@ -24,7 +24,7 @@ from hpcstruct.inference.grid_best import best_labelling
 from hpcstruct.inference.grid_bp import bethe_loss, propagate_beliefs
 from hpcstruct.inference.grid_local import mean_field_loss, pseudo_likelihood_loss
 from hpcstruct.models import lattice_data
-from hpcstruct.models.base import DenseFeatureModel, MarginModel, ProbabilisticModel
+from hpcstruct.models.base import ANCHOR, DenseFeatureModel, MarginModel, ProbabilisticModel
 from hpcstruct.scoring.grids import site_scores
 
 OBJECTIVES = {
@@ -203,6 +203,8 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
         self, examples: Examples, ids: Array, vectors: list[Array]
     ) -> Iterator[tuple[int, float, list[Array]]]:
         """Each example's loss and gradient at vectors[0], and its Hessian times vectors[1]."""
+        if ANCHOR in examples:
+            vectors = [vectors[0] + examples[ANCHOR], *vectors[1:]]
         loss_of = OBJECTIVES[self.state["objective"]]
         for example, span, grid in self._grids(examples, ids):
             scores = self._scores(examples, span, vectors)

@@ -21,7 +21,7 @@ from hpcstruct.core.records import (
 )
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.corpus import counted
-from hpcstruct.models.base import MarginModel, ProbabilisticModel
+from hpcstruct.models.base import ANCHOR, MarginModel, ProbabilisticModel
 from hpcstruct.models.stored import OWN_PREFIX
 from hpcstruct.models.structure import Structure, StructureError, storable
 
@@ -159,7 +159,7 @@ class OwnProbabilisticModel(OwnModel, ProbabilisticModel):
         direction: Array | None,
         records: Records,
     ) -> None:
-        point = np.multiply(weights, scale, dtype=np.float64)
+        point = np.multiply(weights, scale, dtype=np.float64) + examples.get(ANCHOR, 0)
         for example in ids.tolist():
             loss, indices, values = self._gradient(examples, example, point)
             channels = [values] if direction is None else [values, 0.0]
@@ -177,7 +177,7 @@ class OwnProbabilisticModel(OwnModel, ProbabilisticModel):
             _write(records, example, 0.0, indices, [0.0, change / (2 * reach)])
 
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
-        point, summed_loss = weights.astype(np.float64), 0.0
+        point, summed_loss = weights.astype(np.float64) + examples.get(ANCHOR, 0), 0.0
         for example in ids.tolist():
             loss, indices, values = self._gradient(examples, example, point)
             np.add.at(total, indices, values)
