@@ -24,7 +24,7 @@ except ImportError:  # it is not built for every processor
     compress, crc32 = zlib.compress, zlib.crc32
 
 VERSION = 1
-KINDS = ("model", "checkpoint", "selection-checkpoint")
+KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife")
 
 _JSON = "tree.json"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"

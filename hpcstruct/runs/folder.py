@@ -102,8 +102,11 @@ class RunFolder:
         self._newest_is_damaged = False
 
     def save_model(self, tree: Tree) -> None:
-        with self._replacing(MODEL) as file:
-            write_tree(file, "model", tree)
+        self.save_tree(MODEL, "model", tree)
+
+    def save_tree(self, name: str, kind: str, tree: Tree) -> None:
+        with self._replacing(name) as file:
+            write_tree(file, kind, tree)
 
     def load_model(self) -> Tree | None:
         """The model, if it is there and whole."""

@@ -25,6 +25,8 @@ JOB_OPTIONS = (
     Option("format", str, None, "the data's format; default: recognised from the file"),
     Option("encoding", str, None, "the encoding of text files; default: UTF-8"),
     Option("select_features", int, None, "keep this many dense features, by pivoted QR", minimum=1),
+    Option("warm_start", Path, None, "a trained model to start from, with its features and labels"),
+    Option("jackknife", int, None, "train a parser on tags predicted in so many folds", minimum=2),
     Option("epochs", int, 10, "passes over the data, or L-BFGS iterations", minimum=1),
     Option("patience", int, 0, "stop after this many epochs without a better dev score", minimum=0),
     Option("batch_size", int, 24, "examples per update; 1 is online learning", minimum=1),

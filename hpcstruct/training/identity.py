@@ -29,7 +29,7 @@ def fingerprints(job: Job, train: Dataset, dev: Dataset | None) -> Tree:
         for key, data in (("train", train), ("dev", dev))
         if data is not None
     }
-    for key in _file_keys(job):
+    for key in _file_keys(job) - {"warm_start"}:  # a model is known by its weights
         if job.settings[key] is not None:
             text = read_text(job.settings[key], job.settings["encoding"]).strip()
             digest = hashlib.sha256(text.encode()).hexdigest()

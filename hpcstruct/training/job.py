@@ -11,10 +11,12 @@ from typing import Any
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option, flag_of
 from hpcstruct.core.table import load
+from hpcstruct.core.types import Tree
 from hpcstruct.formats.text import read_text
 from hpcstruct.learners.base import Learner
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import MarginModel, Model
+from hpcstruct.models.stored import read_model_tree
 from hpcstruct.parallel.base import Strategy
 from hpcstruct.training import catalogue
 from hpcstruct.training.locations import find_input, sample_job
@@ -51,13 +53,16 @@ def resolve_job(
 
     `own_model` is trained in place of any that the job names.
     """
-    uses_sample = job_file is None and "train" not in flags
+    uses_sample = job_file is None and not flags.keys() & {"train", "warm_start"}
     path = sample_job() if uses_sample else Path(job_file) if job_file else None
     from_file = _read_job_file(path) if path else {}
     from_flags = {key: _Choice(value, flag_of(key)) for key, value in flags.items()}
     choices = {**from_file, **from_flags}
     options = {option.name: option for option in catalogue.JOB_OPTIONS}
     named = {key: _checked(options[key], choices[key]) for key in _PARTS if key in choices}
+    if "warm_start" in choices:
+        old = _checked(options["warm_start"], choices["warm_start"])
+        named = _parts_of_stored(old, own_model, named.get("model")) | named
     if "model" not in named and own_model is None:
         raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
 
@@ -80,15 +85,25 @@ def resolve_job(
         else:
             _check_unused(key, choice, replaces_part, (model, learner, strategy))
 
-    settings["model"] = model.name
+    settings |= {"model": model.name, "learner": learner.name}
     if settings["train"] is None:
         raise InputError("No training data is named. Add --train FILE, or `train` to the job.")
     if settings["out"] is None:
         names = [path.stem] if path else []
-        names += [model.name] if "model" in from_flags else []
+        names += [model.name] if "model" in from_flags or not path else []
         settings["out"] = str(Path("runs", "-".join(names)))
     given = frozenset(choices.keys() & options.keys())
     return Job(settings, given, options, model, learner, strategy, uses_sample)
+
+
+def _parts_of_stored(path: str, own_model: type[Model] | None, chosen: str | None) -> Tree:
+    """The model and the learner that a warm start continues with."""
+    tree = read_model_tree(path, may_be_own=own_model is not None)
+    chosen = own_model.name if own_model else chosen
+    if chosen not in (None, tree["model"]):
+        cause = f"this is a model of {tree['model']}, and --warm-start cannot turn it into {chosen}"
+        raise bad_file(path, cause, "Start from another model, or train the same kind")
+    return {"model": tree["model"], "learner": tree["training"]["settings"]["learner"]}
 
 
 def _checked(option: Option, choice: _Choice) -> Any:

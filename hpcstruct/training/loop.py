@@ -11,6 +11,7 @@ from tqdm import tqdm
 from hpcstruct.core.compiled import CompileWatch
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.learners.base import DivergedError
+from hpcstruct.models.base import ANCHOR
 from hpcstruct.parallel.base import Strategy
 from hpcstruct.parallel.prediction import predict_examples
 from hpcstruct.runs.progress import Progress
@@ -94,6 +95,8 @@ class Loop:
 
     def _end_epoch(self, epoch: int) -> None:
         self.strategy.write_weights(self.weights)
+        if ANCHOR in self.task.examples and self.team.is_root:
+            self.weights += self.task.examples[ANCHOR]
         self.team.on_root(self._check_weights)
         predicted = None
         if self.dev_examples is not None:

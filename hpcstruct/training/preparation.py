@@ -9,11 +9,13 @@ from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.models.base import Model
+from hpcstruct.models.stored import StoredModel
 from hpcstruct.parallel.base import Task
 from hpcstruct.parallel.team import Team
 from hpcstruct.runs.progress import Progress
-from hpcstruct.training import identity
+from hpcstruct.training import identity, warm_start
 from hpcstruct.training.dense_selection import with_kept_features
+from hpcstruct.training.jackknife import with_tagged_columns
 from hpcstruct.training.job import Job
 
 MAX_WEIGHTS = 2**31 - 1  # records index the weights with int32
@@ -29,12 +31,16 @@ class Inputs:
     dev: Any
     fingerprints: Tree
     checkpoint: Tree | None
+    old_model: StoredModel | None = None
+    """The one to start from."""
 
 
 def read_inputs(
     job: Job, in_memory: Mapping[str, Dataset], checkpoint: Tree | None, progress: Progress
 ) -> Inputs:
     """`in_memory` has the `train` and `dev` data that come from no file."""
+    job, old_model = warm_start.inherit(job)
+    job = with_tagged_columns(job, old_model)
     data = dict(in_memory)
     for key in ("train", "dev"):
         if key in data:
@@ -44,17 +50,23 @@ def read_inputs(
             progress.say(f"{key}: {data[key].path}: {data[key].describe()}")
     train, dev = data["train"], data.get("dev")
     fingerprints = {} if job.settings["out"] is None else identity.fingerprints(job, train, dev)
+    if old_model is not None:
+        fingerprints["warm_start"] = warm_start.fingerprint(old_model)
     if checkpoint is not None:
         job = identity.continued(job, fingerprints, checkpoint)
-    job = with_kept_features(job, train, checkpoint, progress)
-    return Inputs(job, train, dev, fingerprints, checkpoint)
+    if old_model is None:
+        job = with_kept_features(job, train, checkpoint, progress)
+    return Inputs(job, train, dev, fingerprints, checkpoint, old_model)
 
 
 def encode(inputs: Inputs) -> Tree:
     """The model's state and the encoded examples, which every rank needs."""
     job = inputs.job
-    model, examples = job.model_class.build(inputs.train, job.settings)
-    inputs.train = None
+    if inputs.old_model is None:
+        model, examples = job.model_class.build(inputs.train, job.settings)
+    else:
+        model, examples = warm_start.grow(job, inputs.old_model, inputs.train)
+    inputs.train = inputs.old_model = None
     if model.weight_count > MAX_WEIGHTS:
         raise InputError(
             f"The model would have {model.weight_count:,} weights; the limit is {MAX_WEIGHTS:,}. "

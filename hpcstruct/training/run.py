@@ -19,6 +19,7 @@ from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training import preparation
 from hpcstruct.training.history import History, describe_scores
+from hpcstruct.training.jackknife import Jackknife
 from hpcstruct.training.job import Job
 from hpcstruct.training.loop import Ending, Loop
 from hpcstruct.training.preparation import Inputs
@@ -26,6 +27,7 @@ from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
 from hpcstruct.training.unsaved import Keeper, NoFolder
 
 COMPILING = "Compiling on one rank per node; later runs reuse the result."
+_STOPPED = "Stopped by {}, with a checkpoint. The same command goes on."
 
 
 @dataclass
@@ -76,6 +78,11 @@ class _Run:
             return ending
         settings = team.broadcast(inputs.job.settings if inputs else {})
         self.job = replace(self.job, settings=settings)
+        jackknife = None
+        if settings["jackknife"] is not None:
+            jackknife = team.on_root(lambda: self._open_jackknife(inputs))
+            if (ending := self._jackknife(jackknife, inputs)) is not None:
+                return ending
         encoded = team.on_root(lambda: preparation.encode(inputs) if inputs else None)
         task, dev = preparation.share_task(self.job, encoded, team)
         del encoded
@@ -87,6 +94,7 @@ class _Run:
         team.together(lambda: _warm_up(strategy, dev) if team.is_node_leader else None)
         team.together(lambda: None if team.is_node_leader else strategy.warm_up())
         saver = team.on_root(lambda: self._make_saver(inputs, task, dev) if inputs else None)
+        team.on_root(lambda: jackknife.save_tagger() if jackknife else None)
         strategy.start(self._take_strategy_state(inputs))
         dev_data = inputs.dev if inputs else None
         ending = Loop(
@@ -103,6 +111,35 @@ class _Run:
         checkpoint = self.folder.load_checkpoint(CHECKPOINT_KIND) if resumes else None
         in_memory = self.caller.data if self.caller else {}
         return preparation.read_inputs(self.job, in_memory, checkpoint, self.progress)
+
+    def _open_jackknife(self, inputs: Inputs | None) -> Jackknife:
+        assert inputs is not None
+        return Jackknife(self.job, inputs.train, inputs.dev, self.folder, self.progress)
+
+    def _jackknife(self, jackknife: Jackknife | None, inputs: Inputs | None) -> Ending | None:
+        """Train the taggers, each as a run of its own, and retag the data, unless stopped."""
+        team, caller = self.team, Caller()
+
+        def next_job() -> Job | None:
+            assert jackknife is not None and inputs is not None
+            if caller.model is not None:
+                jackknife.finish_lesson(caller.model)
+            if (lesson := jackknife.next_lesson()) is None:
+                inputs.train, inputs.dev = jackknife.retagged(inputs.dev)
+                return None
+            caller.data["train"] = lesson.data
+            return lesson.job
+
+        while (job := team.broadcast(team.on_root(next_job))) is not None:
+            ending = run_job(job, team, self.stop, caller)
+            if ending.is_finished:
+                continue
+            if not isinstance(self.folder, NoFolder):
+                if self.job.settings["fresh"]:  # or the next command would find the older run
+                    team.on_root(self.folder.clear)
+                self.progress.say(_STOPPED.format(ending.reason))
+            return ending
+        return None
 
     def _hand_over(self, saver: Saver) -> None:
         if self.caller is not None:
@@ -154,7 +191,7 @@ class _Run:
         elif isinstance(self.folder, NoFolder):
             return
         else:
-            say(f"Stopped by {ending.reason}, with a checkpoint. The same command goes on.")
+            say(_STOPPED.format(ending.reason))
         compiling = f", compiling {self.compiling.seconds:.1f} s" * (self.compiling.seconds > 0)
         say(
             f"time: {seconds:.1f} s{compiling}, checkpoints {saver.seconds:.2f} s "

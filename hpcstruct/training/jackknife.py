@@ -1,0 +1,168 @@
+"""Giving a parser's data predicted tags: each fold's come from a tagger that never saw it."""
+
+import copy
+import dataclasses
+import hashlib
+import json
+import shutil
+from collections import ChainMap
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.types import Array, Tree
+from hpcstruct.formats.corpus import Column, Corpus, counted
+from hpcstruct.formats.hdf5 import UnreadableFile, read_tree
+from hpcstruct.formats.listed import ListedCorpus
+from hpcstruct.models import stored
+from hpcstruct.models.parsing import ParserModel
+from hpcstruct.parallel.prediction import predict_examples
+from hpcstruct.parallel.team import Team
+from hpcstruct.runs.folder import RunFolder
+from hpcstruct.runs.progress import Progress
+from hpcstruct.scoring.labels import per_cent
+from hpcstruct.training.job import Job, resolve_job
+
+TAGGER = "tagger.h5"
+RECORD = "jackknife.h5"
+_WORK = "jackknife.partial"
+_KIND = "jackknife"
+_SHARED_KEYS = ("train", "seed", "time_budget", "checkpoint_every", "fresh")
+_TAG_COLUMNS = ("upos", "xpos", "feats")
+
+
+def with_tagged_columns(job: Job, old: stored.StoredModel | None) -> Job:
+    """The job with a parser that reads only FORM and the column that the tagger predicts."""
+    if job.settings["jackknife"] is None:
+        return job
+    if not issubclass(job.model_class, ParserModel):
+        raise InputError(f"--jackknife is for parsers, not {job.model_class.name}. Remove it.")
+    columns, origin = ["form", "upos"], "--input-columns"
+    if old is not None:
+        columns, origin = old.model.state["columns"], "the model of --warm-start"
+    elif "input_columns" in job.given:
+        columns = job.settings["input_columns"].lower().replace(",", " ").split()
+    tags = sorted(set(columns) - {"form"})
+    if len(tags) != 1 or tags[0] not in _TAG_COLUMNS:
+        raise InputError(
+            f"--jackknife predicts one of {', '.join(_TAG_COLUMNS)}, but {origin} has "
+            f"{','.join(columns)}. Train the parser with --input-columns form,upos."
+        )
+    chosen = ",".join(["form"] * ("form" in columns) + tags)
+    return dataclasses.replace(job, settings=job.settings | {"input_columns": chosen})
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One tagger to train. Only rank 0 has the data."""
+
+    job: Job
+    data: Any
+
+
+class Jackknife:
+    """Rank 0's side: first the tagger of all the data, then one for each fold.
+
+    The record holds what is done, and a tagger under way has checkpoints of its own. Both are
+    found by a digest of the data, the column, the folds and the seed, so are never another job's.
+    """
+
+    def __init__(
+        self, job: Job, train: Corpus, dev: Corpus | None, folder: RunFolder, progress: Progress
+    ) -> None:
+        self._train, self._folder, self._progress = train, folder, progress
+        self._out, self._folds = job.settings["out"], job.settings["jackknife"]
+        self._column = job.settings["input_columns"].split(",")[-1]
+        for corpus in filter(None, (train, dev)):
+            corpus.heads()  # refuses a broken treebank before any tagger is trained
+        if len(train) < self._folds:
+            cause = f"it has only {counted(len(train), 'sentence')} for {self._folds} folds"
+            raise bad_file(train.path, cause, "Lower --jackknife")
+        if train.columns[self._column].names == ["_"]:
+            cause = f"it has no {self._column.upper()} for --jackknife to learn"
+            raise bad_file(train.path, cause, "Name the column of tags: --input-columns form,xpos")
+        flags = {key: job.settings[key] for key in _SHARED_KEYS if job.settings[key] is not None}
+        self._job = resolve_job(None, flags | {"model": "beam-tagger", "progress": "none"})
+        facts = json.dumps([train.fingerprint(), self._column, self._folds, flags["seed"]])
+        self._digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
+        blank = {"digest": self._digest, "done": 0, "tags": np.zeros(train.offsets[-1], np.int32)}
+        self._record: Tree = blank if job.settings["fresh"] else self._load() or blank
+
+    def next_lesson(self) -> Lesson | None:
+        done = self._record["done"]
+        if done > self._folds:
+            return None
+        out = None if self._out is None else str(Path(self._out, _WORK, f"{self._digest}-{done}"))
+        settings = self._job.settings | {"out": out}
+        if done == 0:
+            self._progress.say(f"jackknife: training a {self._column.upper()} tagger on all data")
+            settings["label"], data = self._column, self._train
+        else:
+            self._progress.say(f"jackknife: training the tagger for fold {done}/{self._folds}")
+            data = self._sentences(self._fold_of_sentences() != done)
+        return Lesson(dataclasses.replace(self._job, settings=settings), data)
+
+    def finish_lesson(self, tagger: Tree) -> None:
+        done, train = self._record["done"], self._train
+        if done == 0:
+            self._record["tagger"] = tagger
+        else:
+            is_held_out = self._fold_of_sentences() == done
+            found = _tag(tagger, self._sentences(is_held_out))
+            words = np.repeat(is_held_out, np.diff(train.offsets))
+            self._record["tags"][words] = found.ids_in(train.columns[self._column].names)
+        self._record["done"] += 1
+        if self._out is not None:
+            self._folder.save_tree(RECORD, _KIND, self._record)
+            shutil.rmtree(Path(self._out, _WORK), ignore_errors=True)
+
+    def retagged(self, dev: Corpus | None) -> tuple[Corpus, Corpus | None]:
+        tags = Column(self._record["tags"], self._train.columns[self._column].names)
+        train = self._with_tags("train", self._train, tags)
+        if dev is not None:
+            dev = self._with_tags("dev", dev, _tag(self._record["tagger"], dev))
+        return train, dev
+
+    def save_tagger(self) -> None:
+        if self._out is not None:
+            self._folder.save_tree(TAGGER, "model", self._record["tagger"])
+            self._progress.say(f"jackknife: the parser's tagger is in {Path(self._out, TAGGER)}")
+
+    def _load(self) -> Tree | None:
+        if self._out is None or not Path(self._out, RECORD).exists():
+            return None
+        try:
+            record = read_tree(Path(self._out, RECORD), _KIND)
+        except UnreadableFile:
+            return None
+        return record if record["digest"] == self._digest else None
+
+    def _fold_of_sentences(self) -> Array:
+        """From 1. Folds are runs of sentences, so that a document's words are new to its tagger."""
+        return 1 + np.arange(len(self._train)) * self._folds // len(self._train)
+
+    def _sentences(self, is_wanted: Array) -> Corpus:
+        train = self._train
+        forms, tags = train.columns["form"].values(), train.columns[self._column]
+        spans = zip(pairwise(train.offsets.tolist()), is_wanted, strict=True)
+        sentences = [forms[first:end] for (first, end), wanted in spans if wanted]
+        labels = Column(tags.ids[np.repeat(is_wanted, np.diff(train.offsets))], tags.names)
+        return ListedCorpus(train.path, sentences, labels.values())
+
+    def _with_tags(self, title: str, corpus: Corpus, tags: Column) -> Corpus:
+        gold = corpus.columns[self._column]
+        accuracy = per_cent(tags.ids_in(gold.names) == gold.ids)
+        self._progress.say(f"jackknife: {accuracy:.2f}% of the tags of {title} are as given")
+        corpus = copy.copy(corpus)
+        corpus.columns = ChainMap({self._column: tags}, corpus.columns)  # type: ignore[arg-type]
+        return corpus
+
+
+def _tag(tagger: Tree, corpus: Corpus) -> Column:
+    loaded = stored.from_tree(tagger)
+    predicted = predict_examples(loaded.model, loaded.model.encode(corpus), loaded.weights, Team())
+    return Column(predicted[:, 0], loaded.model.label_names())
