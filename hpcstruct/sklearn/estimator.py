@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -11,7 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from hpcstruct.api.data import FilePath, labelled, unlabelled
+from hpcstruct.api.data import FilePath, labelled, listed, unlabelled
 from hpcstruct.api.launching import train_on_ranks
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
@@ -20,12 +21,14 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.attributes import AttributeSequences, Item
 from hpcstruct.formats.corpus import Column
 from hpcstruct.models.chain import Chain
+from hpcstruct.sklearn.calibration import calibrated_gain
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
 from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
 from hpcstruct.training.run import Caller
 
 Sequences = Iterable[Iterable[Item]]
 Weights = dict[tuple[str, str], float]
+_IDLE_RANKS = "batch_size is {}, which leaves some of {} jobs idle. Give batch_size={} or so."
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class CRF(BaseEstimator):
     """A linear-chain CRF on lists of feature dicts, or of lists of feature names.
 
     None stands for CRFsuite's default. `fit` refuses by name a parameter that hpcstruct lacks.
-    Two are new: `n_jobs` ranks train together, and `batch_size` sequences (8) make one update
+    Two are new: `n_jobs` ranks train together, and `batch_size` sequences (1) make one update
     of l2sgd, ap or pa. The fitted attributes are None until there is a model.
     """
 
@@ -119,7 +122,14 @@ class CRF(BaseEstimator):
         settings, ranks = job_keys(self.get_params(deep=False)), rank_count(self.n_jobs)
         if (X_dev is None) != (y_dev is None):
             raise ParameterError("Only one of X_dev and y_dev is given. Give both or neither.")
-        caller = Caller({"train": self._dataset("X", X, y)}, wants_last_epoch=True)
+        data = self._dataset("X", X, y)
+        if "gain" in settings and self.calibration_eta is None:
+            settings["gain"] = calibrated_gain(data, settings)
+        if settings["batch_size"] < ranks and settings["learner"] != "lbfgs":
+            warnings.warn(
+                _IDLE_RANKS.format(settings["batch_size"], ranks, 8 * ranks), stacklevel=2
+            )
+        caller = Caller({"train": data}, wants_last_epoch=True)
         if X_dev is not None:
             caller.data["dev"] = self._dataset("X_dev", X_dev, y_dev)
         if ranks > 1:
@@ -152,7 +162,7 @@ class CRF(BaseEstimator):
     @property
     def classes_(self) -> list[str] | None:
         fitted = self._find()
-        return None if fitted is None else list(fitted.model.labels)
+        return None if fitted is None else list(map(str, fitted.model.labels))
 
     @property
     def state_features_(self) -> Weights | None:
@@ -200,7 +210,9 @@ class CRF(BaseEstimator):
 
     def _dataset(self, name: str, X: Sequences, y: Labels | None) -> AttributeSequences:
         try:
-            data = labelled(Chain, name, (X, y), AttributeSequences.format)
+            # Word segmenters give a sequence's labels as one string, such as "BMES".
+            rows = [list(row) if isinstance(row, str) else row for row in listed("y", y)]
+            data = labelled(Chain, name, (X, rows), AttributeSequences.format)
         except InputError as error:
             raise ParameterError(*error.args) from None
         return _without_zeros(data) if (self.min_freq or 0) > 0 else data

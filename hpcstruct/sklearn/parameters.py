@@ -12,7 +12,6 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 
 _UNCAPPED = 1e18
-_BATCH_SIZE = 8
 
 
 class ParameterError(InputError, ValueError):
@@ -43,6 +42,7 @@ _ALGORITHMS = {
             "c2": 1,
             "corrections": 6,
             "tolerance": 1e-5,
+            "batch_size": 8,
         },
         {
             "c1": _key("c1", float, 0),
@@ -82,7 +82,7 @@ def job_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     algorithm = _ALGORITHMS.get(_LONG_NAMES.get(name, name))
     if algorithm is None:
         raise ParameterError(f"hpcstruct lacks algorithm={name!r}. Use lbfgs, l2sgd, ap or pa.")
-    settings = {"model": "chain", "tag_scheme": "none", "batch_size": _BATCH_SIZE}
+    settings = {"model": "chain", "tag_scheme": "none", "batch_size": 1}
     settings |= algorithm.settings | _feature_keys(given)
     settings["progress"] = "lines" if given.get("verbose") else "none"
     keys, fixed = algorithm.keys | _COMMON_KEYS, algorithm.fixed | {"keep_tempfiles": (False,)}

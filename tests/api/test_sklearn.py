@@ -59,13 +59,23 @@ def test_lbfgs_reaches_the_real_package_s_optimum(parameters):
         assert found == [pytest.approx(item, abs=2e-3) for item in wanted]
 
 
+@pytest.mark.parametrize("scale", [1, 10, 30])
 @pytest.mark.parametrize("algorithm", ["l2sgd", "ap", "pa"])
-def test_online_algorithms_are_as_accurate(algorithm):
+def test_online_algorithms_are_as_accurate(algorithm, scale):
+    train, dev = (
+        [[item | {"length": item["length"] * scale} for item in items] for items in part]
+        for part in (X, X_DEV)
+    )
     ours, peer = (
-        kind(algorithm=algorithm, max_iterations=20).fit(X, Y).score(X_DEV, Y_DEV)
+        kind(algorithm=algorithm, max_iterations=20).fit(train, Y).score(dev, Y_DEV)
         for kind in (CRF, sklearn_crfsuite.CRF)
     )
     assert ours > peer - 0.02
+
+
+def test_labels_may_be_the_letters_of_a_string():
+    items = [[{"letter": letter} for letter in "abc"]]
+    assert CRF().fit(items, ["BES"]).predict_single(items[0]) == ["B", "E", "S"]
 
 
 def test_parameters_and_unfitted_attributes_are_the_real_package_s():
@@ -136,7 +146,7 @@ def test_what_we_lack_is_refused_by_name(parameters):
 
 def test_two_jobs_give_the_model_of_one(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    one = CRF("pa", max_iterations=3).fit(X, Y)
+    one = CRF("pa", max_iterations=3, batch_size=4).fit(X, Y)
     two = clone(one).set_params(n_jobs=2, verbose=True).fit(X, Y, X_DEV, Y_DEV)
     assert "2 ranks" in capsys.readouterr().out
     assert two.state_features_ == one.state_features_
@@ -148,6 +158,8 @@ def test_several_jobs_without_mpi_say_so(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda name, path: None)
     with pytest.raises(api.InputError, match="pip install mpich"):
         CRF(n_jobs=2).fit(X, Y)
+    with pytest.raises(api.InputError), pytest.warns(match="Give batch_size=16"):
+        CRF("ap", n_jobs=2).fit(X, Y)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -160,7 +172,7 @@ def test_ranks_and_files_go_with_the_program(tmp_path, ending):
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from hpcstruct.sklearn import CRF
-crf = CRF("ap", max_iterations=20_000, n_jobs=2, verbose=True)
+crf = CRF("ap", max_iterations=20_000, n_jobs=2, batch_size=8, verbose=True)
 crf.fit([[["a"], ["b"]]] * 99, [["x", "y"]] * 99)
 """
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
@@ -176,3 +188,11 @@ crf.fit([[["a"], ["b"]]] * 99, [["x", "y"]] * 99)
         time.sleep(0.1)
     assert not ranks()
     assert not list(tmp_path.glob("hpcstruct-*"))
+
+
+def test_calibration_on_a_sample_stops_a_divergence(monkeypatch):
+    monkeypatch.setattr("hpcstruct.sklearn.calibration._SAMPLE_SEQUENCES", 40)
+    data = [[item | {"length": item["length"] * 100} for item in items] for items in X]
+    with pytest.raises(api.DivergedError):
+        CRF("l2sgd", calibration_eta=0.25).fit(data, Y)
+    assert len(CRF("l2sgd", max_iterations=5).fit(data, Y).training_log_.iterations) == 5
