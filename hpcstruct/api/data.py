@@ -1,6 +1,7 @@
 """A program's lists and arrays as the datasets that files give, and predictions as lists."""
 
 import itertools
+import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -177,6 +178,8 @@ def _format_of(sentences: list[Any]) -> str:
     word = _first_word(sentences)
     if isinstance(word, np.ndarray):
         return "columns" if word.dtype.kind in "OU" else DenseSequences.format
+    if isinstance(word, list) and word and isinstance(word[0], numbers.Real):
+        return DenseSequences.format
     return "columns" if isinstance(word, str | tuple) else AttributeSequences.format
 
 

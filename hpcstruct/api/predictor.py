@@ -21,6 +21,7 @@ from hpcstruct.api.data import (
 from hpcstruct.api.ranks import collectively, keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import aligned_zeros
+from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
@@ -31,6 +32,8 @@ from hpcstruct.models.structure import Structure
 from hpcstruct.parallel.labelling import Request, label_file
 from hpcstruct.parallel.prediction import predict_examples
 from hpcstruct.parallel.team import Team
+
+_COUNT = Option("count", int, None, "answers for each sentence", minimum=1)
 
 
 class Predictor:
@@ -82,11 +85,12 @@ class Predictor:
 
     def n_best(self, data: Any, count: int, *, fixed: Any = None) -> list[list[dict[str, Any]]]:
         """For each sentence up to `count` answers, best first, as `predict --n-best` gives them."""
+        count = _COUNT.check(count.item() if isinstance(count, np.integer) else count, "count")
         return [found.get("best", []) for found in self._analysed(data, fixed, count, False)]
 
     def marginals(self, data: Any, *, fixed: Any = None) -> list[list[dict[str, float]]]:
         """For each word of each sentence, the probability that a chain gives each label."""
-        return [found.get("marginals", []) for found in self._analysed(data, fixed, 1, True)]
+        return [found.get("marginals", []) for found in self._analysed(data, fixed, None, True)]
 
     def predict_file(
         self,
@@ -140,7 +144,7 @@ class Predictor:
     def _encoded(self, data: Any, fixed: Any) -> tuple[Batch, Examples]:
         model = self._model
         if fixed is not None:
-            fixed_labels.tagger_of(model)
+            fixed_labels.tagger_of(model, "`fixed`")
         batch = unlabelled(model, data)
         examples = {} if batch.dataset is None else model.encode(batch.dataset)
         if examples and fixed is not None:
@@ -148,11 +152,11 @@ class Predictor:
             examples = fixed_labels.confined(model, batch.dataset, examples, self._weights, labels)
         return batch, examples
 
-    def _analysed(self, data: Any, fixed: Any, count: int, marginals: bool) -> list[Tree]:
+    def _analysed(self, data: Any, fixed: Any, count: int | None, marginals: bool) -> list[Tree]:
         with keyword_errors():
             confidence.check_request(self._model, count, marginals)
             batch, examples = self._encoded(data, fixed)
-        task = self._model, batch.dataset, examples, self._weights, count, marginals
+        task = self._model, batch.dataset, examples, self._weights, count or 1, marginals
         found = confidence.analyse(*task)
         return [next(found) if end > start else {} for start, end in pairwise(batch.offsets)]
 

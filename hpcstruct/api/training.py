@@ -67,6 +67,7 @@ def _resolve(
     caller: Caller, job_file: FilePath | None, keys: Mapping[str, Any], own: type[OwnModel] | None
 ) -> Job:
     flags = {key: _plain(value) for key, value in keys.items() if value is not None}
+    flags |= {key: _as_text(flags[key]) for key in ("label", "input_columns") if key in flags}
     if own is not None:
         del flags["model"]
     elif isinstance(flags.get("model"), type):
@@ -103,3 +104,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_text(columns: Any) -> Any:
+    """A column's number, or a list of columns, as a flag would give it."""
+    if isinstance(columns, list | tuple | range):
+        return ",".join(map(str, columns))
+    return str(columns) if isinstance(columns, int) else columns

@@ -16,11 +16,9 @@ _FREE_NUMBER = "-1"
 """An array of numbers cannot hold FREE."""
 
 
-def tagger_of(model: Model) -> SequenceModel:
+def tagger_of(model: Model, asker: str = "--keep-labels") -> SequenceModel:
     if not isinstance(model, SequenceModel):
-        raise InputError(
-            f"--keep-labels needs a tagger or a chain, and this is a {model.name} model."
-        )
+        raise InputError(f"{asker} needs a tagger or a chain, and this is a {model.name} model.")
     return model
 
 

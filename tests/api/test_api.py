@@ -175,3 +175,16 @@ assert sys.platform != "linux" or "libmpi" not in open("/proc/self/maps").read()
 """
     done = launch(["-c", program])
     assert (done.returncode, done.stdout, done.stderr) == (0, "2\n", "")
+
+
+def test_columns_and_dense_features_as_python_writes_them():
+    quick = {"model": "chain", "epochs": 3, "progress": "none"}
+    rows = [[("N", "x", "cat"), ("V", "x", "sat")]]
+    tagger = api.train(train=rows, label=0, input_columns=[1, 2], **quick)
+    assert "column 0 from columns 1, 2" in repr(tagger)
+    for count in (None, 2.5, 0):
+        with pytest.raises(api.InputError, match="count is"):
+            tagger.n_best(rows, count)
+    assert len(tagger.n_best(rows, np.int64(3))[0]) == 3
+    vectors = [[[1.0, 0.0], [0.0, 1.0]]]
+    assert api.train(train=(vectors, [[4, 7]]), **quick).predict(vectors)[0].tolist() == [4, 7]
