@@ -1,6 +1,7 @@
 """`hpcstruct NAME ...` is `python -m hpcstruct.NAME ...`."""
 
 import runpy
+import signal
 import sys
 
 from hpcstruct import __version__
@@ -19,17 +20,23 @@ COMMANDS = {
 
 
 def main() -> int:
+    if len(sys.argv) > 2 and sys.argv[1] == "help":
+        sys.argv[1:] = [sys.argv[2], "--help"]
     name = sys.argv[1].replace("-", "_") if len(sys.argv) > 1 else ""
     if name in COMMANDS:
         del sys.argv[1]
-        runpy.run_module(f"hpcstruct.{name}", run_name="__main__")
+        try:
+            runpy.run_module(f"hpcstruct.{name}", run_name="__main__")
+        except KeyboardInterrupt:  # while the command was being imported
+            return 128 + signal.SIGINT
         return 0
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if name == "__version":
         print(f"hpcstruct {__version__}")
         return 0
     listing = "\n".join(f"  {command:17}{text}" for command, text in COMMANDS.items())
     usage = f"usage: hpcstruct COMMAND [--help] ...\n\n{listing}"
-    if name in ("__help", "_h"):
+    if name in ("__help", "_h", "help"):
         print(usage)
         return 0
     cause = f"unknown command {sys.argv[1]}" if name else "no command given"
