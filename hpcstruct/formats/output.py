@@ -8,7 +8,9 @@ import lzma
 import os
 import re
 import shutil
+import signal
 import sys
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -77,13 +79,29 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
     file = _create(path, partial, "xb")
     try:
-        with file:
+        with file, _removed_on_termination(partial):
             with contextlib.suppress(OSError):
                 shutil.copymode(target, partial)
             yield file
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _removed_on_termination(partial: Path) -> Iterator[None]:
+    """A scheduler's SIGTERM runs no `finally`, and would leave a large hidden file behind."""
+
+    def terminate(number: int, _: object) -> None:
+        partial.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    with contextlib.ExitStack() as undo:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
+        yield
 
 
 def _create(name: str, path: str | Path, mode: str) -> IO[bytes]:

@@ -2,11 +2,13 @@ import bz2
 import gzip
 import lzma
 import os
+import signal
 
 import pytest
 
 from hpcstruct.core.errors import HpcstructError, InputError
 from hpcstruct.formats.output import text_writer
+from tests.support import launch
 
 
 def write_to(path, text="café\r\n"):
@@ -73,3 +75,13 @@ def test_a_full_disk_gets_one_message(tmp_path, monkeypatch):
     with pytest.raises(HpcstructError, match=r"out: writing failed \(No space"):
         write_to(tmp_path / "out")
     assert not os.listdir(tmp_path)
+
+
+def test_a_terminated_writer_leaves_only_the_old_file(tmp_path):
+    (tmp_path / "out").write_text("old")
+    program = (
+        "import signal; from hpcstruct.formats.output import text_writer\n"
+        "with text_writer('out') as write: write('new'); signal.raise_signal(signal.SIGTERM)"
+    )
+    assert launch(["-c", program], cwd=tmp_path).returncode == -signal.SIGTERM
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}
