@@ -14,10 +14,11 @@ from typing import Any
 
 import hpcstruct
 from hpcstruct.api.predictor import Predictor, load
-from hpcstruct.api.worker import ERRORS, HISTORY, SETTINGS, write_sequences
+from hpcstruct.api.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
 from hpcstruct.command import THREAD_VARIABLES
 from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
 from hpcstruct.formats.attributes import AttributeSequences
+from hpcstruct.learners.base import DivergedError
 from hpcstruct.training.run import Caller
 
 _GRACE_SECONDS = 3.0
@@ -76,6 +77,8 @@ def _run(command: list[str], folder: Path) -> None:
         complaint = errors.read().strip()
     if process.returncode == EXIT_BAD_INPUT:
         raise InputError(complaint.removeprefix("error: "))
+    if (folder / DIVERGED).exists():
+        raise DivergedError((folder / DIVERGED).read_text("utf-8"))
     if process.returncode or not (folder / HISTORY).exists():
         raise HpcstructError(f"{command[0]} exited with status {process.returncode}:\n{complaint}")
     if complaint:

@@ -14,12 +14,14 @@ from hpcstruct.features.names import pack_names, unpack_names
 from hpcstruct.formats.arrays import read_arrays, write_arrays
 from hpcstruct.formats.attributes import AttributeSequences
 from hpcstruct.formats.corpus import Column
+from hpcstruct.learners.base import DivergedError
 from hpcstruct.parallel.team import Team
 from hpcstruct.runs.folder import MODEL
 from hpcstruct.training.run import Caller
 
 SETTINGS = "settings.json"
 HISTORY = "history.json"
+DIVERGED = "diverged.txt"
 ERRORS = "errors.txt"
 
 _NUMBERS = ("offsets", "importance", "starts", "values")
@@ -53,7 +55,12 @@ def main(argv: list[str], team: Team) -> int:
         threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
         keys = [key for key in ("train", "dev") if (folder / f"{key}.h5").exists()]
         caller.data = {key: _read_sequences(folder, key) for key in keys}
-    predictor = train_as(caller, None, settings)
+    try:
+        predictor = train_as(caller, None, settings)
+    except DivergedError as error:
+        if team.is_root:
+            (folder / DIVERGED).write_text(str(error), "utf-8")
+        raise
     team.on_root(lambda: predictor.save(folder / MODEL))
     team.on_root(lambda: (folder / HISTORY).write_text(json.dumps(predictor.history)))
     return 0

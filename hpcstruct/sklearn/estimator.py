@@ -20,6 +20,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.attributes import AttributeSequences, Item
 from hpcstruct.formats.corpus import Column
+from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.chain import Chain
 from hpcstruct.sklearn.calibration import calibrated_gain
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
@@ -132,10 +133,7 @@ class CRF(BaseEstimator):
         caller = Caller({"train": data}, wants_last_epoch=True)
         if X_dev is not None:
             caller.data["dev"] = self._dataset("X_dev", X_dev, y_dev)
-        if ranks > 1:
-            predictor = train_on_ranks(caller, settings, ranks)
-        else:
-            predictor = train_as(caller, None, settings, with_others=False)
+        predictor = _train(caller, settings, ranks)
         self._fitted = _Fitted(predictor)
         if self.model_filename is not None:
             predictor.save(self.model_filename)
@@ -232,6 +230,20 @@ class CRF(BaseEstimator):
             absent = f", and {self.model_filename} does not exist" * bool(self.model_filename)
             raise NotFittedError(f"This CRF has not been fitted{absent}. Call fit first.")
         return fitted
+
+
+def _train(caller: Caller, settings: dict[str, Any], ranks: int) -> Predictor:
+    try:
+        if ranks > 1:
+            return train_on_ranks(caller, settings, ranks)
+        return train_as(caller, None, settings, with_others=False)
+    except DivergedError as error:
+        if "gain" not in settings:
+            raise
+        raise DivergedError(
+            f"Training diverged. Give calibration_eta={settings['gain'] / 10:.2g} or less, "
+            "scale large feature values down, or use algorithm='lbfgs'."
+        ) from error
 
 
 def _without_zeros(data: AttributeSequences) -> AttributeSequences:

@@ -193,6 +193,7 @@ crf.fit([[["a"], ["b"]]] * 99, [["x", "y"]] * 99)
 def test_calibration_on_a_sample_stops_a_divergence(monkeypatch):
     monkeypatch.setattr("hpcstruct.sklearn.calibration._SAMPLE_SEQUENCES", 40)
     data = [[item | {"length": item["length"] * 100} for item in items] for items in X]
-    with pytest.raises(api.DivergedError):
-        CRF("l2sgd", calibration_eta=0.25).fit(data, Y)
+    for jobs in (1, 2):
+        with pytest.raises(api.DivergedError, match=r"calibration_eta=0\.025 or less"):
+            CRF("l2sgd", calibration_eta=0.25, batch_size=2, n_jobs=jobs).fit(data, Y)
     assert len(CRF("l2sgd", max_iterations=5).fit(data, Y).training_log_.iterations) == 5
