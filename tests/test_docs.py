@@ -71,5 +71,11 @@ def test_the_manual_lists_every_promised_name():
     text = (ROOT / "docs/api.md").read_text()
     members = [name for kind in (api.Predictor, api.Structure) for name in vars(kind)]
     promised = [*api.__all__, *sklearn.__all__, *sklearn.metrics.__all__, *sklearn.scorers.__all__]
+    # `tagger_` only refuses, and scikit-learn adds `set_fit_request`.
+    members += vars(sklearn.CRF).keys() - {
+        *sklearn.CRF().get_params(),
+        "tagger_",
+        "set_fit_request",
+    }
     names = [name for name in promised + members if not name.startswith("_")]
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", text)] == []
