@@ -98,5 +98,5 @@ def _pillow() -> Any:
         import PIL.Image
         import PIL.ImageOps
     except ImportError:
-        raise InputError("Images need Pillow. Run: pip install 'hpcstruct[images]'") from None
+        raise InputError("Images need Pillow. Run `python -m pip install pillow`.") from None
     return PIL

@@ -80,7 +80,7 @@ def _own_settings(run: Run, runs: Sequence[Run]) -> str:
         each.settings for each in runs if each.settings.get("model") == run.settings.get("model")
     ]
     return ", ".join(
-        f"{key}={_shortened(str(value))}"
+        f"{key}={'none' if value is None else _shortened(str(value))}"
         for key, value in run.settings.items()
         if key not in _NOT_COMPARED and any(peer.get(key, value) != value for peer in peers)
     )

@@ -66,6 +66,11 @@ def resolve_job(
     if "model" not in named and own_model is None:
         raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
 
+    if uses_sample and own_model is None and named["model"] == "lattice":
+        raise InputError(
+            "The bundled sample is text. Add --train with grids, such as shapes:train."
+        )
+
     model = own_model or load(MODELS[named["model"]])
     preset = _read_preset(model)
     learner = catalogue.learner_for(model, named.get("learner") or preset["learner"])

@@ -81,3 +81,8 @@ def test_parts_that_share_a_key_agree_on_its_kind():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_job_resolves(path):
     assert resolve_job(str(path), {}).settings["out"] == f"runs/{path.stem}"
+
+
+def test_a_lattice_is_not_given_the_sample_of_text():
+    with pytest.raises(InputError, match="such as shapes:train"):
+        resolve_job(None, {"model": "lattice"})
