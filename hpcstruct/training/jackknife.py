@@ -142,8 +142,8 @@ class Jackknife:
         return record if record["digest"] == self._digest else None
 
     def _fold_of_sentences(self) -> Array:
-        """From 1. Folds are runs of sentences, so that a document's words are new to its tagger."""
-        return 1 + np.arange(len(self._train)) * self._folds // len(self._train)
+        """From 1. Dealing sentences in turn gives better parsers than cutting the file up."""
+        return 1 + np.arange(len(self._train)) % self._folds
 
     def _sentences(self, is_wanted: Array) -> Corpus:
         train = self._train

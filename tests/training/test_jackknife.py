@@ -36,13 +36,13 @@ def assert_same_models(out, reference):
     assert not (out / "jackknife.partial").exists()
 
 
-def test_it_equals_tagging_each_fold_by_hand(run):
+def test_it_equals_tagging_each_fold_with_a_tagger_of_the_others(run):
     words, gold = column("train", "form"), column("train", "upos")
-    size, tags = len(words) // 3, []
-    for first in range(0, len(words), size):
-        others = tuple(part[:first] + part[first + size :] for part in (words, gold))
+    tags = [None] * len(words)
+    for fold in range(3):
+        others = tuple([s for n, s in enumerate(part) if n % 3 != fold] for part in (words, gold))
         tagger = api.train(model="beam-tagger", train=others, **QUIET)
-        tags += tagger.predict(words[first : first + size])
+        tags[fold::3] = tagger.predict(words[fold::3])
     assert tags != gold
     train = with_tags(fields("train"), tags)
     parser = api.train(model="beam-parser", train=train, input_columns="form,upos", epochs=2)
