@@ -20,7 +20,8 @@ _KIND_NAMES = {
 class Option:
     """`name` is the job key. Parts that share a name must agree on its `kind`.
 
-    A `Path` option's value is a string, so that settings stay storable.
+    A `Path` option's value is a string, so that settings stay storable. `default` is also the
+    value of runs that began before the option existed, so a tuned one belongs in a preset.
     """
 
     name: str

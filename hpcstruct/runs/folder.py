@@ -21,8 +21,8 @@ CHECKPOINT = "checkpoint.h5"
 PREVIOUS_CHECKPOINT = "checkpoint.previous.h5"
 METRICS = "metrics.jsonl"
 
-# In the order of removal, so that a clearing cut short never leaves only an older state.
-_FILES = (PREVIOUS_CHECKPOINT, CHECKPOINT, METRICS, MODEL)
+# In the order of removal, so that a clearing cut short leaves the newest checkpoint.
+_FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
 _PARTIAL = ".hpcstruct-{}.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -73,11 +73,14 @@ class RunFolder:
                 f"more, and {format_bytes(disk.free)} are free. Make room, or choose another --out."
             )
 
+    def holds(self, name: str) -> bool:
+        return (self.path / name).exists()
+
     def load_checkpoint(self, kind: str) -> Tree | None:
         """The newest whole checkpoint, or None if the run has never written one."""
         faults: list[str] = []
         for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
-            if not (self.path / name).exists():  # a kill between two renames leaves one
+            if not self.holds(name):  # a kill between two renames leaves one
                 continue
             try:
                 tree = read_tree(self.path / name, kind)
@@ -110,7 +113,7 @@ class RunFolder:
 
     def load_model(self) -> Tree | None:
         """The model, if it is there and whole."""
-        if not (self.path / MODEL).exists():
+        if not self.holds(MODEL):
             return None
         try:
             return read_tree(self.path / MODEL, "model")

@@ -42,12 +42,17 @@ class History:
             self.best_epoch = self.epochs_done
         return is_best
 
+    def limits_reached(self, settings: Settings) -> list[str]:
+        counts = {"epochs": self.epochs_done, "patience": self.epochs_done - self.best_epoch}
+        return [key for key, count in counts.items() if 0 < settings[key] <= count]
+
     def reason_to_finish(self, settings: Settings) -> str | None:
         if self.converged:
             return f"the learner converged in {_epochs(self.epochs_done)}"
-        if self.epochs_done >= settings["epochs"]:
+        limits = self.limits_reached(settings)
+        if "epochs" in limits:
             return f"{_epochs(self.epochs_done)} done"
-        if 0 < settings["patience"] <= self.epochs_done - self.best_epoch:
+        if "patience" in limits:
             return f"the dev score has not improved for {_epochs(settings['patience'])}"
         return None
 

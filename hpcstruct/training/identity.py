@@ -10,10 +10,15 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
-from hpcstruct.core.types import Tree
+from hpcstruct.core.table import load
+from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.text import read_text
-from hpcstruct.training.job import Job
+from hpcstruct.models.base import ANCHOR, Model
+from hpcstruct.models.growth import GROWERS
+from hpcstruct.training.job import PARTS, Job, with_learner
+
+_Built = tuple[Model, Examples]
 
 MAY_CHANGE = frozenset(
     {"epochs", "patience", "checkpoint_every", "time_budget", "progress", "fresh", "balance"}
@@ -41,12 +46,18 @@ def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
     """The job as the checkpoint's run began it, or an error that names each difference.
 
     A setting that neither command chose keeps its old value, though its default has moved.
+    One that came with a later release had its declared default, whatever the presets say.
     """
-    old, settings = checkpoint["settings"], dict(job.settings)
-    chosen = job.given | set(checkpoint["given"])
+    old, chosen = checkpoint["settings"], job.given | set(checkpoint["given"])
+    if "learner" not in chosen and all(job.settings[k] == old[k] for k in ("model", "parallel")):
+        job = with_learner(job, old["learner"])
+    settings = dict(job.settings)
+    if all(settings[key] == old[key] for key in PARTS):
+        old = {key: option.default for key, option in job.options.items()} | old
+    settings |= {key: old[key] for key in ("epochs", "patience") if key not in chosen}
     differences = _changed_inputs(checkpoint["fingerprints"], inputs)
     for key in sorted((settings.keys() & old.keys()) - MAY_CHANGE - _file_keys(job)):
-        if key not in chosen and key not in ("learner", "parallel"):
+        if key not in chosen and key not in PARTS:
             settings[key] = old[key]
         elif settings[key] != old[key]:
             differences.append(f"{flag_of(key)} was {old[key]} and is now {settings[key]}")
@@ -59,19 +70,30 @@ def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
     return dataclasses.replace(job, settings=settings, given=frozenset(chosen))
 
 
-def check_structure(job: Job, structure: Tree, checkpoint: Tree) -> None:
-    """Stored weights mean nothing under other labels or features."""
-    if not _agrees(checkpoint["structure"], structure):
+def as_stored(job: Job, data: Any, built: _Built, structure: Tree) -> _Built:
+    """The model and examples with a checkpoint's structure, which gives its weights their meaning.
+
+    A later release may build other features from the same data, and another processor may round
+    them otherwise. The stored model then encodes the data, provided that it need not grow.
+    """
+    can_encode = job.model_class.name in GROWERS and ANCHOR not in built[1]
+    if can_encode and not _agrees(structure, built[0].state):
+        old = job.model_class(structure)
+        weights = np.zeros(old.weight_count, np.float32)
+        built = load(GROWERS[old.name])(old, weights, data, job.settings)[:2]
+    if not _agrees(structure, built[0].state):
         raise bad_file(
             job.settings["out"],
             "the labels or features of the run in this folder differ from this job's",
             "Resume with the files and the release that began it, or discard it with --fresh",
         )
+    return built
 
 
 def _agrees(stored: Any, built: Any) -> bool:
     if isinstance(stored, dict):
-        return all(key in built and _agrees(value, built[key]) for key, value in stored.items())
+        keys = stored.keys() - {"origins"}  # these only name features, which their keys identify
+        return all(key in built and _agrees(stored[key], built[key]) for key in keys)
     if isinstance(stored, np.ndarray):
         return np.array_equal(stored, built)
     return json.dumps(stored) == json.dumps(built)

@@ -1,10 +1,11 @@
 """A job's settings: flags over the job file over the model's best known settings."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from hpcstruct.training import catalogue
 from hpcstruct.training.locations import find_input, sample_job
 
 _PRESETS = Path(__file__).parent / "presets"
-_PARTS = ("model", "learner", "parallel")
+PARTS = ("model", "learner", "parallel")
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,13 @@ def resolve_job(
     from_flags = {key: _Choice(value, flag_of(key)) for key, value in flags.items()}
     choices = {**from_file, **from_flags}
     options = {option.name: option for option in catalogue.JOB_OPTIONS}
-    named = {key: _checked(options[key], choices[key]) for key in _PARTS if key in choices}
+    named = {key: _checked(options[key], choices[key]) for key in PARTS if key in choices}
     if "warm_start" in choices:
         old = _checked(options["warm_start"], choices["warm_start"])
         named = _parts_of_stored(old, own_model, named.get("model")) | named
     if "model" not in named and own_model is None:
+        for key in sorted(choices.keys() - options.keys()):
+            _check_known(key, choices[key])
         raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
 
     if uses_sample and own_model is None and named["model"] == "lattice":
@@ -83,7 +86,7 @@ def resolve_job(
     layers = preset, special.get(learner.name), strategy.defaults, special.get(strategy.name)
     for layer in filter(None, layers):
         settings |= {key: value for key, value in layer.items() if key in options}
-    replaces_part = any(key in from_flags for key in _PARTS)
+    replaces_part = any(key in from_flags for key in PARTS)
     for key, choice in choices.items():
         if key in options:
             settings[key] = _checked(options[key], choice)
@@ -111,23 +114,43 @@ def _parts_of_stored(path: str, own_model: type[Model] | None, chosen: str | Non
     return {"model": tree["model"], "learner": tree["training"]["settings"]["learner"]}
 
 
+def with_learner(job: Job, name: str) -> Job:
+    """The job under another learner, whose keys have their declared defaults."""
+    if name == job.learner_class.name:
+        return job
+    learner = catalogue.learner_for(job.model_class, name)
+    strategy = catalogue.strategy_for(learner, job.settings["parallel"])
+    unused = {each.name for each in (*job.learner_class.options, *job.strategy_class.options)}
+    options = {key: job.options[key] for key in job.options if key not in unused - job.given}
+    options |= {option.name: option for option in (*learner.options, *strategy.options)}
+    settings = {key: job.settings.get(key, option.default) for key, option in options.items()}
+    job = replace(job, settings=settings | {"learner": name}, options=options)
+    return replace(job, learner_class=learner, strategy_class=strategy)
+
+
 def _checked(option: Option, choice: _Choice) -> Any:
     value = option.check(choice.value, choice.origin)
-    if option.kind is Path and not value:
-        raise InputError(f"{choice.origin} is empty, but must be a path.")
-    if option.kind is Path and option.name != "out":
-        return find_input(value, choice.file)
-    return value
+    if option.kind is not Path:
+        return value
+    if not value or "\0" in value:
+        raise InputError(
+            f"{choice.origin} is {repr(value) if value else 'empty'}, but must be a path."
+        )
+    return os.path.expanduser(value) if option.name == "out" else find_input(value, choice.file)
+
+
+def _check_known(key: str, choice: _Choice) -> None:
+    known = [*catalogue.part_options(), *(option.name for option in catalogue.JOB_OPTIONS)]
+    if key not in known:
+        close = difflib.get_close_matches(key, known, 1)
+        hint = f"Is it {close[0]}?" if close else "`hpcstruct train --help` lists them."
+        raise InputError(f"{choice.origin} is not a setting. {hint}")
 
 
 def _check_unused(key: str, choice: _Choice, replaces_part: bool, parts: tuple[Any, ...]) -> None:
     """Refuse a setting that no chosen part takes, unless nothing is lost by ignoring it."""
+    _check_known(key, choice)
     declarations = catalogue.part_options()
-    if key not in declarations:
-        known = [*declarations, *(option.name for option in catalogue.JOB_OPTIONS)]
-        close = difflib.get_close_matches(key, known, 1)
-        hint = f"Is it {close[0]}?" if close else "`hpcstruct train --help` lists them."
-        raise InputError(f"{choice.origin} is not a setting. {hint}")
     if choice.file is not None and replaces_part:
         return  # it belongs to the job's own model or learner, which a flag has replaced
     if any(choice.value != option.default for _, option in declarations[key]):
@@ -150,7 +173,12 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
     for key, value in table.items():
         found = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
         line = f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""
-        choices[key.replace("-", "_")] = _Choice(value, f"{path}{line}: {key}", path)
+        choice, name = _Choice(value, f"{path}{line}: {key}", path), key.replace("-", "_")
+        if isinstance(value, dict):
+            raise InputError(f"{choice.origin} is a table, but a job has none. Remove its heading.")
+        if name in choices:
+            raise InputError(f"{choice.origin} is set twice, with - and with _. Remove one.")
+        choices[name] = choice
     if "fresh" in choices:
         raise InputError(
             f"{choices['fresh'].origin} would discard the run at every restart. "

@@ -53,7 +53,11 @@ def read_inputs(
     if old_model is not None:
         fingerprints["warm_start"] = warm_start.fingerprint(old_model)
     if checkpoint is not None:
-        job = identity.continued(job, fingerprints, checkpoint)
+        announced, job = job.learner_class, identity.continued(job, fingerprints, checkpoint)
+        if job.learner_class is not announced:
+            progress.say(f"learner: {job.learner_class.name}, with which this run began")
+    if job.settings["patience"] and dev is None:
+        progress.warn("--patience does nothing without --dev, so all epochs will run")
     if old_model is None:
         job = with_kept_features(job, train, checkpoint, progress)
     return Inputs(job, train, dev, fingerprints, checkpoint, old_model)
@@ -66,14 +70,15 @@ def encode(inputs: Inputs) -> Tree:
         model, examples = job.model_class.build(inputs.train, job.settings)
     else:
         model, examples = warm_start.grow(job, inputs.old_model, inputs.train)
+    if inputs.checkpoint is not None:
+        structure = inputs.checkpoint["structure"]
+        model, examples = identity.as_stored(job, inputs.train, (model, examples), structure)
     inputs.train = inputs.old_model = None
     if model.weight_count > MAX_WEIGHTS:
         raise InputError(
             f"The model would have {model.weight_count:,} weights; the limit is {MAX_WEIGHTS:,}. "
             "Check --label (the wrong column has thousands of labels), or use fewer features."
         )
-    if inputs.checkpoint is not None:
-        identity.check_structure(job, model.state, inputs.checkpoint)
     dev = None if inputs.dev is None else model.encode(inputs.dev)
     return {"model": model.state, "train": examples, "dev": dev}
 

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from hpcstruct.core.compiled import CompileWatch, watch_compiling
+from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes
+from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.parallel.base import Strategy, Task
@@ -20,7 +22,7 @@ from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training import preparation
 from hpcstruct.training.history import History, describe_scores
 from hpcstruct.training.jackknife import Jackknife
-from hpcstruct.training.job import Job
+from hpcstruct.training.job import Job, with_learner
 from hpcstruct.training.loop import Ending, Loop
 from hpcstruct.training.preparation import Inputs
 from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
@@ -77,7 +79,7 @@ class _Run:
         if ending is not None:
             return ending
         settings = team.broadcast(inputs.job.settings if inputs else {})
-        self.job = replace(self.job, settings=settings)
+        self.job = replace(with_learner(self.job, settings["learner"]), settings=settings)
         jackknife = None
         if settings["jackknife"] is not None:
             jackknife = team.on_root(lambda: self._open_jackknife(inputs))
@@ -109,6 +111,12 @@ class _Run:
     def _read(self) -> Inputs:
         resumes = not self.job.settings["fresh"]
         checkpoint = self.folder.load_checkpoint(CHECKPOINT_KIND) if resumes else None
+        if resumes and checkpoint is None and self.folder.holds(MODEL):
+            raise bad_file(
+                self.folder.path,
+                f"this folder has a {MODEL} but no checkpoint, so training would replace it",
+                "Choose another --out, or discard that model with --fresh",
+            )
         in_memory = self.caller.data if self.caller else {}
         return preparation.read_inputs(self.job, in_memory, checkpoint, self.progress)
 
@@ -157,9 +165,10 @@ class _Run:
             return None
         saver = Saver(self.folder, inputs, self.job.model_class(checkpoint["structure"]), 0)
         saver.mend_model()
+        limits = " and ".join(map(flag_of, history.limits_reached(inputs.job.settings)))
+        advice = "" if history.converged else f"Raising {limits} continues it, and "
         self.progress.say(
-            f"This run is already finished: {reason}. More --epochs continue it, and "
-            "--fresh starts it again."
+            f"This run is already finished: {reason}. {advice}--fresh starts it again."
         )
         self._say_best(history)
         self._hand_over(saver)

@@ -7,7 +7,7 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import model_tree
-from hpcstruct.runs.folder import RunFolder
+from hpcstruct.runs.folder import CHECKPOINT, RunFolder
 from hpcstruct.training.history import History
 from hpcstruct.training.preparation import Inputs
 
@@ -20,7 +20,10 @@ _GUESSED_LATENCY = 0.03
 
 
 class Saver:
-    """Holds the best weights. The model is written first, so it never lags a checkpoint."""
+    """Holds the best weights. The model is written first, so it never lags a checkpoint.
+
+    Only the first checkpoint precedes it: a model found alone is not this run's to replace.
+    """
 
     def __init__(self, folder: RunFolder, inputs: Inputs, model: Model, size: int) -> None:
         self._folder = folder
@@ -58,7 +61,8 @@ class Saver:
 
     def save(self, strategy_state: Tree) -> None:
         started = time.monotonic()
-        self.save_model()
+        if self._folder.holds(CHECKPOINT):
+            self.save_model()
         settings = self._job.settings
         checkpoint = {
             "settings": settings,
@@ -71,6 +75,7 @@ class Saver:
             "strategy": strategy_state,
         }
         self._folder.save_checkpoint(CHECKPOINT_KIND, checkpoint)
+        self.save_model()
         self._last_write = time.monotonic()
         self._write_cost = self._last_write - started
         self.seconds += self._write_cost

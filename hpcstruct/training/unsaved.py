@@ -22,6 +22,9 @@ class NoFolder(RunFolder):
     def require_space(self, size: int) -> None:
         pass
 
+    def holds(self, name: str) -> bool:
+        return False
+
     def load_checkpoint(self, kind: str) -> None:
         pass
 

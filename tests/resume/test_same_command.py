@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 
 import h5py
 import pytest
 
 from benchmarks.kills import assert_same_run
 from hpcstruct.core.errors import HpcstructError, InputError
+from hpcstruct.runs.folder import RunFolder
 from tests.resume.runs import DATA, assert_as_if_uninterrupted, checkpoint, files, train
 from tests.support import SAMPLE, call_command, read_metrics
 
@@ -128,3 +130,23 @@ def test_another_programs_checkpoint_is_left_alone(out):
     with pytest.raises(InputError, match=r"another program's.*--fresh"):
         train(out)
     assert files(out) == before
+
+
+def test_a_model_without_its_checkpoints_is_replaced_only_afresh(out):
+    train(out, "--epochs", 1)
+    for path in out.glob("checkpoint*"):
+        path.unlink()
+    before = files(out)
+    with pytest.raises(InputError, match=r"model.h5 but no checkpoint.*--fresh"):
+        train(out, "--epochs", 2)
+    assert files(out) == before
+    assert train(out, "--epochs", 2, "--fresh") == 0
+
+
+@pytest.mark.parametrize("write", ["save_checkpoint", "save_model"])
+def test_a_run_that_dies_in_its_first_writes_goes_on(out, monkeypatch, write):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(RunFolder, write, lambda *_: sys.exit())
+        train(out, "--epochs", 1)
+    assert train(out, "--epochs", 1) == 0
+    assert_as_if_uninterrupted(out)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from hpcstruct import command, train
@@ -44,6 +46,9 @@ def test_a_job_saved_on_windows_reads_the_same(tmp_path):
         ("c2 = 3.0", "c2 is a setting of sgd, smd, lbfgs"),
         ('learner = "smd"', "smd cannot train beam-parser. Use --learner perceptron or mira"),
         ("fresh = true", "would discard the run"),
+        ('dev = "a\\u0000"', "line 3: dev is .* must be a path"),
+        ("[train2]\nepochs = 3", "line 3: train2 is a table"),
+        ("batch_size = 2\nbatch-size = 3", "line 4: batch-size is set twice"),
         ("beam: 3", "not valid TOML.*line 3"),
     ],
 )
@@ -65,6 +70,26 @@ def test_a_mistake_in_a_job_is_named(tmp_path, line, message):
 def test_a_mistaken_flag_is_named(flags, message):
     with pytest.raises(InputError, match=message):
         call_command("train", *flags)
+
+
+def test_a_mistyped_model_key_is_named(tmp_path):
+    (tmp_path / "job.toml").write_text('modle = "chain"')
+    with pytest.raises(InputError, match=r"line 1: modle is not a setting\. Is it model\?"):
+        resolve_job(str(tmp_path / "job.toml"), {})
+
+
+def test_a_tilde_in_out_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert resolve_job(job_file(tmp_path, 'out = "~/a"'), {}).settings["out"] == f"{tmp_path}/a"
+
+
+def test_the_manual_names_every_setting():
+    def named_in(*pages):
+        text = "".join(page.read_text() for page in pages)
+        return {name.replace("-", "_") for name in re.findall(r"`(?:--)?([\w-]+)[` ]", text)}
+
+    assert {option.name for option in catalogue.JOB_OPTIONS} <= named_in(ROOT / "docs/training.md")
+    assert set(catalogue.part_options()) <= named_in(*ROOT.glob("docs/*.md"))
 
 
 def test_help_lists_every_setting(capsys):

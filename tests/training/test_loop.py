@@ -31,6 +31,8 @@ def test_the_best_epoch_is_kept_and_patience_stops_the_run(tmp_path, capsys):
     dev = SAMPLE / "dev.conllu"
     call_command("train", *TAGGER, "--dev", dev, "--epochs", 99, "--patience", 2, "--out", tmp_path)
     assert "has not improved for 2 epochs" in capsys.readouterr().out
+    call_command("train", *TAGGER, "--dev", dev, "--epochs", 99, "--patience", 2, "--out", tmp_path)
+    assert "Raising --patience continues it" in capsys.readouterr().out
     scores = [line["dev"]["accuracy"] for line in read_metrics(tmp_path)]
     best = int(np.argmax(scores)) + 1
     assert len(scores) == best + 2
@@ -49,6 +51,11 @@ def test_prediction_on_several_ranks_keeps_the_order(tmp_path):
     call_command("predict", tmp_path, tmp_path / "big", "-o", tmp_path / "alone")
     done = run_command("predict", tmp_path, tmp_path / "big", ranks=3)
     assert done.stdout == (tmp_path / "alone").read_text()
+
+
+def test_patience_without_dev_data_gets_a_warning(tmp_path, capsys):
+    call_command("train", *TAGGER, "--epochs", 1, "--patience", 1, "--out", tmp_path)
+    assert "--patience does nothing without --dev" in capsys.readouterr().err
 
 
 def test_a_job_too_big_for_the_node_is_refused_before_it_starts(tmp_path, monkeypatch):
