@@ -1,0 +1,99 @@
+"""Today's code on the files of earlier releases; see store.py."""
+
+import lzma
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.options import Option
+from hpcstruct.features import builtin, stack_feature_sets, tree_templates
+from hpcstruct.formats.hdf5 import VERSION, read_tree
+from hpcstruct.learners import LEARNERS
+from hpcstruct.models import MODELS, beam_parser, lattice
+from hpcstruct.training import catalogue
+from hpcstruct.training import job as jobs
+from tests.stored.store import is_in_mid_run, predictions, unseen_data
+from tests.support import call_command, model_weights, read_metrics
+
+FOLDER = Path(__file__).parent
+JOBS = sorted(FOLDER.glob("version-*/*.toml"))
+each_job = pytest.mark.parametrize("job", JOBS, ids=lambda job: f"{job.parent.name}/{job.stem}")
+
+
+def stored_model(job):
+    return read_tree(job.with_suffix(".model.h5"), "model")
+
+
+def unpack_checkpoint(job, out):
+    packed = job.with_suffix(".checkpoint.h5.xz").read_bytes()
+    (out / "checkpoint.h5").write_bytes(lzma.decompress(packed))
+    return read_tree(out / "checkpoint.h5", "checkpoint")
+
+
+def contents(path):
+    if path.suffix != ".npz":
+        return path.read_bytes()
+    with np.load(path) as arrays:
+        return {name: array.tolist() for name, array in arrays.items()}
+
+
+@pytest.fixture
+def later_release(monkeypatch):
+    """Other presets, other built-in features, and a job key that older runs lack."""
+    learners = {"chain": "perceptron", "lattice": "sgd"}
+
+    def preset(model):
+        tuned = {"epochs": 1, "min_count": 2, "max_step": 0.001, "c2": 9.0, "warmth": 1.0}
+        return {"learner": learners.get(model.name, "perceptron"), **tuned}
+
+    monkeypatch.setattr(jobs, "_read_preset", preset)
+    added = Option("warmth", float, 0.0, "")
+    monkeypatch.setattr(catalogue, "JOB_OPTIONS", (*catalogue.JOB_OPTIONS, added))
+    monkeypatch.setattr(builtin, "_WORD", "x0 lower-3 suffix2:0")
+    sets = stack_feature_sets.FEATURE_SETS
+    monkeypatch.setitem(sets, "rich", sets["paper"])
+    monkeypatch.setattr(beam_parser, "_WEIGHTS_PER_ROOT_WORD", 1 << 10)
+    monkeypatch.setitem(tree_templates._TEMPLATES, "arc", "h.word d.word, h.tag d.tag")
+    monkeypatch.setattr(lattice, "SEARCH_SWEEPS", 3)
+
+
+def test_every_version_model_and_learner_is_stored():
+    assert {job.parent.name for job in JOBS} == {f"version-{n + 1}" for n in range(VERSION)}
+    settings = [stored_model(job)["training"]["settings"] for job in JOBS]
+    assert {each["model"] for each in settings} == set(MODELS)
+    assert {each["learner"] for each in settings} == set(LEARNERS)
+
+
+@each_job
+def test_a_model_predicts_what_it_did(job, tmp_path, later_release):
+    model, output = job.with_suffix(".model.h5"), tmp_path / predictions(job).name
+    assert call_command("info", model) == 0
+    assert call_command("predict", model, unseen_data(job), "-o", output) == 0
+    assert contents(output) == contents(predictions(job))
+
+
+@each_job
+@pytest.mark.parametrize("is_later", [False, True], ids=["today", "later"])
+def test_a_checkpoint_ends_as_its_run_did(job, tmp_path, request, is_later):
+    if is_later:
+        request.getfixturevalue("later_release")
+    checkpoint, finished = unpack_checkpoint(job, tmp_path), stored_model(job)
+    assert is_in_mid_run(checkpoint)
+    assert call_command("train", job, "--out", tmp_path) == 0
+    covered, metrics = checkpoint["history"]["metrics"], read_metrics(tmp_path)
+    assert metrics[: len(covered)] == covered
+    assert len(metrics) == finished["training"]["epoch"] > len(covered)
+    # Another processor may round otherwise, so the error is weighed against the work left.
+    left = np.linalg.norm(finished["weights"] - checkpoint["best_weights"])
+    assert np.linalg.norm(finished["weights"] - model_weights(tmp_path)) < 0.01 * left
+
+
+def test_a_key_added_since_has_its_declared_default_and_cannot_change(tmp_path, later_release):
+    job = FOLDER / "version-1/beam-tagger.toml"
+    unpack_checkpoint(job, tmp_path)
+    with pytest.raises(InputError, match=r"--warmth was 0\.0 and is now 2\.0"):
+        call_command("train", job, "--out", tmp_path, "--warmth", 2)
+    call_command("train", job, "--out", tmp_path)
+    assert read_tree(tmp_path / "model.h5", "model")["training"]["settings"]["warmth"] == 0
