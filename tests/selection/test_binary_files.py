@@ -180,7 +180,7 @@ def test_hdf5_names_and_the_choice_of_dataset(tmp_path):
         root["g/feature_names"] = [b"p", b"q", b"r"]
     assert select_features(path, 2, dataset="a").names == ["größe", "x"]
     assert report(path, 3, "--dataset", "/g/b")["names"] == ["p", "r", "q"]
-    with pytest.raises(InputError, match=r"several matrices: a \(2, 2\), g/b \(3, 3\).*--dataset"):
+    with pytest.raises(InputError, match=r"several matrices: a \(2, 2\), g/b \(3, 3\).*`dataset`"):
         select_features(path, 1)
     with pytest.raises(InputError, match="no numeric array called 'c'"):
         select_features(path, 1, dataset="c")
