@@ -9,8 +9,12 @@ import math
 import numpy as np
 
 from hpcstruct.core.compiled import kernel
+from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.records import NORM, RUNS, record_indices, record_values
 from hpcstruct.core.types import Array
+
+_INDEX, _OLDER, _RECORD, _VALUE = range(4)  # an entry's fields
+_AHEAD = 16
 
 
 @kernel
@@ -33,9 +37,10 @@ def dot_products(buffer: Array, starts: Array, scratch: Array) -> tuple[Array, A
     count = len(starts)
     scale = _fixed_point_scale(buffer, starts)
     products = np.zeros(count * (count + 1) // 2, np.int64)
-    total = 0
+    total = longest = np.int64(0)
     for record in range(count):
         total += buffer[starts[record] + RUNS]
+        longest = max(longest, buffer[starts[record] + RUNS])
         square = np.int64(0)
         for value in record_values(buffer, starts[record], 0):
             square += np.int64(scale * value * value)
@@ -44,34 +49,89 @@ def dot_products(buffer: Array, starts: Array, scratch: Array) -> tuple[Array, A
         return products, scratch
 
     bits = 4
-    while (1 << bits) < 4 * total:
+    while (1 << bits) < 2 * total:
         bits += 1
-    slots = 1 << bits
-    if len(scratch) < 2 * slots + 4:
-        scratch = np.empty(2 * slots + 4, np.uint32)
-    newest = scratch[:slots]  # by hash: the latest entry's number, from 1
-    for place in range(slots):
-        newest[place] = 0
-    entries = scratch[slots : 2 * slots + 4].reshape(-1, 4)  # index, older entry, record, value
-    amounts = entries.view(np.float32)
-    entry = np.uint64(0)
+    slots, words = 1 << bits, 4 * (total + 1)
+    if len(scratch) < slots + words:
+        scratch = np.empty(2 * (slots + words), np.uint32)
+    newest, entries = scratch[:slots], scratch[slots : slots + words].reshape(-1, 4)
+    for slot in range(slots):
+        newest[slot] = 0
+    walkers, entered = np.empty((longest, 2), np.uint32), np.int64(0)
     for record in range(count):
         indices = record_indices(buffer, starts[record])
         values = record_values(buffer, starts[record], 0)
-        row = np.uint64(record * (record + 1) // 2)
-        for place in range(len(indices)):
-            index, value = np.uint32(indices[place]), values[place]
-            slot = (np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
-            older = newest[slot]
-            entry += np.uint64(1)
-            newest[slot] = entry
-            entries[entry, 0], entries[entry, 1], entries[entry, 2] = index, older, record
-            amounts[entry, 3] = value
-            while older:
-                product = np.int64(scale * value * amounts[older, 3])
-                products[row + entries[older, 2]] += product * (entries[older, 0] == index)
-                older = entries[older, 1]
+        walking = _enter(indices, values, record, bits, newest, entries, entered, walkers)
+        row = products[record * (record + 1) // 2 :]
+        _walk(indices, values, scale, entries, entries.view(np.float32), walkers, walking, row)
+        entered += len(indices)
     return products, scratch
+
+
+@kernel(forceinline=True)
+def _slot(index: int, bits: int) -> np.uint64:
+    return (np.uint64(np.uint32(index)) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _enter(
+    indices: Array,
+    values: Array,
+    record: int,
+    bits: int,
+    newest: Array,
+    entries: Array,
+    entered: int,
+    walkers: Array,
+) -> np.uint64:
+    """Chain a record's entries, numbered from `entered` + 1; `newest` has each hash's latest.
+
+    Each entry that has an older one leaves (its place, that one) in `walkers`. Returns their count.
+    """
+    walking = np.uint64(0)
+    for place in range(len(indices)):
+        index, entry = np.uint32(indices[place]), np.uint64(entered + place + 1)
+        prefetch(newest, _slot(indices[min(place + _AHEAD, len(indices) - 1)], bits))
+        slot = _slot(indices[place], bits)
+        older = newest[slot]
+        prefetch(entries, 4 * older)
+        newest[slot] = entry
+        entries[entry, _INDEX], entries[entry, _OLDER] = index, older
+        entries[entry, _RECORD] = record
+        entries[entry, _VALUE] = np.float32(values[place]).view(np.uint32)
+        walkers[walking, 0], walkers[walking, 1] = place, older
+        walking += np.uint64(older != 0)
+    return walking
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _walk(
+    indices: Array,
+    values: Array,
+    scale: float,
+    entries: Array,
+    reals: Array,
+    walkers: Array,
+    walking: np.uint64,
+    row: Array,
+) -> None:
+    """Add a record's products with the older ones to its `row`.
+
+    All its chains advance a link at a time, so that no load waits for another and no branch
+    depends on a chain's length.
+    """
+    while walking:
+        left = np.uint64(0)
+        for walker in range(walking):
+            place, entry = walkers[walker, 0], walkers[walker, 1]
+            product = np.int64(scale * values[place] * reals[entry, _VALUE])
+            is_same = entries[entry, _INDEX] == np.uint32(indices[place])
+            row[entries[entry, _RECORD]] += product * is_same
+            older = entries[entry, _OLDER]
+            prefetch(entries, 4 * older)
+            walkers[left, 0], walkers[left, 1] = place, older
+            left += np.uint64(older != 0)
+        walking = left
 
 
 @kernel
