@@ -30,6 +30,8 @@ def join_team() -> Team:
     if _ranks_outnumber_cores():
         # Otherwise waiting MPICH ranks spin on the cores that the working ranks need.
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+        # Its shared-memory collectives spin even so.
+        os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
     world = _start_mpi()
     if world > 1:
         from hpcstruct.parallel.mpi_team import MpiTeam
