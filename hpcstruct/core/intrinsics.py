@@ -14,20 +14,29 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(array.data, [index])
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """prefetch(array, index): start loading that entry of a flat array. Never faults."""
-
+def _prefetching(for_writing: bool) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         word = ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         address = builder.bitcast(_address(context, builder, signature, arguments), shape.args[0])
-        read, all_levels, data = word(0), word(3), word(1)
-        builder.call(function, [address, read, all_levels, data])
+        all_levels, data = word(3), word(1)
+        builder.call(function, [address, word(int(for_writing)), all_levels, data])
         return context.get_dummy_value()
 
-    return types.void(array, index), generate
+    return generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """prefetch(array, index): start loading that entry of a flat array. Never faults."""
+    return types.void(array, index), _prefetching(for_writing=False)
+
+
+@intrinsic
+def prefetch_to_write(_: Any, array: Any, index: Any) -> Any:
+    """A `prefetch` that also takes the line from other cores, so that a store need not wait."""
+    return types.void(array, index), _prefetching(for_writing=True)
 
 
 @intrinsic

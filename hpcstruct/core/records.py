@@ -5,11 +5,13 @@ use. Records follow from word `FIRST`, each as
 
     header    HEADER words, the fields below
     indices   RUNS int32, each the first of WIDTH consecutive weights
-    values    CHANNELS * RUNS * WIDTH float32, channel by channel and run by run
+    ends      GROUPS int32: group g is the runs from ends[g - 1] up to ends[g]
+    values    float32 [CHANNELS, rows, WIDTH]: a row for each group or, with none, for each run
 
-A constraint is gold features minus a candidate's: WIDTH and CHANNELS are 1, and no index
-repeats. A gradient may repeat indices and take several records; its second channel, if any,
-is the Hessian-vector product.
+A constraint is gold features minus a candidate's: WIDTH and CHANNELS are 1, there are no
+groups, and no index repeats. A gradient may repeat indices and take several records; its second
+channel, if any, is the Hessian-vector product. Groups let all the features of a word share one
+row, which spares most of the traffic between ranks.
 """
 
 import numpy as np
@@ -21,10 +23,10 @@ from hpcstruct.core.types import Array
 USED = 0
 FIRST = 1
 
-EXAMPLE, RUNS, WIDTH, CHANNELS = 0, 1, 2, 3  # int32 fields
-LOSS = 4  # float32 fields: the example's loss,
-MARGIN, NORM = 5, 6  # and a constraint's weights . values and Euclidean length
-HEADER = 7
+EXAMPLE, RUNS, WIDTH, CHANNELS, GROUPS = range(5)  # int32 fields
+LOSS = 5  # float32 fields: the example's loss,
+MARGIN, NORM = 6, 7  # and a constraint's weights . values and Euclidean length
+HEADER = 8
 
 
 class Records:
@@ -57,8 +59,8 @@ def with_room(buffer: Array, words: int) -> Array:
 
 
 @kernel(forceinline=True)
-def record_size(runs: int, width: int, channels: int) -> int:
-    return HEADER + runs + channels * runs * width
+def record_size(runs: int, width: int, channels: int, groups: int) -> int:
+    return HEADER + runs + groups + channels * (groups if groups else runs) * width
 
 
 @kernel(forceinline=True)
@@ -68,19 +70,36 @@ def record_indices(buffer: Array, start: int) -> Array:
 
 @kernel(forceinline=True)
 def record_values(buffer: Array, start: int, channel: int) -> Array:
-    """Float32 [runs * width], a view."""
-    runs = buffer[start + RUNS]
-    size = runs * buffer[start + WIDTH]
-    first = start + HEADER + runs + channel * size
+    """Float32 [rows * width], a view."""
+    runs, groups = buffer[start + RUNS], buffer[start + GROUPS]
+    size = (groups if groups else runs) * buffer[start + WIDTH]
+    first = start + HEADER + runs + groups + channel * size
     return buffer.view(np.float32)[first : first + size]
+
+
+@kernel(forceinline=True)
+def record_ends(buffer: Array, start: int) -> Array:
+    first = start + HEADER + buffer[start + RUNS]
+    return buffer[first : first + buffer[start + GROUPS]]
+
+
+@kernel(forceinline=True, _nrt=False)
+def row_of_run(ends: Array, run: int, earlier_row: int) -> np.int64:
+    """The run's row of values, given that of an earlier run, or 0."""
+    if not len(ends):
+        return np.int64(run)
+    row = np.int64(earlier_row)
+    while ends[np.uint64(row)] <= run:
+        row += 1
+    return row
 
 
 @kernel
 def add_record(
-    buffer: Array, example: int, loss: float, runs: int, width: int, channels: int
+    buffer: Array, example: int, loss: float, runs: int, width: int, channels: int, groups: int
 ) -> tuple[Array, int]:
-    """Append a header and return (buffer, start). The caller fills indices and values."""
-    size = record_size(runs, width, channels)
+    """Append a header and return (buffer, start). The caller fills in the rest."""
+    size = record_size(runs, width, channels, groups)
     buffer = with_room(buffer, size)
     start = np.int64(buffer[USED])
     buffer[USED] += size
@@ -88,6 +107,7 @@ def add_record(
     buffer[start + RUNS] = runs
     buffer[start + WIDTH] = width
     buffer[start + CHANNELS] = channels
+    buffer[start + GROUPS] = groups
     reals = buffer.view(np.float32)
     reals[start + LOSS] = loss
     reals[start + MARGIN] = reals[start + NORM] = 0.0
@@ -142,7 +162,7 @@ def add_constraint(
     if kept == 0 or not (margin <= 0 or (within_loss and margin < loss)):
         return buffer
 
-    buffer, start = add_record(buffer, example, loss, kept, 1, 1)
+    buffer, start = add_record(buffer, example, loss, kept, 1, 1, 0)
     buffer.view(np.float32)[start + MARGIN] = margin
     buffer.view(np.float32)[start + NORM] = np.sqrt(square)
     stored_indices, stored_values = record_indices(buffer, start), record_values(buffer, start, 0)
@@ -155,7 +175,7 @@ def add_constraint(
 @kernel(forceinline=True)
 def next_record(buffer: Array, start: int) -> int:
     sizes = buffer[start + RUNS], buffer[start + WIDTH], buffer[start + CHANNELS]
-    return start + record_size(*sizes)
+    return start + record_size(*sizes, buffer[start + GROUPS])
 
 
 @kernel

@@ -164,15 +164,39 @@ def record_features(
         for entry in range(bounds[here + 1], bounds[here + 2]):
             low, high = partial_row(table, sites.rows[np.uint64(entry)])
             singles += np.int64(high - low)
-    one = np.int64(1)
-    room = record_size(runs, table.width, channels) + record_size(singles, one, channels)
+    zero, one = np.int64(0), np.int64(1)
+    groups = zero if len(sites.values) or len(table.live) else amounts.shape[1]
+    room = record_size(runs, table.width, channels, groups)
+    room += record_size(singles, one, channels, zero)
     buffer = with_room(buffer, room + LANES)
-    buffer, start = add_record(buffer, example, loss, runs, table.width, channels)
-    _write_full_rows(sites, first, table, amounts, buffer, buffer.view(np.float32), start)
+    buffer, start = add_record(buffer, example, loss, runs, table.width, channels, groups)
+    if groups:
+        _write_groups(sites, first, table, amounts, buffer, buffer.view(np.float32), start)
+    else:
+        _write_full_rows(sites, first, table, amounts, buffer, buffer.view(np.float32), start)
     if singles:
-        buffer, start = add_record(buffer, example, 0.0, singles, one, channels)
+        buffer, start = add_record(buffer, example, 0.0, singles, one, channels, zero)
         _write_singles(sites, first, table, amounts, buffer, buffer.view(np.float32), start)
     return buffer
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _write_groups(
+    sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
+) -> None:
+    """A group for each site, as all its features have the value 1 and a weight for each outcome."""
+    bounds, rows, _ = sites
+    channels, length, stride = amounts.shape
+    run, ends = np.int64(0), at + HEADER + words[at + RUNS]
+    for site in range(length):
+        for entry in range(bounds[2 * (first + site)], bounds[2 * (first + site) + 1]):
+            words[np.uint64(at + HEADER + run)] = table.first + rows[np.uint64(entry)] * table.width
+            run += 1
+        words[ends + site] = run
+    for row in range(channels * length):
+        for block in range(0, table.width, LANES):
+            target = ends + length + row * table.width + block
+            store(reals, target, load(amounts, row * stride + block))
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)

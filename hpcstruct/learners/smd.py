@@ -5,7 +5,14 @@ import numpy as np
 from hpcstruct.core.compiled import kernel
 from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.options import Option
-from hpcstruct.core.records import RUNS, WIDTH, record_indices, record_values
+from hpcstruct.core.records import (
+    RUNS,
+    WIDTH,
+    record_ends,
+    record_indices,
+    record_values,
+    row_of_run,
+)
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import OnlineLearner, Problem
 from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain
@@ -129,11 +136,13 @@ def _sum_records(sums: Array, buffer: Array, starts: Array) -> int:
         indices, width = record_indices(buffer, start), buffer[start + WIDTH]
         gradient, product = record_values(buffer, start, 0), record_values(buffer, start, 1)
         entries += buffer[start + RUNS] * width
+        ends, row = record_ends(buffer, start), np.int64(0)
         for run in range(len(indices)):
             prefetch(sums, 2 * indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
+            row = row_of_run(ends, run, row)
             for offset in range(width):
                 at = np.int64(np.uint32(indices[run] + offset))
-                source = np.uint32(run * width + offset)
+                source = np.uint32(row * width + offset)
                 sums[2 * at] += gradient[source]
                 sums[2 * at + 1] += product[source]
     return entries

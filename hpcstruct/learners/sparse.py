@@ -1,14 +1,20 @@
 """Learners whose step adds a multiple of each record to the weights."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
 from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
+from hpcstruct.core.intrinsics import prefetch_to_write
 from hpcstruct.core.lanes import LANES, load, spread, store
-from hpcstruct.core.records import RUNS, WIDTH, record_indices, record_values
+from hpcstruct.core.records import (
+    RUNS,
+    WIDTH,
+    record_ends,
+    record_indices,
+    record_values,
+    row_of_run,
+)
 from hpcstruct.core.types import Array
 from hpcstruct.learners.base import OnlineLearner
 
@@ -21,14 +27,6 @@ class SparseLearner(OnlineLearner):
     Those strategies set `clock` themselves, call `coefficients`, and add to `targets`.
     They average the targets when they mix, just before `end_epoch`.
     """
-
-    sum_over_stripes: Callable[[Array], None] | None = None
-    """Set when each of several learners is given only a stripe of every record's runs.
-
-    It replaces an array by its sum over those learners, which all call it in the same step.
-    """
-    is_assistant = False
-    """True for each of those learners but the first, which alone is stored and judges the loss."""
 
     @abstractmethod
     def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
@@ -60,26 +58,26 @@ def add_records(
             continue
         start = starts[record]
         indices, values = record_indices(buffer, start), record_values(buffer, start, 0)
-        width = buffer[start + WIDTH]
-        if width == 1:
+        width, ends = buffer[start + WIDTH], record_ends(buffer, start)
+        if width == 1 and not len(ends):
             for run in range(len(indices)):
-                prefetch(target, indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
+                prefetch_to_write(target, indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
                 target[np.uint32(indices[run])] += multiple * values[run]
         else:
-            _add_runs(target, multiple, indices, values, np.uint64(width))
+            _add_runs(target, multiple, indices, ends, values, np.uint64(width))
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def _add_runs(
-    target: Array, multiple: float, indices: Array, values: Array, width: np.uint64
+    target: Array, multiple: float, indices: Array, ends: Array, values: Array, width: np.uint64
 ) -> None:
-    """Nothing past a run's end is written, as another rank may be adding there."""
-    in_lanes = width - width % np.uint64(LANES)
+    in_lanes, row = width - width % np.uint64(LANES), np.int64(0)
     for run in range(len(indices)):
         ahead = np.uint64(indices[min(run + PREFETCH_AHEAD // 2, len(indices) - 1)])
-        prefetch(target, ahead)
-        prefetch(target, ahead + width - np.uint64(1))
-        first, source = np.uint64(indices[run]), np.uint64(run) * width
+        prefetch_to_write(target, ahead)
+        prefetch_to_write(target, ahead + width - np.uint64(1))
+        row = row_of_run(ends, run, row)
+        first, source = np.uint64(indices[run]), np.uint64(row) * width
         for block in range(0, np.int64(in_lanes), LANES):
             at = np.uint64(block)
             added = load(values, source + at) * spread(multiple)

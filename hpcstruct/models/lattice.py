@@ -157,7 +157,7 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
         vectors = [np.float32(scale) * weights, *([] if direction is None else [direction])]
         for example, loss, channels in self._losses(examples, ids, vectors):
             records.buffer, start = add_record(
-                records.buffer, example, loss, 1, self.weight_count, len(channels)
+                records.buffer, example, loss, 1, self.weight_count, len(channels), 0
             )
             record_indices(records.buffer, start)[0] = 0
             for channel, values in enumerate(channels):

@@ -212,7 +212,7 @@ def _write(
     records: Records, example: int, loss: float, indices: Array, channels: list[Any]
 ) -> None:
     records.buffer, start = add_record(
-        records.buffer, example, loss, len(indices), 1, len(channels)
+        records.buffer, example, loss, len(indices), 1, len(channels), 0
     )
     record_indices(records.buffer, start)[:] = indices
     for channel, values in enumerate(channels):

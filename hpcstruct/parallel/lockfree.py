@@ -34,7 +34,9 @@ class LockFree(OnlineStrategy):
         self.learner = self.make_learner(team.node_array, team.node_array)
         self.decoding_arrays = self.learner.published
         self.lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        self.add = add_records_atomically if team.node_size > 1 else add_records
+        # A lost write is mere noise to SGD, but would part the weights from their average.
+        must_not_lose = team.node_size > 1 and len(self.learner.targets()) > 1
+        self.add = add_records_atomically if must_not_lose else add_records
         self.mail = None
         if team.node_count == 1:
             self.tickets = Tickets(team)

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import atomic_add, atomic_swap, prefetch
-from hpcstruct.core.records import WIDTH, record_indices, record_values
+from hpcstruct.core.intrinsics import atomic_add, atomic_swap, prefetch_to_write
+from hpcstruct.core.records import record_indices, record_values
 from hpcstruct.core.types import Array
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
 
@@ -18,18 +18,16 @@ _SPINS_BEFORE_SLEEP = 200
 def add_records_atomically(
     target: Array, factor: float, buffer: Array, starts: Array, coefficients: Array
 ) -> None:
-    """`add_records` that loses no racing write, so weights and their average stay in step."""
+    """`add_records` for constraints, which loses no racing write."""
     for record in range(len(starts)):
         multiple = factor * coefficients[record]
         if multiple == 0:
             continue
         start = starts[record]
         indices, values = record_indices(buffer, start), record_values(buffer, start, 0)
-        width = buffer[start + WIDTH]
         for run in range(len(indices)):
-            prefetch(target, indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
-            for offset in range(width):
-                atomic_add(target, indices[run] + offset, multiple * values[run * width + offset])
+            prefetch_to_write(target, indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
+            atomic_add(target, indices[run], multiple * values[run])
 
 
 @kernel

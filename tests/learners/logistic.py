@@ -47,7 +47,7 @@ class Logistic:
                 channels.append(self.hessian_product(weights, direction, [example]))
             runs = np.tile(np.flatnonzero(self.inputs[example].reshape(-1, 2).any(axis=1)), 2)
             records.buffer, start = add_record(
-                records.buffer, example, loss, len(runs), 2, len(channels)
+                records.buffer, example, loss, len(runs), 2, len(channels), 0
             )
             record_indices(records.buffer, start)[:] = 2 * runs
             for channel, values in enumerate(channels):

@@ -79,10 +79,10 @@ def unpack(records, weight_count):
     for start in records.starts():
         width, channels = buffer[start + layout.WIDTH], buffer[start + layout.CHANNELS]
         places = (layout.record_indices(buffer, start)[:, None] + np.arange(width)).reshape(-1)
-        dense = [
-            np.bincount(places, layout.record_values(buffer, start, channel), weight_count)
-            for channel in range(channels)
-        ]
+        ends = layout.record_ends(buffer, start)
+        repeats = np.diff(ends, prepend=0) if len(ends) else 1
+        rows = [layout.record_values(buffer, start, c).reshape(-1, width) for c in range(channels)]
+        dense = [np.bincount(places, r.repeat(repeats, 0).ravel(), weight_count) for r in rows]
         yield float(buffer.view(np.float32)[start + layout.LOSS]), np.array(dense)
 
 
