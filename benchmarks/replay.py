@@ -3,7 +3,8 @@
 Between two collectives the slowest rank's CPU time counts, and each collective costs its time
 on two ranks once per level of a binary tree. The ranks share one node, and contention for
 memory is left out. Ranks that take turns on a core evict each other's caches, which the
-projection keeps.
+projection keeps. Synchronous training does the same work in every run, so each stretch of a
+rank's work counts with its median over the repeats: a disturbance is not taken for imbalance.
 """
 
 import functools
@@ -30,22 +31,27 @@ class Projection:
     measured: float
     waiting: float
     """1 - all ranks' decoding / (ranks x the slowest rank's), summed over the steps."""
-    decoding_cpu: float
 
 
-def project(settings: dict[str, Any], ranks: int, epochs: int) -> Projection:
-    traced = _trace(ranks, epochs, json.dumps(settings))
-    strategy = settings.get("parallel", "minibatch")
-    replay = _replay_lock_step if strategy == "minibatch" else _replay_free_running
-    seconds, slowest, decoding = np.mean([replay(each["laps"], strategy) for each in traced], 0)
-    measured = np.mean([each["wall"] for each in traced])
-    return Projection(seconds, measured, 1 - decoding / ranks / slowest, decoding)
+def project(settings: dict[str, Any], ranks: int, epochs: int, repeats: int = 1) -> Projection:
+    traced = _trace(ranks, epochs, repeats, json.dumps(settings))
+    strategy, replayed, walls = settings.get("parallel", "minibatch"), [], []
+    for runs in zip(*traced, strict=True):
+        laps = [run["laps"] for run in runs]
+        if strategy == "minibatch":
+            medians = [np.median(of_rank, 0) for of_rank in zip(*laps, strict=True)]
+            replayed.append(_replay_lock_step(medians))
+        else:
+            replayed.append(np.median([_replay_free_running(each, strategy) for each in laps], 0))
+        walls.append(np.median([run["wall"] for run in runs]))
+    seconds, slowest, decoding = np.mean(replayed, 0)
+    return Projection(seconds, np.mean(walls), 1 - decoding / ranks / slowest)
 
 
-def _replay_lock_step(laps_by_rank: list[Any], _: str) -> tuple[float, float, float]:
+def _replay_lock_step(laps_by_rank: list[Any]) -> tuple[float, float, float]:
     """(The epoch, the slowest ranks' decoding, all decoding), in seconds."""
     work, decoding = [], []
-    for laps in map(np.array, laps_by_rank):
+    for laps in laps_by_rank:
         phase, cpu, sizes = laps.T
         is_work = np.isin(phase, (DECODING, UPDATING))
         stretch = np.cumsum(~is_work) - ~is_work

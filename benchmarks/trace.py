@@ -1,6 +1,6 @@
 """The program that `replay` launches: real training, with each rank's CPU time noted per phase.
 
-mpirun -n P python -m benchmarks.trace OUT.json EPOCHS SETTINGS_AS_JSON
+mpirun -n P python -m benchmarks.trace OUT.json EPOCHS REPEATS SETTINGS_AS_JSON
 mpirun -n 2 python -m benchmarks.trace OUT.json            (times the messages instead)
 """
 
@@ -39,7 +39,7 @@ class TracingClock(PhaseClock):
         self._cpu, self.bytes = now, 0
 
 
-def trace_training(epochs: int, flags: dict[str, Any]) -> Any:
+def trace_training(epochs: int, repeats: int, flags: dict[str, Any]) -> Any:
     team, job = join_team(), resolve_job(None, flags)
 
     def encode() -> dict[str, Any]:
@@ -51,10 +51,17 @@ def trace_training(epochs: int, flags: dict[str, Any]) -> Any:
     model = job.model_class(shared["state"])
     base.PhaseClock = TracingClock
     task = base.Task(team, model, shared["examples"], job.learner_class, job.settings)
-    strategy = job.strategy_class(task)
-    clock = strategy.phases
+    traced = []
+    for _ in range(repeats):
+        with team.memory_scope():
+            traced.append(_trace_epochs(job.strategy_class(task), epochs))
+    return traced
+
+
+def _trace_epochs(strategy: base.Strategy, epochs: int) -> Any:
+    team, clock = strategy.team, strategy.phases
     for name in ("sum_on_node", "sum_to_all") if team.size > 1 else ():
-        setattr(team, name, _counting(getattr(team, name), clock))
+        setattr(team, name, _counting(getattr(type(team), name).__get__(team), clock))
     team.on_root(strategy.warm_up)
     team.together(strategy.warm_up)
     strategy.start(None)
@@ -91,6 +98,6 @@ def time_messages() -> Any:
 
 if __name__ == "__main__":
     out, *job = sys.argv[1:]
-    found = trace_training(int(job[0]), json.loads(job[1])) if job else time_messages()
+    found = trace_training(*map(json.loads, job)) if job else time_messages()
     if join_team().is_root:
         Path(out).write_text(json.dumps(found))
