@@ -12,7 +12,7 @@ from hpcstruct.learners.base import Problem
 from hpcstruct.learners.gram import dot_products, gram_matrix
 from hpcstruct.learners.hildreth import hildreth
 
-MAX_CONSTRAINTS = 16_384  # a Gram matrix of 2 GB
+MAX_CONSTRAINTS = 4096  # a step costs about the square of this
 
 
 class Mira(AveragedLearner):
