@@ -6,7 +6,6 @@ from hpcstruct.core.compiled import kernel
 from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.types import Array
 
-ABSENT = -1
 _AHEAD = 16
 
 
@@ -26,10 +25,10 @@ def build_table(keys: Array) -> Array:
     return table
 
 
-def find_rows(table: Array, keys: Array, absent: int = ABSENT) -> Array:
-    """Each key's row (int32, same shape), or `absent`."""
+def find_rows(table: Array, keys: Array) -> Array:
+    """Each key's row (int32, same shape), or -1."""
     rows = np.empty(keys.size, np.int32)
-    _find(table, keys.reshape(-1), absent, rows)
+    _find(table, keys.reshape(-1), rows)
     return rows.reshape(keys.shape)
 
 
@@ -55,11 +54,10 @@ def _fill(table: Array, keys: Array) -> None:
 
 
 @kernel
-def _find(table: Array, keys: Array, absent: int, rows: Array) -> None:
+def _find(table: Array, keys: Array, rows: Array) -> None:
     for place in range(len(keys)):
         prefetch(table, _home(table, keys[min(place + _AHEAD, len(keys) - 1)]))
-        row = np.int64(table[_slot(table, keys[place]) + 1])
-        rows[place] = row - 1 if row else absent
+        rows[place] = np.int64(table[_slot(table, keys[place]) + 1]) - 1
 
 
 @kernel

@@ -65,8 +65,8 @@ class TextSource:
     def __init__(
         self,
         path: str,
-        format: str | None,
-        encoding: str | None,
+        format: str | None = None,
+        encoding: str | None = None,
         chunks: Iterator[str] | None = None,
     ) -> None:
         if format == PLAIN_TEXT:
@@ -120,10 +120,6 @@ class TextSource:
 def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Any:
     """A whole file as a `Corpus`, or as its format's own `Dataset`. An empty one is refused."""
     return TextSource(path, format, encoding).read()
-
-
-def open_source(path: str, format: str | None = None, encoding: str | None = None) -> TextSource:
-    return TextSource(path, format, encoding)
 
 
 class _Unfinished(str):

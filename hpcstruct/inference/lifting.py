@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.inference.tree_parts import subtree_intervals
 
 NOT_LIFTED = -1
 
@@ -20,14 +21,15 @@ def lift(offsets: Array, heads: Array) -> None:
     left. O(n^2) for each move at worst, and about O(n) on real trees.
     """
     for sentence in range(len(offsets) - 1):
-        tree = heads[offsets[sentence] : offsets[sentence + 1]]
-        entered, left = np.empty(len(tree) + 1, np.int64), np.empty(len(tree) + 1, np.int64)
+        first = offsets[sentence] - 1
+        tree = np.zeros(offsets[sentence + 1] - first, np.int32)
+        for word in range(1, len(tree)):
+            tree[word] = heads[first + word]
         while True:
-            _walk(tree, entered, left)
-            word = _shortest_non_projective(tree, entered, left)
-            if word == 0:
+            lifted = _shortest_non_projective(tree)
+            if lifted == 0:
                 break
-            tree[word - 1] = tree[tree[word - 1] - 1]
+            heads[first + lifted] = tree[lifted] = tree[tree[lifted]]
 
 
 @kernel
@@ -74,31 +76,15 @@ def _children(tree: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _walk(tree: Array, entered: Array, left: Array) -> None:
-    """Time a depth-first walk: w descends from h if entered[h] <= entered[w] < left[h]."""
-    unvisited, sibling = _children(tree)
-    word, clock = 0, 0
-    while word != 0 or unvisited[0] != 0:
-        child = unvisited[word]
-        if child != 0:
-            unvisited[word] = sibling[child]
-            entered[child] = clock
-            clock += 1
-            word = child
-        else:
-            left[word] = clock
-            word = tree[word - 1]
-
-
-@kernel
-def _shortest_non_projective(tree: Array, entered: Array, left: Array) -> int:
-    """That arc's dependent, or 0."""
+def _shortest_non_projective(tree: Array) -> int:
+    """That arc's dependent, or 0. `tree` is laid out as in `tree_parts`."""
+    starts, ends = subtree_intervals(tree)
     found, shortest = 0, len(tree)
-    for word in range(1, len(tree) + 1):
-        head = tree[word - 1]
+    for word in range(1, len(tree)):
+        head = tree[word]
         if head != 0 and abs(head - word) < shortest:
             for between in range(min(head, word) + 1, max(head, word)):
-                if not entered[head] <= entered[between] < left[head]:
+                if not starts[head] <= starts[between] < ends[head]:
                     found, shortest = word, abs(head - word)
                     break
     return found

@@ -141,3 +141,7 @@ class DenseFeatureModel(Model):
     @abstractmethod
     def dense_features(cls, data: Any, settings: Settings) -> Array | None:
         """The matrix [sites, features] to choose from, or None if the data has none."""
+
+
+def longest_example(examples: Examples) -> int:
+    return int(np.diff(examples["offsets"]).max(initial=0))

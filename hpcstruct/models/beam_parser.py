@@ -26,6 +26,7 @@ from hpcstruct.inference.shift_reduce import (
 )
 from hpcstruct.inference.stack_chart import Chart, chart_bytes, make_chart
 from hpcstruct.inference.transitions import build_arcs, oracle, partial_tree_loss
+from hpcstruct.models.base import longest_example
 from hpcstruct.models.parsing import ParserModel
 
 _UPDATES = {"max-violation": MAX_VIOLATION, "early": EARLY}
@@ -77,7 +78,7 @@ class BeamParser(ParserModel):
         return np.maximum(lengths - 1.5, 0.4) * (1 + np.minimum(lengths, 100) / 600)
 
     def scratch_bytes(self, examples: Examples) -> int:
-        longest = _longest(examples)
+        longest = longest_example(examples)
         difference = 4 * longest * len(self.templates.seeds) * 40  # listed, merged and recorded
         return chart_bytes(longest, self._seats) + difference + sum(a.nbytes for a in self._memo)
 
@@ -116,17 +117,13 @@ class BeamParser(ParserModel):
     def _workspace(self, examples: Examples, k: int) -> tuple[Chart, Frontier, Memo, Templates]:
         if examples["offsets"] is not self._fitted:
             self._fitted = examples["offsets"]
-            if 2 * _longest(examples) > len(self._chart.gold):
-                self._chart = make_chart(_longest(examples), self._seats)
+            if 2 * longest_example(examples) > len(self._chart.gold):
+                self._chart = make_chart(longest_example(examples), self._seats)
         if k not in self._frontiers:
             # Labels that no feature reads all merge, and only the k best can matter.
             limit = self.state["label_limit"] if self.templates.reads_labels else k
             self._frontiers[k] = make_frontier(self._seats, limit)
         return self._chart, self._frontiers[k], self._memo, self.templates
-
-
-def _longest(examples: Examples) -> int:
-    return int(np.diff(examples["offsets"]).max(initial=1))
 
 
 @kernel

@@ -17,11 +17,10 @@ from hpcstruct.features.linear import list_difference, score_sites
 from hpcstruct.features.pairs import PairTable, Sites
 from hpcstruct.features.vocabulary import Vocabulary
 from hpcstruct.inference.label_beam import Beams, new_beams, search, trace
-from hpcstruct.models.base import MarginModel
+from hpcstruct.models.base import MarginModel, longest_example
 from hpcstruct.models.sequence import (
     ALL_ALLOWED,
     SequenceModel,
-    longest_example,
     sites_of,
     stored_sites,
 )

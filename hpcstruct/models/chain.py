@@ -17,12 +17,17 @@ from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.inference.forward_backward import edge_factors, forward_backward
 from hpcstruct.inference.viterbi import best_paths, edge_stride
 from hpcstruct.models import chain_kernels, partial_labels, tag_scheme
-from hpcstruct.models.base import ANCHOR, DenseFeatureModel, MarginModel, ProbabilisticModel
+from hpcstruct.models.base import (
+    ANCHOR,
+    DenseFeatureModel,
+    MarginModel,
+    ProbabilisticModel,
+    longest_example,
+)
 from hpcstruct.models.chain_kernels import Sequences, Structure
 from hpcstruct.models.sequence import (
     ALL_ALLOWED,
     SequenceModel,
-    longest_example,
     sites_of,
     stored_sites,
 )

@@ -15,6 +15,7 @@ from hpcstruct.features.tree_keys import (
 )
 from hpcstruct.features.tree_templates import READ, available, choose_templates
 from hpcstruct.formats.corpus import Corpus
+from hpcstruct.models.base import longest_example
 from hpcstruct.models.parsing import ParserModel
 from hpcstruct.models.tree_decoding import add_tree_constraints, parse
 
@@ -77,7 +78,7 @@ class GraphParser(ParserModel):
         return 6 + lengths * (5.5 + lengths * (0.15 + lengths * cubic))
 
     def scratch_bytes(self, examples: Examples) -> int:
-        size = int(np.diff(examples["offsets"]).max(initial=0)) + 1
+        size = longest_example(examples) + 1
         per_pair = 44 if self._is_spanning else 20 if self.state["order"] == 1 else 28
         templates = sum(map(len, self.state["templates"].values()))
         return size * (size * per_pair + templates * _BYTES_PER_TEMPLATE)

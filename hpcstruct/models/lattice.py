@@ -24,7 +24,13 @@ from hpcstruct.inference.grid_best import best_labelling
 from hpcstruct.inference.grid_bp import bethe_loss, propagate_beliefs
 from hpcstruct.inference.grid_local import mean_field_loss, pseudo_likelihood_loss
 from hpcstruct.models import lattice_data
-from hpcstruct.models.base import ANCHOR, DenseFeatureModel, MarginModel, ProbabilisticModel
+from hpcstruct.models.base import (
+    ANCHOR,
+    DenseFeatureModel,
+    MarginModel,
+    ProbabilisticModel,
+    longest_example,
+)
 from hpcstruct.scoring.grids import site_scores
 
 OBJECTIVES = {
@@ -118,7 +124,7 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
         return list(map(str, self._labels.tolist()))
 
     def scratch_bytes(self, examples: Examples) -> int:
-        return 300 * len(self._labels) * int(np.diff(examples["offsets"]).max())
+        return 300 * len(self._labels) * longest_example(examples)
 
     @_quietly
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:

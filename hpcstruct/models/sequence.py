@@ -148,10 +148,6 @@ def sites_of(prefix: str, examples: Examples) -> Sites:
     )
 
 
-def longest_example(examples: Examples) -> int:
-    return int(np.diff(examples["offsets"]).max(initial=0))
-
-
 def _gold(reader: SequenceInput, data: Any) -> Column:
     name = reader.label_column(data)
     if name not in data.columns or set(data.columns[name].names) <= {"_", ""}:

@@ -11,7 +11,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.formats import text
 from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column
 from hpcstruct.formats.fields import Lines
-from hpcstruct.formats.reading import open_source, read_corpus
+from hpcstruct.formats.reading import TextSource, read_corpus
 from hpcstruct.models.text import check_label_count
 from tests.formats.input_cases import CLEAN, INPUTS, REFUSED, SAME
 from tests.support import corpus_path
@@ -40,7 +40,7 @@ def treebank(heads):
 
 
 def copy_in_blocks(path, output):
-    source = open_source(str(path))
+    source = TextSource(str(path))
     with source.writer(str(output)) as write:
         for block in source.blocks():
             write(block.parse().render({}))
@@ -174,7 +174,7 @@ def test_fields_equal_those_of_a_plain_split(written, at_spaces):
 @given(st.integers(1, 7).flatmap(lambda n: st.lists(st.integers(0, n), min_size=n, max_size=n)))
 @settings(derandomize=True, max_examples=200, deadline=None)
 def test_heads_pass_exactly_when_every_word_reaches_the_root(heads):
-    layout = open_source(str(CLEAN["trees"])).layout
+    layout = TextSource(str(CLEAN["trees"])).layout
     corpus = layout.parse("file", [treebank([0]), treebank(heads)], 1)
     reached = {0}
     for _ in heads:
@@ -217,7 +217,7 @@ def test_blocks_add_up_to_the_file(saved, monkeypatch, unit, chunk_bytes, line_e
     )
     whole = read_corpus(path := saved(written))
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
-    parts = [pickle.loads(pickle.dumps(block)).parse() for block in open_source(path).blocks()]
+    parts = [pickle.loads(pickle.dumps(block)).parse() for block in TextSource(path).blocks()]
     assert len(parts) > 1
     assert all(map(len, parts))
     assert "".join(part.render({}) for part in parts) == written
