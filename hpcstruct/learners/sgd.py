@@ -44,8 +44,8 @@ class Sgd(SparseLearner):
         self._plan(0)
         if not self._scales.min() >= SMALLEST_SCALE:
             raise InputError(
-                f"--gain {self._gain:g} with --c2 {self._c2:g} would wipe out the weights in "
-                "every epoch. Lower either, or use --schedule gentle."
+                f"--gain {self._gain:g} with --c2 {settings['c2']:g} would wipe out the weights "
+                "in every epoch. Lower either, or use --schedule gentle."
             )
 
     @classmethod
