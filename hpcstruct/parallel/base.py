@@ -83,3 +83,7 @@ class Strategy(ABC):
     def epoch_facts(self) -> Tree:
         """JSON values about the epoch just ended, for rank 0's metrics line."""
         return {}
+
+    def advice(self, phase_seconds: dict[str, float]) -> str | None:
+        """How a finished run whose time went like this could use its ranks better."""
+        return None

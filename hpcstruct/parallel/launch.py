@@ -27,7 +27,7 @@ def join_team() -> Team:
         launched = 1
     if launched == 1 and "mpi4py.MPI" not in sys.modules:
         return Team()
-    if _ranks_outnumber_cores():
+    if ranks_outnumber_cores():
         # Otherwise waiting MPICH ranks spin on the cores that the working ranks need.
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
         # Its shared-memory collectives spin even so.
@@ -64,7 +64,7 @@ def _start_mpi() -> int:
     return MPI.COMM_WORLD.size
 
 
-def _ranks_outnumber_cores() -> bool:
+def ranks_outnumber_cores() -> bool:
     try:
         # The launcher's cores, since each rank may be bound to one of them.
         cores = len(os.sched_getaffinity(os.getppid()))

@@ -7,10 +7,15 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import OnlineLearner
+from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.parallel import balance
 from hpcstruct.parallel.base import ShouldPause, Task
+from hpcstruct.parallel.launch import ranks_outnumber_cores
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import DECODING, UPDATING
+
+ADVICE_SECONDS = 2.0
+"""A run that trained for less has nothing to gain from advice."""
 
 
 class Minibatch(OnlineStrategy):
@@ -40,6 +45,7 @@ class Minibatch(OnlineStrategy):
         private = team.root_node_array if is_split else np.zeros
         self.learner = self.make_learner(team.node_array, private)
         self.rule = balance.RULES.index(task.settings["balance"])
+        self._failure: HpcstructError | None = None
         if team.size > 1:
             from hpcstruct.parallel.exchange import Exchange
 
@@ -64,14 +70,14 @@ class Minibatch(OnlineStrategy):
         return order
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
-        order, failure = self.epoch_order(epoch), None
+        order = self.epoch_order(epoch)
         if self.team.size == 1:
             self.team.together(lambda: self._work_alone(order, should_pause))
         elif self.team.is_root:
-            failure = self._lead(order, should_pause)
+            self._lead(order, should_pause)
         else:
             self._follow(order, should_pause)
-        self.team.raise_together(failure)
+        self.team.raise_together(self._failure)
         if self.position < self.step_count:
             return False
         self.position = 0
@@ -79,6 +85,19 @@ class Minibatch(OnlineStrategy):
         if self.learner.needs_gradients:
             self._spread_published()
         return True
+
+    def advice(self, phase_seconds: dict[str, float]) -> str | None:
+        total = sum(phase_seconds.values())
+        lost = phase_seconds["waiting"] + phase_seconds["updating"]
+        if self.team.size == 1 or total < ADVICE_SECONDS or 2 * lost <= total:
+            return None
+        if ranks_outnumber_cores():  # then they wait for a core, which no setting mends
+            return None
+        other = ", or --parallel lockfree," * isinstance(self.learner, SparseLearner)
+        return (
+            f"The ranks spent {lost / total:.0%} of their time waiting or updating. "
+            f"A larger --batch-size{other} would keep them busier."
+        )
 
     def _work_alone(self, order: Array, should_pause: ShouldPause) -> None:
         pause = False
@@ -88,8 +107,7 @@ class Minibatch(OnlineStrategy):
             self.learner.step(self.records.buffer, self.records.starts(), len(batch))
             self.phases.lap(UPDATING)
 
-    def _lead(self, order: Array, should_pause: ShouldPause) -> HpcstructError | None:
-        """Return the learner's failure, if any, for all ranks to raise."""
+    def _lead(self, order: Array, should_pause: ShouldPause) -> None:
         if self.rule != balance.NONE:
             order = balance.sort_within_batches(order, self.costs, self.batch_size)
         pause, failure = False, None
@@ -99,7 +117,7 @@ class Minibatch(OnlineStrategy):
             pause = self._decode_shard(self.exchange.scatter(), should_pause)
             pause, failure = self.exchange.learn(len(batch), pause)
         self.exchange.dismiss()
-        return failure
+        self._failure = self._failure or failure
 
     def _follow(self, order: Array, should_pause: ShouldPause) -> None:
         while (shard := self.exchange.next_shard()) is not None:
@@ -108,9 +126,12 @@ class Minibatch(OnlineStrategy):
 
     def _decode_shard(self, shard: Array, should_pause: ShouldPause) -> bool:
         self.records.clear()
-        self.decode(shard, self.learner.published, self.learner)
+        try:
+            self.decode(shard, self.learner.published, self.learner)
+        except HpcstructError as error:
+            self._failure = error  # the other ranks are waiting for this step to end
         self.position += 1
-        pause = should_pause(self.position * self.batch_size)
+        pause = should_pause(self.position * self.batch_size) or self._failure is not None
         self.phases.lap(DECODING)
         return pause
 

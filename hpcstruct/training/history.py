@@ -42,6 +42,11 @@ class History:
             self.best_epoch = self.epochs_done
         return is_best
 
+    def phase_totals(self, ranks: int) -> dict[str, float]:
+        """Seconds by phase, over the epochs that ended on so many ranks."""
+        epochs = [line["phases"] for line in self.metrics if line["ranks"] == ranks]
+        return {name: sum(phases[name] for phases in epochs) for name in PHASES}
+
     def limits_reached(self, settings: Settings) -> list[str]:
         counts = {"epochs": self.epochs_done, "patience": self.epochs_done - self.best_epoch}
         return [key for key, count in counts.items() if 0 < settings[key] <= count]

@@ -105,6 +105,8 @@ class _Run:
         if saver is not None:
             self._sum_up(ending, saver, time.monotonic() - started)
             if ending.is_finished:
+                if advice := strategy.advice(saver.history.phase_totals(team.size)):
+                    self.progress.say(advice)
                 self._hand_over(saver)
         return ending
 

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from hpcstruct.core.errors import InputError
 from hpcstruct.core.shuffle import shuffled
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.learners.mira import Mira
@@ -156,6 +157,23 @@ class Diverging(Perceptron):
 def test_a_failing_learner_is_raised_on_every_rank(team, strategy_class):
     strategy = make_strategy(strategy_class, separable_points(), Diverging, team)
     with pytest.raises(DivergedError) as caught:
+        run_epochs(strategy, 1)
+    assert caught.value.is_shared
+
+
+@pytest.mark.parametrize("strategy_class", [Minibatch, ParameterMixing, *RACING])
+@pytest.mark.parametrize("example", [17, 18, 19])
+def test_a_failing_model_is_raised_on_every_rank(team, strategy_class, example):
+    strategy = make_strategy(strategy_class, separable_points(), team=team, batch_size=8)
+    decode = strategy.decode
+
+    def failing(ids, *arguments):
+        if example in ids:
+            raise InputError("refused")
+        decode(ids, *arguments)
+
+    strategy.decode = failing
+    with pytest.raises(InputError, match="refused") as caught:
         run_epochs(strategy, 1)
     assert caught.value.is_shared
 

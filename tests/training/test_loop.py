@@ -1,10 +1,12 @@
 import io
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
+from hpcstruct.parallel import minibatch
 from hpcstruct.runs import progress
 from hpcstruct.training import preparation
 from tests.support import SAMPLE, call_command, model_weights, read_metrics, run_command
@@ -51,6 +53,27 @@ def test_prediction_on_several_ranks_keeps_the_order(tmp_path):
     call_command("predict", tmp_path, tmp_path / "big", "-o", tmp_path / "alone")
     done = run_command("predict", tmp_path, tmp_path / "big", ranks=3)
     assert done.stdout == (tmp_path / "alone").read_text()
+
+
+@pytest.mark.parametrize(
+    ("ranks", "is_crowded", "waiting", "is_advised"),
+    [(2, False, 9, True), (2, False, 1, False), (2, True, 9, False), (1, False, 9, False)],
+)
+def test_idle_ranks_get_advice(
+    tmp_path, capsys, monkeypatch, ranks, is_crowded, waiting, is_advised
+):
+    def advice(strategy, seconds):
+        assert seconds["decoding"] > 0
+        strategy.team = SimpleNamespace(size=ranks)
+        return advise(strategy, {"decoding": 5, "waiting": waiting, "updating": 1})
+
+    advise = minibatch.Minibatch.advice
+    monkeypatch.setattr(minibatch.Minibatch, "advice", advice)
+    monkeypatch.setattr(minibatch, "ranks_outnumber_cores", lambda: is_crowded)
+    call_command("train", *TAGGER, "--epochs", 1, "--out", tmp_path)
+    last_line = capsys.readouterr().out.splitlines()[-1]
+    assert ("67% of their time" in last_line and "--parallel lockfree" in last_line) == is_advised
+    assert ("--batch-size" in last_line) == is_advised
 
 
 def test_patience_without_dev_data_gets_a_warning(tmp_path, capsys):
