@@ -95,4 +95,4 @@ def _write(path: Path, sentences: list[str]) -> Path:
     return path
 
 
-SECTIONS = {section.__name__: section for section in (warm_start, partial_labels, jackknife)}
+SECTIONS = {"warm-start": warm_start, "partial-labels": partial_labels, "jackknife": jackknife}

@@ -11,6 +11,7 @@ PEER_SENTENCES = 3000
 REPEATS = 3
 MODELS = "beam-tagger", "beam-parser"
 PARSER = "--model", "beam-parser"
+PARSERS = "beam-parser", "graph-parser --order 1", "graph-parser --order 2"
 
 
 def accuracy(work: Path) -> None:
@@ -29,30 +30,40 @@ def accuracy(work: Path) -> None:
     harness.table(["Model", "Test score", "Epochs", "Whole command, s"], rows)
 
 
+def jobs(work: Path) -> None:
+    print("Best dev scores of the parser's ready-made jobs and two variants, with gold tags.")
+    rows = []
+    for job, *flags in (
+        ("ewt",),
+        ("ewt", "--update", "early"),
+        ("ewt", "--features", "paper"),
+        ("scriptorium",),
+        ("vtb",),
+        ("circse",),
+    ):
+        file = f"jobs/{job}-beam-parser.toml"
+        run = harness.train(work / "job", Path(__file__).parent.parent / file, *flags, ranks=2)
+        best = max((line["dev"] for line in run.metrics), key=lambda dev: dev["las"])
+        rows.append([f"`{' '.join([file, *flags])}`", f"{best['uas']:.2f}", f"{best['las']:.2f}"])
+    harness.table(["Job", "UAS", "LAS"], rows)
+
+
 def udpipe(work: Path) -> None:
     print(
-        f"The first epoch on EWT's first {PEER_SENTENCES:,} sentences, on one core with gold tags. "
-        "UDPipe 1 uses its static oracle and `structured_interval=0`, and is run once."
+        "Seconds for the first epoch, on one core with gold tags and default settings. UDPipe 1 "
+        "uses its cheapest setting, a static oracle and `structured_interval=0`, and runs once; "
+        f"ours run {REPEATS} times."
     )
     part = harness.first_sentences(_ewt("train"), PEER_SENTENCES, work / "part.conllu")
-    job = *PARSER, "--train", part, "--epochs", 1
-    ours = [harness.train(work / "part", *job).epoch_seconds for _ in range(REPEATS)]
-    theirs = udpipe_epoch_seconds(part)
-    row = [harness.spread(ours), f"{theirs:.1f}", f"{theirs / statistics.median(ours):.0f}"]
-    harness.table(["`beam-parser`, s", "UDPipe, s", "Times faster"], [row])
-
-
-def ranks(work: Path) -> None:
-    print(f"The mean of the parser's first three epochs on EWT; median (range) of {REPEATS} runs.")
-    job = *PARSER, "--train", _ewt("train"), "--epochs", 3
-    _warm_up(work, *PARSER)
-    one, two = [], []
-    for _ in range(REPEATS):
-        one.append(harness.train(work / "one", *job).epoch_seconds)
-        two.append(harness.train(work / "two", *job, ranks=2).epoch_seconds)
-    ratios = [alone / together for alone, together in zip(one, two, strict=True)]
-    row = [harness.spread(values) for values in (one, two, ratios)]
-    harness.table(["One rank, s an epoch", "Two ranks, s an epoch", "Speed-up"], [row])
+    rows = []
+    for name, treebank in ((f"first {PEER_SENTENCES:,}", part), ("all", _ewt("train"))):
+        theirs = udpipe_epoch_seconds(treebank)
+        for parser in PARSERS:
+            job = "--model", *parser.split(), "--train", treebank, "--epochs", 1
+            ours = [harness.train(work / "run", *job).epoch_seconds for _ in range(REPEATS)]
+            ratio = f"{theirs / statistics.median(ours):.0f}"
+            rows.append([name, f"`{parser}`", harness.spread(ours), f"{theirs:.1f}", ratio])
+    harness.table(["EWT's sentences", "Parser", "hpcstruct", "UDPipe", "Times faster"], rows)
 
 
 def memory(work: Path) -> None:
@@ -73,7 +84,7 @@ def memory(work: Path) -> None:
 def compiling(work: Path) -> None:
     print("Time spent compiling, in training on the bundled sample from an empty cache.")
     rows = []
-    for model in MODELS:
+    for model in (*MODELS, "graph-parser", "chain"):
         cache = {"HPCSTRUCT_CACHE": str(work / f"cache-{model}")}
         job = "--model", model, "--epochs", 1
         logs = [harness.train(work / "cold", *job, env=cache).log for _ in range(2)]
@@ -91,4 +102,4 @@ def _warm_up(work: Path, *job: str) -> None:
     harness.train(work / "warm", *job, "--epochs", 1, ranks=2)
 
 
-SECTIONS = {section.__name__: section for section in (accuracy, udpipe, ranks, memory, compiling)}
+SECTIONS = {section.__name__: section for section in (accuracy, jobs, udpipe, memory, compiling)}

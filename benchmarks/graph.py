@@ -1,4 +1,4 @@
-"""The graph parser's accuracy and speed, and the parallel strategies compared on it."""
+"""The graph parser's accuracy, and the parallel strategies compared on it."""
 
 import contextlib
 import os
@@ -11,9 +11,7 @@ from pathlib import Path
 import h5py
 
 from benchmarks.harness import Run, corpus, first_sentences, spread, table, train
-from benchmarks.udpipe_peer import udpipe_epoch_seconds
 
-PEER_SENTENCES = 2_000
 SMALL_SENTENCES = 500
 STRATEGY_RANKS = {"lockfree": (2, 10), "locked": (2, 10), "async": (2, 10), "ipm": (2, 4, 12)}
 
@@ -74,21 +72,6 @@ def accuracy(work: Path) -> None:
     table(["Treebank", "Search", "Order", "UAS", "LAS"], rows)
 
 
-def speed(work: Path) -> None:
-    treebank = first_sentences(corpus("en_ewt/train.conllu"), PEER_SENTENCES, work / "part.conllu")
-    peer = udpipe_epoch_seconds(treebank)
-    rows = [["UDPipe 1, static oracle", f"{peer:.3g}", 1]]
-    for order in (1, 2):
-        epochs = _epochs(_train(work, treebank, "--order", order))
-        ratio = round(peer / statistics.median(epochs))
-        rows.append([f"graph-parser, order {order}", spread(epochs), ratio])
-    print(
-        f"Training on one rank, on EWT's first {PEER_SENTENCES:,} sentences: one epoch of UDPipe,"
-        " and the median and range of the graph parser's epochs at default settings."
-    )
-    table(["Parser", "Seconds an epoch", "Times faster"], rows)
-
-
 def strategies(work: Path) -> None:
     treebank, test = corpus("en_ewt/train.conllu"), corpus("en_ewt/test.conllu")
     serial = _train(work, treebank, "--parallel", "lockfree")
@@ -131,4 +114,4 @@ def strategies(work: Path) -> None:
     table(["Strategy", "Ranks", "Weights, MB", "Private memory of a rank, MB"], [control, *memory])
 
 
-SECTIONS = {"accuracy": accuracy, "speed": speed, "strategies": strategies}
+SECTIONS = {"accuracy": accuracy, "strategies": strategies}

@@ -11,7 +11,7 @@ from benchmarks.replay import project
 EPOCHS = 8
 PARSER = {"model": "beam-parser", "learner": "mira"}
 TAGGER = {"model": "beam-tagger", "learner": "perceptron"}
-SEEDS_BY_BATCH_SIZE = {1: 3, 4: 1, 16: 1, 24: 3, 32: 1, 48: 3, 192: 1}
+SEEDS_BY_BATCH_SIZE = {1: 3, 4: 1, 16: 1, 24: 1, 32: 1, 48: 3, 192: 1}
 """For the parser. The tagger is quick enough for three seeds at every size."""
 
 
@@ -45,7 +45,7 @@ def batch_sizes(work: Path) -> None:
 
 
 def waiting(work: Path) -> None:
-    print("The **projected** waiting share of 12 ranks in EWT's first epoch.")
+    print("The **projected** waiting share of 12 ranks in EWT's first epoch; three runs each.")
     ways = {
         "none": {"balance": "none"},
         "pairs": {"balance": "pairs"},
@@ -55,7 +55,7 @@ def waiting(work: Path) -> None:
     rows = []
     for name, job, size in (("parser", PARSER, 24), ("parser", PARSER, 48), ("tagger", TAGGER, 24)):
         settings = {**job, "train": _ewt("train"), "batch_size": size}
-        shares = [project({**settings, **way}, 12, 1).waiting for way in ways.values()]
+        shares = [project({**settings, **way}, 12, 1, 3).waiting for way in ways.values()]
         rows.append([name, size, *(f"{share:.0%}" for share in shares)])
     harness.table(["Model", "m", *ways], rows)
 

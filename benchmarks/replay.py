@@ -31,6 +31,8 @@ class Projection:
     measured: float
     waiting: float
     """1 - all ranks' decoding / (ranks x the slowest rank's), summed over the steps."""
+    decoding: float
+    """The mean rank's CPU time."""
 
 
 def project(settings: dict[str, Any], ranks: int, epochs: int, repeats: int = 1) -> Projection:
@@ -45,7 +47,7 @@ def project(settings: dict[str, Any], ranks: int, epochs: int, repeats: int = 1)
             replayed.append(np.median([_replay_free_running(each, strategy) for each in laps], 0))
         walls.append(np.median([run["wall"] for run in runs]))
     seconds, slowest, decoding = np.mean(replayed, 0)
-    return Projection(seconds, np.mean(walls), 1 - decoding / ranks / slowest)
+    return Projection(seconds, np.mean(walls), 1 - decoding / ranks / slowest, decoding / ranks)
 
 
 def _replay_lock_step(laps_by_rank: list[Any]) -> tuple[float, float, float]:

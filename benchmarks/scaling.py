@@ -9,24 +9,26 @@ from benchmarks.plots import plot_scaling
 from benchmarks.replay import project
 
 REPEATS = 3
+PAIRS = 5
 PROJECTED_RANKS = (4, 12, 48, 192)
 MODELS = {
     "`beam-parser`": ["--model", "beam-parser"],
     "`graph-parser`": ["--model", "graph-parser"],
     "`graph-parser`, lock-free": ["--model", "graph-parser", "--parallel", "lockfree"],
     "`beam-tagger`": ["--model", "beam-tagger"],
-    "`chain`": ["--model", "chain"],
+    "`chain`, SGD": ["--model", "chain"],
+    "`chain`, SGD, lock-free, m = 8": ["--model=chain", "--parallel=lockfree", "--batch-size=8"],
 }
 
 
 def two_ranks(work: Path) -> None:
-    print(f"The mean of EWT's first three epochs at default settings; {REPEATS} pairs of runs.")
+    print(f"The mean of EWT's first three epochs at default settings; {PAIRS} pairs of runs.")
     rows = []
     for name, flags in MODELS.items():
         job = *flags, "--train", harness.corpus("en_ewt/train.conllu"), "--epochs", 3
         pairs = [
             [harness.train(work, *job, ranks=ranks).epoch_seconds for ranks in (1, 2)]
-            for _ in range(REPEATS)
+            for _ in range(PAIRS)
         ]
         columns = [*zip(*pairs, strict=True), [one / two for one, two in pairs]]
         rows.append([name, *map(harness.spread, columns)])
@@ -36,24 +38,25 @@ def two_ranks(work: Path) -> None:
 def projection(work: Path) -> None:
     data = {"train": str(harness.corpus("en_ewt/train.conllu"))}
     parser = {"model": "beam-parser", **data}
+    lock_free = {"model": "graph-parser", "parallel": "lockfree", **data}
     lines = {
-        "beam parser, default": (parser, (4, 12)),
+        "beam parser, default (m = 48)": (parser, (4, 12)),
         "beam parser, m = 192": ({**parser, "batch_size": 192}, (4, 12, 48)),
         "beam parser, m = 768": ({**parser, "batch_size": 768}, (48, 192)),
-        "graph parser, lock-free": (
-            {"model": "graph-parser", "parallel": "lockfree", **data},
-            (4, 12, 48),
-        ),
+        "graph parser, lock-free": (lock_free, (4, 12, 48)),
     }
     print(
-        "EWT's first epoch, with MIRA. Each cell is the **projected** intrinsic speed-up, with "
-        "the waiting share in brackets. The last column checks the method: the projected time "
-        "of two ranks against the same run's measured time."
+        f"EWT's first epoch, with MIRA; {REPEATS} runs on up to 12 ranks, and one on more. Each "
+        "cell is the **projected** intrinsic speed-up, with the waiting share in brackets. The "
+        "last column checks the method: two ranks' projected time against their measured time."
     )
-    rows, curves = [], {}
+    rows, curves, on_twelve = [], {}, []
     for name, (settings, counts) in lines.items():
-        alone, two = project(settings, 1, 1), project(settings, 2, 1)
-        found = {ranks: project(settings, ranks, 1) for ranks in counts}
+        found = {
+            ranks: project(settings, ranks, 1, REPEATS if ranks <= 12 else 1)
+            for ranks in (2, 1, *counts)
+        }
+        alone, two = found.pop(1), found.pop(2)
         speed_ups = {ranks: alone.seconds / each.seconds for ranks, each in found.items()}
         cells = [
             f"{speed_ups[ranks]:.1f} ({found[ranks].waiting:.0%})" if ranks in found else ""
@@ -62,9 +65,15 @@ def projection(work: Path) -> None:
         check = f"{two.seconds:.2f} s against {two.measured:.2f} s"
         rows.append([name, f"{alone.seconds:.2f}", *cells, check])
         curves[name] = {1: 1.0, 2: alone.measured / two.measured, **speed_ups}
+        if twelve := found.get(12):
+            times = twelve.seconds, twelve.decoding, alone.decoding / 12, twelve.measured
+            on_twelve.append([name, *(f"{seconds:.2f}" for seconds in times)])
     counts = [f"{ranks} ranks" for ranks in PROJECTED_RANKS]
     harness.table(["Job", "One rank, s", *counts, "Two ranks"], rows)
     print(f"\n![Speed-up by number of ranks]({plot_scaling(curves)})")
+    print("\nSeconds of that epoch on 12 ranks:")
+    header = ["Projected", "A rank's decoding", "One rank's decoding / 12", "Measured on two cores"]
+    harness.table(["Job", *header], on_twelve)
 
 
 def tenfold(work: Path) -> None:
