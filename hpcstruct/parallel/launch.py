@@ -30,8 +30,8 @@ def join_team() -> Team:
     if ranks_outnumber_cores():
         # Otherwise waiting MPICH ranks spin on the cores that the working ranks need.
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-        # Its shared-memory collectives spin even so.
-        os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
+    # MPICH's device collectives spin even so, and in 5.0 a first broadcast may never arrive.
+    os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
     world = _start_mpi()
     if world > 1:
         from hpcstruct.parallel.mpi_team import MpiTeam
