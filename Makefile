@@ -16,7 +16,7 @@ train: $(VENV)/.with-images
 	env mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
 
 test: $(VENV)/.with-test
-	$(VENV)/bin/python -m pytest --ignore tests/slurm
+	$(VENV)/bin/python -m pytest --ignore tests/slurm -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.with-test
 	$(VENV)/bin/ruff check .
