@@ -29,7 +29,7 @@ _NEEDS_MPI = "Install one with `python -m pip install mpich`, load your cluster'
 def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> Predictor:
     """The caller's data is `AttributeSequences`. However this ends, no rank or file is left."""
     launcher = _find_launcher()
-    with tempfile.TemporaryDirectory(prefix="hpcstruct-") as name:
+    with tempfile.TemporaryDirectory(prefix="hpcstruct-") as name, _janitor(name):
         folder = Path(name)
         for key, data in caller.data.items():
             assert isinstance(data, AttributeSequences)
@@ -42,6 +42,14 @@ def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> P
         predictor = load(folder)
         predictor.history = json.loads((folder / HISTORY).read_text())
         return predictor
+
+
+def _janitor(folder: str) -> subprocess.Popen[bytes]:
+    """Removes the folder when its input closes, so even if this process is killed."""
+    script = 'read -r _; rm -rf -- "$0"'
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, folder], stdin=subprocess.PIPE, start_new_session=True
+    )
 
 
 def _find_launcher() -> str:

@@ -1,6 +1,5 @@
 """The ranks that `launching` starts, and the files through which they get their work."""
 
-import contextlib
 import json
 import os
 import sys
@@ -52,7 +51,7 @@ def main(argv: list[str], team: Team) -> int:
     folder, caller, settings = Path(argv[0]), Caller(), {}
     if team.is_root:
         caller.wants_last_epoch, settings = json.loads((folder / SETTINGS).read_text())
-        threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         keys = [key for key in ("train", "dev") if (folder / f"{key}.h5").exists()]
         caller.data = {key: _read_sequences(folder, key) for key in keys}
     try:
@@ -66,13 +65,9 @@ def main(argv: list[str], team: Team) -> int:
     return 0
 
 
-def _end_with_parent(folder: Path) -> None:
-    """A restarted notebook cannot clean up. When one rank dies, the launcher ends the others."""
+def _end_with_parent() -> None:
+    """For a notebook that is restarted. When one rank dies, the launcher ends the others."""
     os.read(0, 1)
-    with contextlib.suppress(OSError):
-        for name in ("train.h5", "dev.h5", SETTINGS, ERRORS):
-            (folder / name).unlink(missing_ok=True)
-        folder.rmdir()
     os._exit(EXIT_FAILED)
 
 
