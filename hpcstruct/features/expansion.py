@@ -70,6 +70,30 @@ def feature_names(templates: Sequence[Template], origins: Tree) -> list[str]:
     ]
 
 
+def feature_keys(templates: Sequence[Template], origins: Tree) -> Array:
+    """The keys of `feature_names`, without spelling them out."""
+    atom_starts = np.cumsum([0, *(len(template.atoms) for template in templates)])
+    texts = hash_parts([text for template in templates for text in template.texts])
+    values = hash_parts(unpack_names(origins))
+    return _keys_of_origins(origins["templates"], origins["atoms"], atom_starts, texts, values)
+
+
+@kernel
+def _keys_of_origins(
+    templates: Array, atoms: Array, atom_starts: Array, texts: Array, values: Array
+) -> Array:
+    keys, place = np.empty(len(templates), np.uint64), 0
+    for row, template in enumerate(templates):
+        name = texts[atom_starts[template] + template, 0]
+        for atom in range(atom_starts[template], atom_starts[template + 1]):
+            value, text = atoms[place], atom + template + 1
+            name = name * values[value, 1] + values[value, 0]
+            name = name * texts[text, 1] + texts[text, 0]
+            place += 1
+        keys[row] = key_of(name)
+    return keys
+
+
 @kernel(forceinline=True, _nrt=False)
 def _value(atoms: Array, atom: int, types: Array, token: int, first: int, end: int) -> np.uint64:
     place = token + atoms[atom, _OFFSET]

@@ -67,6 +67,10 @@ class Model(ABC):
         """Roughly the most memory that one rank needs to decode any of the examples."""
         return 0
 
+    def stored_state(self) -> Tree:
+        """The state for `model.h5`, which may lack what `__init__` can work out again."""
+        return self.state
+
     def initial_weights(self, examples: Examples, weights: Array) -> None:
         """Set the starting point, if it is not zero."""
         if START in examples:

@@ -17,7 +17,7 @@ from hpcstruct.formats.base import Source
 from hpcstruct.formats.corpus import Column, counted
 from hpcstruct.formats.dense import read_sequences
 from hpcstruct.models.base import Model
-from hpcstruct.models.sequence_inputs import SequenceInput
+from hpcstruct.models.sequence_inputs import SequenceInput, TemplateInput
 from hpcstruct.models.text import check_label_count
 from hpcstruct.scoring import label_scores
 
@@ -72,8 +72,18 @@ class SequenceModel(Model):
         super().__init__(state)
         self.input: SequenceInput = load(INPUTS[state["input"]["format"]])(state["input"])
         self.labels: list[str] = state["labels"]
-        self.nodes = Vocabulary(state["nodes"])
+        if isinstance(self.input, TemplateInput) and "keys" not in state["nodes"]:
+            keys = self.input.node_keys(state["nodes"]["origins"])
+            self.state = state | {"nodes": state["nodes"] | {"keys": keys}}
+        self.nodes = Vocabulary(self.state["nodes"])
         self.margin = float(state["margin"])
+
+    def stored_state(self) -> Tree:
+        """Keys do not compress and would be half the file, yet follow from the names."""
+        if not isinstance(self.input, TemplateInput):
+            return self.state
+        nodes = {name: part for name, part in self.nodes.state.items() if name != "keys"}
+        return self.state | {"nodes": nodes}
 
     @classmethod
     def read(cls, path: str, settings: Settings) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.features.builtin import builtin_templates
-from hpcstruct.features.expansion import Expansion, feature_names
+from hpcstruct.features.expansion import Expansion, feature_keys, feature_names
 from hpcstruct.features.pairs import NO_VALUES
 from hpcstruct.features.templates import EDGE, NODE, Template, TemplateError, parse_template
 from hpcstruct.features.vocabulary import Keyed
@@ -137,6 +137,9 @@ class TemplateInput(SequenceInput):
 
     def node_names(self, origins: Tree) -> list[str]:
         return feature_names(self._templates[NODE], origins)
+
+    def node_keys(self, origins: Tree) -> Array:
+        return feature_keys(self._templates[NODE], origins)
 
     def edges(self, data: Corpus) -> Keyed:
         return _edges_of(self._templates[EDGE], self._tokens(data), data.offsets)

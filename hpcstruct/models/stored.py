@@ -27,7 +27,7 @@ class StoredModel:
 def model_tree(model: Model, weights: Array, training: Tree) -> Tree:
     return {
         "model": model.name,
-        "structure": model.state,
+        "structure": model.stored_state(),
         "weights": weights,
         "training": {**training, "release": __version__},
     }
