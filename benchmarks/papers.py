@@ -55,7 +55,7 @@ def waiting(work: Path) -> None:
     rows = []
     for name, job, size in (("parser", PARSER, 24), ("parser", PARSER, 48), ("tagger", TAGGER, 24)):
         settings = {**job, "train": _ewt("train"), "batch_size": size}
-        shares = [project({**settings, **way}, 12, 1, 3).waiting for way in ways.values()]
+        shares = [project({**settings, **way}, 12, 3).waiting for way in ways.values()]
         rows.append([name, size, *(f"{share:.0%}" for share in shares)])
     harness.table(["Model", "m", *ways], rows)
 
@@ -70,7 +70,7 @@ def strategies(work: Path) -> None:
         curves = {}
         for strategy in study.STRATEGIES:
             settings = {**job, "parallel": strategy}
-            alone = project({**settings, "train": _ewt("train")}, 1, 1).seconds
+            alone = project({**settings, "train": _ewt("train")}, 1).seconds
             curves[strategy, 1] = study.Curve([], [alone], 0.0)
             curves[strategy, 12] = _projected_curve(work, settings, 12)
         print(f"\n{name}:", end="")
@@ -79,7 +79,7 @@ def strategies(work: Path) -> None:
 
 def _projected_curve(work: Path, settings: dict[str, object], ranks: int) -> study.Curve:
     run = harness.train(work, *_flags(settings), "--epochs", EPOCHS, ranks=ranks)
-    found = project({**settings, "train": _ewt("train")}, ranks, 1)
+    found = project({**settings, "train": _ewt("train")}, ranks)
     curve = study.Curve.of(run.metrics)
     return dataclasses.replace(curve, seconds=[found.seconds] * EPOCHS, waiting=found.waiting)
 

@@ -13,7 +13,7 @@ import math
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,37 +22,59 @@ import numpy as np
 from benchmarks.harness import MPIRUN
 from hpcstruct.parallel.phases import DECODING, UPDATING
 
+MOST_RANKS = 48
+"""Each takes over 100 MB, and they share this machine."""
+
 
 @dataclass(frozen=True)
 class Projection:
-    """Seconds per epoch. `measured` is the run's wall time, which means little if cores lack."""
+    """One epoch, in seconds. `measured` is the wall time, which means little if cores lack."""
 
+    ranks: int
     seconds: float
     measured: float
-    waiting: float
-    """1 - all ranks' decoding / (ranks x the slowest rank's), summed over the steps."""
     decoding: float
     """The mean rank's CPU time."""
+    slowest: np.ndarray
+    """The slowest rank's decoding, by step."""
+    message_bytes: np.ndarray
+
+    @property
+    def waiting(self) -> float:
+        return 1 - self.decoding / self.slowest.sum()
 
 
-def project(settings: dict[str, Any], ranks: int, epochs: int, repeats: int = 1) -> Projection:
-    traced = _trace(ranks, epochs, repeats, json.dumps(settings))
-    strategy, replayed, walls = settings.get("parallel", "minibatch"), [], []
-    for runs in zip(*traced, strict=True):
-        laps = [run["laps"] for run in runs]
-        if strategy == "minibatch":
-            medians = [np.median(of_rank, 0) for of_rank in zip(*laps, strict=True)]
-            replayed.append(_replay_lock_step(medians))
-        else:
-            replayed.append(np.median([_replay_free_running(each, strategy) for each in laps], 0))
-        walls.append(np.median([run["wall"] for run in runs]))
-    seconds, slowest, decoding = np.mean(replayed, 0)
-    return Projection(seconds, np.mean(walls), 1 - decoding / ranks / slowest, decoding / ranks)
+def project(settings: dict[str, Any], ranks: int, repeats: int = 1) -> Projection:
+    """The first epoch of a job."""
+    if ranks > MOST_RANKS:
+        sys.exit(f"{ranks} ranks could exhaust the memory. Widen a run on {MOST_RANKS} instead.")
+    runs = _trace(ranks, repeats, json.dumps(settings))
+    strategy = settings.get("parallel", "minibatch")
+    laps, wall = [run["laps"] for run in runs], np.median([run["wall"] for run in runs])
+    if strategy == "minibatch":
+        medians = [np.median(of_rank, 0) for of_rank in zip(*laps, strict=True)]
+        return _replay_lock_step(medians, wall)
+    replayed = [_replay_free_running(each, strategy, wall) for each in laps]
+    return sorted(replayed, key=lambda each: each.seconds)[repeats // 2]
 
 
-def _replay_lock_step(laps_by_rank: list[Any]) -> tuple[float, float, float]:
-    """(The epoch, the slowest ranks' decoding, all decoding), in seconds."""
-    work, decoding = [], []
+def widen(whole: Projection, part: Projection, factor: int) -> Projection:
+    """The minibatch job of `whole` on `factor` times its ranks.
+
+    `part` is the same job and ranks with minibatches `factor` times smaller, so its ranks have
+    as many sentences each as the wider run's would. The slowest of `factor` of its steps stands
+    for one step's decoding. The update takes as long as in `whole`.
+    """
+    ranks = whole.ranks * factor
+    slowest = np.maximum.reduceat(part.slowest, np.arange(0, len(part.slowest), factor))
+    before, after = (_message_seconds(whole.message_bytes, each) for each in (whole.ranks, ranks))
+    seconds = whole.seconds - whole.slowest.sum() + slowest.sum() - before + after
+    decoding = part.decoding / factor
+    return replace(whole, ranks=ranks, seconds=seconds, decoding=decoding, slowest=slowest)
+
+
+def _replay_lock_step(laps_by_rank: list[Any], wall: float) -> Projection:
+    ranks, work, decoding = len(laps_by_rank), [], []
     for laps in laps_by_rank:
         phase, cpu, sizes = laps.T
         is_work = np.isin(phase, (DECODING, UPDATING))
@@ -60,13 +82,14 @@ def _replay_lock_step(laps_by_rank: list[Any]) -> tuple[float, float, float]:
         count = int((~is_work).sum()) + 1
         work.append(np.bincount(stretch, cpu * is_work, count))
         decoding.append(np.bincount(stretch, cpu * (phase == DECODING), count))
-    messages = _message_seconds(sizes[~is_work], len(laps_by_rank))
-    return np.max(work, 0).sum() + messages, np.max(decoding, 0).sum(), np.sum(decoding)
+    sizes, slowest = sizes[~is_work], np.max(decoding, 0)
+    seconds = np.max(work, 0).sum() + _message_seconds(sizes, ranks)
+    return Projection(ranks, seconds, wall, np.sum(decoding) / ranks, slowest[slowest > 0], sizes)
 
 
-def _replay_free_running(laps_by_rank: list[Any], strategy: str) -> tuple[float, float, float]:
+def _replay_free_running(laps_by_rank: list[Any], strategy: str, wall: float) -> Projection:
     """Ranks that draw their work share it evenly, but for the last step; shards are fixed."""
-    ranks = len(laps_by_rank)
+    ranks, sizes = len(laps_by_rank), np.zeros(0)
     phase, cpu, _ = np.concatenate(laps_by_rank).T
     decoding, updating = cpu[phase == DECODING], cpu[phase == UPDATING].sum()
     if strategy == "ipm":
@@ -77,7 +100,8 @@ def _replay_free_running(laps_by_rank: list[Any], strategy: str) -> tuple[float,
         seconds = (decoding.sum() + updating) / ranks + decoding.max() * (ranks > 1)
         if strategy != "lockfree":
             seconds = max(seconds, updating)  # which holds the lock
-    return seconds, seconds - updating / ranks, decoding.sum()
+    slowest = np.array([seconds - updating / ranks])
+    return Projection(ranks, seconds, wall, decoding.sum() / ranks, slowest, sizes)
 
 
 def _message_seconds(sizes: np.ndarray, ranks: int) -> float:

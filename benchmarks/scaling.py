@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.plots import plot_scaling
-from benchmarks.replay import project
+from benchmarks.replay import MOST_RANKS, project, widen
 
 REPEATS = 3
 PAIRS = 5
@@ -42,7 +42,7 @@ def projection(work: Path) -> None:
     lines = {
         "beam parser, default (m = 48)": (parser, (4, 12)),
         "beam parser, m = 192": ({**parser, "batch_size": 192}, (4, 12, 48)),
-        "beam parser, m = 768": ({**parser, "batch_size": 768}, (48, 192)),
+        "beam parser, m = 768": ({**parser, "batch_size": 768}, (48,)),
         "graph parser, lock-free": (lock_free, (4, 12, 48)),
     }
     print(
@@ -50,12 +50,17 @@ def projection(work: Path) -> None:
         "cell is the **projected** intrinsic speed-up, with the waiting share in brackets. The "
         "last column checks the method: two ranks' projected time against their measured time."
     )
-    rows, curves, on_twelve = [], {}, []
-    for name, (settings, counts) in lines.items():
-        found = {
-            ranks: project(settings, ranks, 1, REPEATS if ranks <= 12 else 1)
+    projected = {
+        name: {
+            ranks: project(settings, ranks, REPEATS if ranks <= 12 else 1)
             for ranks in (2, 1, *counts)
         }
+        for name, (settings, counts) in lines.items()
+    }
+    part, whole = (projected[f"beam parser, m = {size}"] for size in (192, 768))
+    whole[4 * MOST_RANKS] = widen(whole[MOST_RANKS], part[MOST_RANKS], 4)
+    rows, curves, on_twelve = [], {}, []
+    for name, found in projected.items():
         alone, two = found.pop(1), found.pop(2)
         speed_ups = {ranks: alone.seconds / each.seconds for ranks, each in found.items()}
         cells = [

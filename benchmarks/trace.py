@@ -1,6 +1,6 @@
 """The program that `replay` launches: real training, with each rank's CPU time noted per phase.
 
-mpirun -n P python -m benchmarks.trace OUT.json EPOCHS REPEATS SETTINGS_AS_JSON
+mpirun -n P python -m benchmarks.trace OUT.json REPEATS SETTINGS_AS_JSON
 mpirun -n 2 python -m benchmarks.trace OUT.json            (times the messages instead)
 """
 
@@ -39,7 +39,7 @@ class TracingClock(PhaseClock):
         self._cpu, self.bytes = now, 0
 
 
-def trace_training(epochs: int, repeats: int, flags: dict[str, Any]) -> Any:
+def trace_training(repeats: int, flags: dict[str, Any]) -> Any:
     team, job = join_team(), resolve_job(None, flags)
 
     def encode() -> dict[str, Any]:
@@ -54,25 +54,22 @@ def trace_training(epochs: int, repeats: int, flags: dict[str, Any]) -> Any:
     traced = []
     for _ in range(repeats):
         with team.memory_scope():
-            traced.append(_trace_epochs(job.strategy_class(task), epochs))
+            traced.append(_trace_epoch(job.strategy_class(task)))
     return traced
 
 
-def _trace_epochs(strategy: base.Strategy, epochs: int) -> Any:
+def _trace_epoch(strategy: base.Strategy) -> Any:
     team, clock = strategy.team, strategy.phases
     for name in ("sum_on_node", "sum_to_all") if team.size > 1 else ():
         setattr(team, name, _counting(getattr(type(team), name).__get__(team), clock))
     team.on_root(strategy.warm_up)
     team.together(strategy.warm_up)
     strategy.start(None)
-    traced = []
-    for epoch in range(1, epochs + 1):
-        team.rest()
-        clock.restart()
-        started = time.perf_counter()
-        strategy.advance(epoch, lambda done: False)
-        traced.append({"wall": time.perf_counter() - started, "laps": team.gather(clock.laps)})
-    return traced
+    team.rest()
+    clock.restart()
+    started = time.perf_counter()
+    strategy.advance(1, lambda done: False)
+    return {"wall": time.perf_counter() - started, "laps": team.gather(clock.laps)}
 
 
 def _counting(reduce: Any, clock: TracingClock) -> Any:

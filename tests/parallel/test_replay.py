@@ -1,0 +1,52 @@
+"""The arithmetic of the benchmarks' projections, on traces short enough to follow by hand."""
+
+import numpy as np
+import pytest
+
+from benchmarks import replay
+from hpcstruct.parallel.phases import DECODING, UPDATING, WAITING
+
+MESSAGE = 0.25
+
+
+@pytest.fixture
+def project(monkeypatch):
+    """Project ranks from their decoding seconds by step; rank 0 updates for 1 s in each."""
+
+    def project(decoding):
+        laps = [
+            [
+                lap
+                for seconds in steps
+                for lap in (
+                    (DECODING, seconds, 0),
+                    (WAITING, 99, 0),
+                    (UPDATING, rank == 0, 0),
+                    (WAITING, 99, 0),
+                )
+            ]
+            for rank, steps in enumerate(decoding)
+        ]
+        monkeypatch.setattr(replay, "_trace", lambda *_: [{"wall": 0, "laps": laps}])
+        return replay.project({}, len(decoding))
+
+    costs = {"bytes": np.array([8, 16]), "seconds": [MESSAGE, MESSAGE]}
+    monkeypatch.setattr(replay, "_message_costs", lambda: costs)
+    return project
+
+
+def test_the_slowest_rank_of_each_step_counts(project):
+    found = project([[3, 1], [1, 5]])
+    assert found.seconds == (3 + 5) + 2 + 4 * MESSAGE
+    assert found.waiting == 1 - 5 / 8
+
+
+def test_a_widened_run_equals_one_with_those_steps_side_by_side(project):
+    whole, part = project([[4, 9], [6, 5]]), project([[3, 1, 2, 7], [1, 5, 4, 1]])
+    wide, real = replay.widen(whole, part, 2), project([[3, 2], [1, 4], [1, 7], [5, 1]])
+    assert (wide.ranks, wide.seconds, wide.waiting) == (4, real.seconds, real.waiting)
+
+
+def test_too_many_real_ranks_are_refused(project):
+    with pytest.raises(SystemExit, match="exhaust the memory"):
+        project([[1]] * (replay.MOST_RANKS + 1))
