@@ -2,6 +2,8 @@
 
 import dataclasses
 import statistics
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,19 +22,11 @@ def batch_sizes(work: Path) -> None:
         "The best EWT dev score in the default number of epochs: the mean over seeds, with "
         "their range where there are three. These runs are not timed."
     )
-
-    def scores(job: dict[str, str], size: int, seed: int) -> dict[str, float]:
-        settings = {**job, "batch_size": size, "seed": seed}
-        run = harness.train(work / f"{job['model']}-{size}-{seed}", *_flags(settings))
-        for file in run.out.glob("*.h5"):
-            file.unlink()
-        return max((line["dev"] for line in run.metrics), key=lambda dev: [*dev.values()][-1])
-
     with ThreadPoolExecutor(2) as pool:
         pending = {
             size: (
-                pool.map(scores, [PARSER] * seeds, [size] * seeds, range(seeds)),
-                pool.map(scores, [TAGGER] * 3, [size] * 3, range(3)),
+                _best_scores(pool, work, {**PARSER, "batch_size": size}, seeds),
+                _best_scores(pool, work, {**TAGGER, "batch_size": size}, 3),
             )
             for size, seeds in SEEDS_BY_BATCH_SIZE.items()
         }
@@ -42,6 +36,25 @@ def batch_sizes(work: Path) -> None:
         columns = (parsed, "uas"), (parsed, "las"), (tagged, "accuracy")
         rows.append([size, *(_mean_and_range([run[key] for run in runs]) for runs, key in columns)])
     harness.table(["m", "Parser with MIRA, UAS", "LAS", "Tagger with perceptron, UPOS"], rows)
+
+
+def large_batches(work: Path) -> None:
+    print("The parser with `--average-power 2`, scored in the same way.")
+    job = {**PARSER, "average_power": 2}
+    with ThreadPoolExecutor(2) as pool:
+        pending = {
+            (size, epochs): _best_scores(
+                pool, work, {**job, "batch_size": size, "epochs": epochs}, 3
+            )
+            for size, epochs in ((96, 15), (192, 30))
+        }
+    rows = []
+    for cells, results in pending.items():
+        runs = list(results)
+        rows.append(
+            [*cells, *(_mean_and_range([run[key] for run in runs]) for key in ("uas", "las"))]
+        )
+    harness.table(["m", "Epochs", "UAS", "LAS"], rows)
 
 
 def waiting(work: Path) -> None:
@@ -77,6 +90,19 @@ def strategies(work: Path) -> None:
         study.report(online, curves)
 
 
+def _best_scores(
+    pool: ThreadPoolExecutor, work: Path, settings: dict[str, object], seeds: int
+) -> Iterator[dict[str, float]]:
+    """Start a run for each seed. The dev scores of their best epochs come as they end."""
+
+    def scores(seed: int) -> dict[str, float]:
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            run = harness.train(Path(folder), *_flags({**settings, "seed": seed}))
+            return max((line["dev"] for line in run.metrics), key=lambda dev: [*dev.values()][-1])
+
+    return pool.map(scores, range(seeds))
+
+
 def _projected_curve(work: Path, settings: dict[str, object], ranks: int) -> study.Curve:
     run = harness.train(work, *_flags(settings), "--epochs", EPOCHS, ranks=ranks)
     found = project({**settings, "train": _ewt("train")}, ranks)
@@ -98,4 +124,9 @@ def _mean_and_range(values: list[float]) -> str:
     return f"{statistics.mean(values):.2f}{extremes}"
 
 
-SECTIONS = {"batch-sizes": batch_sizes, "waiting": waiting, "strategies": strategies}
+SECTIONS = {
+    "batch-sizes": batch_sizes,
+    "large-batches": large_batches,
+    "waiting": waiting,
+    "strategies": strategies,
+}

@@ -41,6 +41,7 @@ def projection(work: Path) -> None:
     lock_free = {"model": "graph-parser", "parallel": "lockfree", **data}
     lines = {
         "beam parser, default (m = 48)": (parser, (4, 12)),
+        "beam parser, m = 96": ({**parser, "batch_size": 96}, (4, 12)),
         "beam parser, m = 192": ({**parser, "batch_size": 192}, (4, 12, 48)),
         "beam parser, m = 768": ({**parser, "batch_size": 768}, (48,)),
         "graph parser, lock-free": (lock_free, (4, 12, 48)),

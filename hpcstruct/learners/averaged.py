@@ -1,21 +1,35 @@
 """Sparse parameter averaging, shared by the large-margin learners."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
 from hpcstruct.core.compiled import kernel
+from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.sparse import SparseLearner
 
 
 class AveragedLearner(SparseLearner):
-    """Predicts with the mean of the weights after every step.
+    """Predicts with a mean of the weights after every step.
 
-    The update u of step t (from 0) also adds t * u to an accumulator a. The mean of T steps
-    is then w - a / T, and no step touches a weight that it does not change.
+    The update u of step t (from 0) also adds t^p * u to an accumulator a. After T steps,
+    w - a / T^p is the mean in which step t counts (t + 1)^p - t^p times, and no step touches a
+    weight that it does not change.
     """
+
+    options: ClassVar[tuple[Option, ...]] = (
+        Option(
+            "average_power",
+            int,
+            1,
+            "1 averages the weights of all steps alike; more favours late steps",
+            minimum=1,
+            maximum=8,
+        ),
+    )
 
     sum_over_stripes: Callable[[Array], None] | None = None
     """Set when each of several learners is given only a stripe of every record's entries.
@@ -25,6 +39,7 @@ class AveragedLearner(SparseLearner):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
+        self._power: int = settings["average_power"]
         self.accumulator = problem.allocate_private(problem.weight_count, np.float64)
         self.private["accumulator"] = self.accumulator
 
@@ -33,14 +48,15 @@ class AveragedLearner(SparseLearner):
         return 4 + 8
 
     def targets(self) -> list[tuple[Array, float]]:
-        return [(self.weights, 1.0), (self.accumulator, float(self.clock))]
+        return [(self.weights, 1.0), (self.accumulator, float(self.clock) ** self._power)]
 
     def write_weights(self, out: Array) -> None:
-        _write_mean(self.weights, self.accumulator, max(self.clock, 1), out)
+        total = float(max(self.clock, 1)) ** self._power
+        _write_mean(self.weights, self.accumulator, total, out)
 
 
 @kernel
-def _write_mean(weights: Array, accumulator: Array, steps: int, out: Array) -> None:
-    share = 1.0 / steps
+def _write_mean(weights: Array, accumulator: Array, total: float, out: Array) -> None:
+    share = 1.0 / total
     for index in range(len(out)):
         out[index] = weights[index] - accumulator[index] * share

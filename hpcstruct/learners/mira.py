@@ -20,6 +20,7 @@ class Mira(AveragedLearner):
 
     name = "mira"
     options = (
+        *AveragedLearner.options,
         Option("k_best", int, 1, "candidates per example", minimum=1, maximum=64),
         Option(
             "max_step",

@@ -26,7 +26,8 @@ def as_records(differences, losses, weights):
 
 
 def make_mira(size, cap=1e9, batch_size=8):
-    return Mira(Problem(size, batch_size, batch_size), {"k_best": 1, "max_step": cap})
+    settings = {"k_best": 1, "max_step": cap, "average_power": 1}
+    return Mira(Problem(size, batch_size, batch_size), settings)
 
 
 @given(seeds, st.integers(1, 8))
@@ -57,10 +58,11 @@ def test_a_quadratic_programme_past_the_limit_is_refused():
         make_mira(2, batch_size=20_000)
 
 
-@given(seeds)
-def test_the_average_is_the_mean_of_the_weights_after_every_step(seed):
+@pytest.mark.parametrize(("power", "counts"), [(1, None), (2, range(1, 18, 2))])
+@given(seed=seeds)
+def test_the_average_is_the_mean_of_the_weights_after_every_step(power, counts, seed):
     random = np.random.default_rng(seed)
-    perceptron = Perceptron(Problem(6, 9, 3), {})
+    perceptron = Perceptron(Problem(6, 9, 3), {"average_power": power})
     weights, trail = np.zeros(6), []
     for _ in range(9):
         differences = random.integers(1, 4, (random.integers(0, 4), 6)) * random.choice([-1, 1], 6)
@@ -70,7 +72,7 @@ def test_the_average_is_the_mean_of_the_weights_after_every_step(seed):
         trail.append(weights)
     averaged = np.zeros(6, np.float32)
     perceptron.write_weights(averaged)
-    np.testing.assert_allclose(averaged, np.mean(trail, axis=0), atol=1e-5)
+    np.testing.assert_allclose(averaged, np.average(trail, axis=0, weights=counts), atol=1e-5)
 
 
 @pytest.mark.parametrize("learner", [Perceptron, Mira])
