@@ -13,6 +13,7 @@ import math
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -46,16 +47,34 @@ class Projection:
 
 def project(settings: dict[str, Any], ranks: int, repeats: int = 1) -> Projection:
     """The first epoch of a job."""
+    return _replay(settings, _trace_epochs(settings, ranks, repeats))
+
+
+def project_in_rounds(
+    settings: dict[str, Any], counts: Sequence[int], rounds: int
+) -> dict[int, Projection]:
+    """Each round runs every rank count once, so that a machine's slow minutes fall on all alike."""
+    runs: dict[int, list[Any]] = {ranks: [] for ranks in counts}
+    for _ in range(rounds):
+        for ranks in counts:
+            runs[ranks] += _trace_epochs(settings, ranks, 1)
+    return {ranks: _replay(settings, each) for ranks, each in runs.items()}
+
+
+def _trace_epochs(settings: dict[str, Any], ranks: int, repeats: int) -> Any:
     if ranks > MOST_RANKS:
         sys.exit(f"{ranks} ranks could exhaust the memory. Widen a run on {MOST_RANKS} instead.")
-    runs = _trace(ranks, repeats, json.dumps(settings))
+    return _trace(ranks, repeats, json.dumps(settings))
+
+
+def _replay(settings: dict[str, Any], runs: list[Any]) -> Projection:
     strategy = settings.get("parallel", "minibatch")
     laps, wall = [run["laps"] for run in runs], np.median([run["wall"] for run in runs])
     if strategy == "minibatch":
         medians = [np.median(of_rank, 0) for of_rank in zip(*laps, strict=True)]
         return _replay_lock_step(medians, wall)
     replayed = [_replay_free_running(each, strategy, wall) for each in laps]
-    return sorted(replayed, key=lambda each: each.seconds)[repeats // 2]
+    return sorted(replayed, key=lambda each: each.seconds)[len(runs) // 2]
 
 
 def widen(whole: Projection, part: Projection, factor: int) -> Projection:

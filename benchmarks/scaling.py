@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.plots import plot_scaling
-from benchmarks.replay import MOST_RANKS, project, widen
+from benchmarks.replay import MOST_RANKS, project_in_rounds, widen
 
 REPEATS = 3
 PAIRS = 5
@@ -47,15 +47,13 @@ def projection(work: Path) -> None:
         "graph parser, lock-free": (lock_free, (4, 12, 48)),
     }
     print(
-        f"EWT's first epoch, with MIRA; {REPEATS} runs on up to 12 ranks, and one on more. Each "
+        f"EWT's first epoch, with MIRA; medians of {PAIRS} rounds over the rank counts, or of "
+        f"{REPEATS} for jobs that go beyond 12. Each "
         "cell is the **projected** intrinsic speed-up, with the waiting share in brackets. The "
         "last column checks the method: two ranks' projected time against their measured time."
     )
     projected = {
-        name: {
-            ranks: project(settings, ranks, REPEATS if ranks <= 12 else 1)
-            for ranks in (2, 1, *counts)
-        }
+        name: project_in_rounds(settings, (2, 1, *counts), PAIRS if counts[-1] <= 12 else REPEATS)
         for name, (settings, counts) in lines.items()
     }
     part, whole = (projected[f"beam parser, m = {size}"] for size in (192, 768))
@@ -73,13 +71,17 @@ def projection(work: Path) -> None:
         curves[name] = {1: 1.0, 2: alone.measured / two.measured, **speed_ups}
         if twelve := found.get(12):
             times = twelve.seconds, twelve.decoding, alone.decoding / 12, twelve.measured
-            on_twelve.append([name, *(f"{seconds:.2f}" for seconds in times)])
+            bound = speed_ups[12] * twelve.decoding / (alone.decoding / 12)
+            on_twelve.append([name, *(f"{seconds:.2f}" for seconds in times), f"{bound:.1f}"])
     counts = [f"{ranks} ranks" for ranks in PROJECTED_RANKS]
     harness.table(["Job", "One rank, s", *counts, "Two ranks"], rows)
     print(f"\n![Speed-up by number of ranks]({plot_scaling(curves)})")
-    print("\nSeconds of that epoch on 12 ranks:")
+    print(
+        "\nSeconds of that epoch on 12 ranks. Ranks that take turns need more CPU time for the "
+        "same decoding; the last column scales all their work back by that factor."
+    )
     header = ["Projected", "A rank's decoding", "One rank's decoding / 12", "Measured on two cores"]
-    harness.table(["Job", *header], on_twelve)
+    harness.table(["Job", *header, "Speed-up without turns"], on_twelve)
 
 
 def tenfold(work: Path) -> None:
