@@ -73,7 +73,7 @@ def _replay(settings: dict[str, Any], runs: list[Any]) -> Projection:
     if strategy == "minibatch":
         medians = [np.median(of_rank, 0) for of_rank in zip(*laps, strict=True)]
         return _replay_lock_step(medians, wall)
-    replayed = [_replay_free_running(each, strategy, wall) for each in laps]
+    replayed = [_replay_free_running(run, strategy, wall) for run in runs]
     return sorted(replayed, key=lambda each: each.seconds)[len(runs) // 2]
 
 
@@ -106,8 +106,9 @@ def _replay_lock_step(laps_by_rank: list[Any], wall: float) -> Projection:
     return Projection(ranks, seconds, wall, np.sum(decoding) / ranks, slowest[slowest > 0], sizes)
 
 
-def _replay_free_running(laps_by_rank: list[Any], strategy: str, wall: float) -> Projection:
+def _replay_free_running(run: Any, strategy: str, wall: float) -> Projection:
     """Ranks that draw their work share it evenly, but for the last step; shards are fixed."""
+    laps_by_rank = run["laps"]
     ranks, sizes = len(laps_by_rank), np.zeros(0)
     phase, cpu, _ = np.concatenate(laps_by_rank).T
     decoding, updating = cpu[phase == DECODING], cpu[phase == UPDATING].sum()
@@ -117,8 +118,7 @@ def _replay_free_running(laps_by_rank: list[Any], strategy: str, wall: float) ->
         seconds = max(own) + _message_seconds(sizes, ranks)
     else:
         seconds = (decoding.sum() + updating) / ranks + decoding.max() * (ranks > 1)
-        if strategy != "lockfree":
-            seconds = max(seconds, updating)  # which holds the lock
+        seconds = max(seconds, sum(run["held"]))  # one rank at a time holds the lock
     slowest = np.array([seconds - updating / ranks])
     return Projection(ranks, seconds, wall, decoding.sum() / ranks, slowest, sizes)
 

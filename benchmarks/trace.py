@@ -18,6 +18,7 @@ import numpy as np  # noqa: E402
 
 from hpcstruct.parallel import base  # noqa: E402
 from hpcstruct.parallel.launch import join_team  # noqa: E402
+from hpcstruct.parallel.lockfree import Locked  # noqa: E402
 from hpcstruct.parallel.phases import PhaseClock  # noqa: E402
 from hpcstruct.training.job import resolve_job  # noqa: E402
 
@@ -37,6 +38,26 @@ class TracingClock(PhaseClock):
         now = time.thread_time()
         self.laps.append((phase, now - self._cpu, self.bytes))
         self._cpu, self.bytes = now, 0
+
+    def skip(self, seconds: float) -> None:
+        self._cpu += seconds
+
+
+class TimedLock:
+    """Notes the CPU seconds for which a lock is held, and keeps spinning out of the laps."""
+
+    def __init__(self, lock: Any, clock: TracingClock) -> None:
+        self._lock, self._clock, self.held = lock, clock, 0.0
+
+    def __enter__(self) -> None:
+        asked = time.thread_time()
+        self._lock.__enter__()
+        self._taken = time.thread_time()
+        self._clock.skip(self._taken - asked)
+
+    def __exit__(self, *error: object) -> None:
+        self.held += time.thread_time() - self._taken
+        self._lock.__exit__(*error)
 
 
 def trace_training(repeats: int, flags: dict[str, Any]) -> Any:
@@ -65,11 +86,15 @@ def _trace_epoch(strategy: base.Strategy) -> Any:
     team.on_root(strategy.warm_up)
     team.together(strategy.warm_up)
     strategy.start(None)
+    lock = None
+    if isinstance(strategy, Locked):
+        strategy.lock = lock = TimedLock(strategy.lock, clock)
     team.rest()
     clock.restart()
     started = time.perf_counter()
     strategy.advance(1, lambda done: False)
-    return {"wall": time.perf_counter() - started, "laps": team.gather(clock.laps)}
+    wall, held = time.perf_counter() - started, team.gather(lock.held if lock else 0.0)
+    return {"wall": wall, "laps": team.gather(clock.laps), "held": held}
 
 
 def _counting(reduce: Any, clock: TracingClock) -> Any:

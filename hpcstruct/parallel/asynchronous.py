@@ -21,8 +21,9 @@ JOURNAL_ENTRIES = 1 << 20
 class Asynchronous(Locked):
     """A rank decodes a minibatch with a private, stale copy of the weights.
 
-    Then it takes the lock, updates the shared weights from their current margins, and
-    refreshes its copy. A journal of changed indices keeps the refresh sparse.
+    Then it takes the lock and updates the shared weights from their current margins. It
+    refreshes its copy after letting go, since that work grows with the number of ranks. A
+    journal of changed indices keeps the refresh sparse.
     """
 
     name = "async"
@@ -46,7 +47,7 @@ class Asynchronous(Locked):
         no_starts = np.zeros(0, np.int64)
         _recompute_margins(self.records.buffer, no_starts, self.copy)
         _note_changes(self.journal, 0, self.records.buffer, no_starts)
-        _refresh(self.copy, self.copy, self.journal, 0, 0)
+        _refresh(self.copy, self.copy, self.journal[:0])
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
         self.copy[:] = self.learner.weights
@@ -61,8 +62,12 @@ class Asynchronous(Locked):
                 update = self.make_update(starts, example_count)
                 self.apply(update)
             end = int(self.journal_end[0])
-            _refresh(self.copy, weights, self.journal, self.entries_seen, end)
-            self.entries_seen = end
+            unseen = _entries(self.journal, self.entries_seen, end, len(weights))
+        self.entries_seen = end
+        if unseen is None:
+            self.copy[:] = weights
+        else:
+            _refresh(self.copy, weights, unseen)
         return update
 
     def apply(self, update: Update) -> None:
@@ -92,16 +97,21 @@ def _note_changes(journal: Array, end: int, buffer: Array, starts: Array) -> int
     return end
 
 
+def _entries(journal: Array, seen: int, end: int, weight_count: int) -> Array | None:
+    """A copy of entries seen..end, or None if they are lost or copying all is no more work."""
+    if end - seen > min(len(journal), weight_count // 8):
+        return None
+    first = seen % len(journal)
+    before_wrap = journal[first : first + end - seen]
+    return np.concatenate((before_wrap, journal[: end - seen - len(before_wrap)]))
+
+
 @kernel
-def _refresh(copy: Array, weights: Array, journal: Array, seen: int, end: int) -> None:
-    """Copy the weights named by journal entries seen..end, or all if that is no more work."""
-    if end - seen > min(len(journal), len(weights) // 8):
-        for index in range(len(weights)):
-            copy[index] = weights[index]
-        return
-    for entry in range(seen, end):
-        ahead = journal[(entry + PREFETCH_AHEAD) & (len(journal) - 1)]
+def _refresh(copy: Array, weights: Array, changed: Array) -> None:
+    """copy[changed] = weights[changed]. O(changed)."""
+    for entry in range(len(changed)):
+        ahead = changed[min(entry + PREFETCH_AHEAD, len(changed) - 1)]
         prefetch(weights, ahead)
         prefetch(copy, ahead)
-        changed = np.uint32(journal[entry & (len(journal) - 1)])
-        copy[changed] = weights[changed]
+        index = np.uint32(changed[entry])
+        copy[index] = weights[index]

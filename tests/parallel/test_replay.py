@@ -50,3 +50,10 @@ def test_a_widened_run_equals_one_with_those_steps_side_by_side(project):
 def test_too_many_real_ranks_are_refused(project):
     with pytest.raises(SystemExit, match="exhaust the memory"):
         project([[1]] * (replay.MOST_RANKS + 1))
+
+
+@pytest.mark.parametrize(("held", "seconds"), [(1, (8 + 12) / 2 + 4), (7.5, 15)])
+def test_free_running_ranks_share_the_work_unless_the_lock_binds(monkeypatch, held, seconds):
+    run = {"wall": 0, "laps": [[(DECODING, 4, 0), (UPDATING, 6, 0)]] * 2, "held": [held] * 2}
+    monkeypatch.setattr(replay, "_trace", lambda *_: [run])
+    assert replay.project({"parallel": "locked"}, 2).seconds == seconds
