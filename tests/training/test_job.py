@@ -1,4 +1,5 @@
 import re
+import tomllib
 
 import pytest
 
@@ -6,7 +7,7 @@ from hpcstruct import command, train
 from hpcstruct.core.errors import InputError
 from hpcstruct.training import catalogue
 from hpcstruct.training.job import resolve_job
-from tests.support import ROOT, call_command
+from tests.support import ROOT, call_command, corpus_path
 
 
 def job_file(folder, text):
@@ -105,6 +106,9 @@ def test_parts_that_share_a_key_agree_on_its_kind():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_job_resolves(path):
+    train = tomllib.loads(path.read_text())["train"]
+    if not train.startswith(("shapes:", "../data/sample")):
+        corpus_path(train.partition("/")[0])
     assert resolve_job(str(path), {}).settings["out"] == f"runs/{path.stem}"
 
 
