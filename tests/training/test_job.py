@@ -107,7 +107,7 @@ def test_parts_that_share_a_key_agree_on_its_kind():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_job_resolves(path):
     train = tomllib.loads(path.read_text())["train"]
-    if not train.startswith(("shapes:", "../data/sample")):
+    if not train.startswith("shapes:"):
         corpus_path(train.partition("/")[0])
     assert resolve_job(str(path), {}).settings["out"] == f"runs/{path.stem}"
 
