@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.harness import corpus, table
 from hpcstruct import train
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 
 JOBS = Path(__file__).parent.parent / "jobs"
 OBJECTIVES = ("bp", "mean-field", "pseudo-likelihood")

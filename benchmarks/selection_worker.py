@@ -13,9 +13,9 @@ import numpy as np
 import scipy.linalg
 
 # The command imports these late, which would be inside the timed stretch.
-import hpcstruct.formats.matrices.writing
+import hpcstruct.selection.matrices.writing
 import hpcstruct.selection.run  # noqa: F401
-from hpcstruct.parallel.launch import join_team
+from hpcstruct.mpi.launch import join_team
 from hpcstruct.select_features import main as select_features
 
 

@@ -16,9 +16,9 @@ limit_threads()
 
 import numpy as np  # noqa: E402
 
+from hpcstruct.mpi.launch import join_team  # noqa: E402
 from hpcstruct.parallel import base  # noqa: E402
-from hpcstruct.parallel.launch import join_team  # noqa: E402
-from hpcstruct.parallel.lockfree import Locked  # noqa: E402
+from hpcstruct.parallel.lockfree.strategy import Locked  # noqa: E402
 from hpcstruct.parallel.phases import PhaseClock  # noqa: E402
 from hpcstruct.training.job import resolve_job  # noqa: E402
 

@@ -17,7 +17,7 @@ from hpcstruct.core.errors import EXIT_FAILED, HpcstructError, InputError
 from hpcstruct.core.options import Option
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _METAVARS = {int: "N", float: "X", str: "NAME", Path: "PATH"}
@@ -98,7 +98,7 @@ def run(main: Callable[[list[str], "Team"], int], argv: Sequence[str] | None = N
     job, because the remaining ranks would wait for this one for ever.
     """
     _prepare_process()
-    from hpcstruct.parallel.launch import join_team, launched_rank
+    from hpcstruct.mpi.launch import join_team, launched_rank
 
     try:
         team = join_team()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hpcstruct import command
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _EXAMPLES = (
     "hpcstruct evaluate test.conllu parsed.conllu",

@@ -11,7 +11,7 @@ from hpcstruct.core.errors import InputError, bad_file
 
 if TYPE_CHECKING:
     from hpcstruct.models.base import Model
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _EXAMPLES = (
     "hpcstruct explain runs/chunker test.txt --sentence 12 --word 3",
@@ -38,9 +38,10 @@ def _parser() -> command.Parser:
 
 
 def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
-    from hpcstruct.formats.corpus import words_of
-    from hpcstruct.models import explanation, stored
-    from hpcstruct.models.chain import Chain
+    from hpcstruct.formats.text.corpus import words_of
+    from hpcstruct.models import stored
+    from hpcstruct.models.sequences.chain import explanation
+    from hpcstruct.models.sequences.chain.model import Chain
 
     loaded = stored.from_tree(stored.read_model_tree(arguments.model))
     chain, weights = loaded.model, loaded.weights
@@ -65,7 +66,7 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _find_sentence(model: "Model", arguments: argparse.Namespace) -> tuple[Any, int]:
-    from hpcstruct.formats.text import name_of
+    from hpcstruct.formats.text.decoding import name_of
 
     before = 0
     for block in model.open_input(arguments.input, vars(arguments)).blocks():

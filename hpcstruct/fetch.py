@@ -9,7 +9,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.corpora.pinned import pinned_corpora
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _SITE = "https://github.com"
 _EXAMPLES = (

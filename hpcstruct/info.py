@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hpcstruct import command
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _EXAMPLES = ("hpcstruct info runs/chunker", "hpcstruct info runs/chunker/model.h5 --top 100 --json")
 

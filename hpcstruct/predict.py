@@ -9,7 +9,7 @@ from hpcstruct import command
 from hpcstruct.core.errors import bad_file
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _EXAMPLES = (
     "hpcstruct predict runs/parser/model.h5 test.conllu -o parsed.conllu",
@@ -19,9 +19,9 @@ _EXAMPLES = (
 
 
 def main(argv: list[str], team: "Team") -> int:
-    from hpcstruct.core.compiled import watch_compiling
+    from hpcstruct.jit.compiled import watch_compiling
     from hpcstruct.models import stored
-    from hpcstruct.parallel.labelling import Request, label_file
+    from hpcstruct.prediction.labelling import Request, label_file
     from hpcstruct.runs.progress import Progress
 
     arguments = vars(command.parse_together(_parser(), argv, team))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from hpcstruct import command
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _EXAMPLES = (
     "hpcstruct report runs/*",
@@ -36,8 +36,8 @@ def _parser() -> command.Parser:
 
 
 def _write_report(arguments: argparse.Namespace) -> None:
-    from hpcstruct.formats.corpus import counted
     from hpcstruct.formats.output import text_writer
+    from hpcstruct.formats.text.corpus import counted
     from hpcstruct.reporting.page import render_page
     from hpcstruct.reporting.runs import read_runs
     from hpcstruct.runs.progress import Progress

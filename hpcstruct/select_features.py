@@ -19,7 +19,7 @@ from hpcstruct.selection.options import DECIMAL, HEADER, METHOD, K, bytes_of
 
 # NumPy and all that needs it are imported late, once the command has limited BLAS's threads.
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
     from hpcstruct.selection.result import Selection
 
 _OPTIONS = {
@@ -70,9 +70,9 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
 def _carry_out(
     settings: dict[str, Any], team: "Team", progress: Progress, stop: StopRequest
 ) -> "Selection":
-    from hpcstruct.formats.matrices.stored import Request
-    from hpcstruct.formats.matrices.writing import check_target, write_columns
     from hpcstruct.runs.folder import RunFolder
+    from hpcstruct.selection.matrices.stored import Request
+    from hpcstruct.selection.matrices.writing import check_target, write_columns
     from hpcstruct.selection.opening import Opener
     from hpcstruct.selection.plan import Goal
     from hpcstruct.selection.run import Keeping, run_passes

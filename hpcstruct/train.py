@@ -9,7 +9,7 @@ from hpcstruct.core.errors import EXIT_STOPPED
 from hpcstruct.runs.stop import StopRequest
 
 if TYPE_CHECKING:
-    from hpcstruct.parallel.team import Team
+    from hpcstruct.mpi.team import Team
 
 _EXAMPLES = (
     "mpirun -n 4 python -m hpcstruct.train        (the bundled sample)",

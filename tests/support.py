@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import pytest
 
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "data/sample"

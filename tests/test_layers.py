@@ -45,4 +45,7 @@ def test_imports_point_down():
 
 
 def test_only_the_parallel_layer_imports_mpi():
-    assert {layer for layer, name, _ in imports() if name.startswith("mpi4py")} == {"parallel"}
+    assert {layer for layer, name, _ in imports() if name.startswith("mpi4py")} == {
+        "mpi",
+        "parallel",
+    }

@@ -7,8 +7,8 @@ import numpy as np
 from hpcstruct.core.records import add_constraint
 from hpcstruct.learners.perceptron import Perceptron
 from hpcstruct.models.base import MarginModel
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Task
-from hpcstruct.parallel.team import Team
 
 
 @dataclass

@@ -10,7 +10,7 @@ from hpcstruct.api.selection import select_features
 from hpcstruct.api.training import train
 from hpcstruct.core.errors import HpcstructError, InputError, Stopped
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.structure import Structure, StructureError
+from hpcstruct.models.custom.structure import Structure, StructureError
 from hpcstruct.selection.result import Selection
 
 __all__ = [

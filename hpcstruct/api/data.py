@@ -11,17 +11,17 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.attributes import AttributeSequences
-from hpcstruct.formats.corpus import Column, counted
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.grid_arrays import ArraySource
-from hpcstruct.formats.listed import ListedCorpus, kind_of, place_of
+from hpcstruct.formats.grids.arrays import ArraySource
+from hpcstruct.formats.text.attributes import AttributeSequences
+from hpcstruct.formats.text.corpus import Column, counted
+from hpcstruct.formats.text.listed import ListedCorpus, kind_of, place_of
 from hpcstruct.models.base import Model
-from hpcstruct.models.fixed_labels import FREE
-from hpcstruct.models.lattice import Lattice
-from hpcstruct.models.own import OwnModel, Pairs
-from hpcstruct.models.parsing import ParserModel
-from hpcstruct.models.sequence import SequenceModel
+from hpcstruct.models.custom.model import OwnModel, Pairs
+from hpcstruct.models.lattice.model import Lattice
+from hpcstruct.models.sequences.base import SequenceModel
+from hpcstruct.models.sequences.fixed_labels import FREE
+from hpcstruct.models.trees.base import ParserModel
 
 FilePath = str | os.PathLike[str]
 

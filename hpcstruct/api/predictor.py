@@ -25,13 +25,15 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
-from hpcstruct.models import confidence, fixed_labels, stored
+from hpcstruct.models import stored
 from hpcstruct.models.base import Model
-from hpcstruct.models.own import OwnModel, model_class_of, read_only
-from hpcstruct.models.structure import Structure
-from hpcstruct.parallel.labelling import Request, label_file
-from hpcstruct.parallel.prediction import predict_examples
-from hpcstruct.parallel.team import Team
+from hpcstruct.models.custom.model import OwnModel, model_class_of, read_only
+from hpcstruct.models.custom.structure import Structure
+from hpcstruct.models.sequences import fixed_labels
+from hpcstruct.mpi.team import Team
+from hpcstruct.prediction import confidence
+from hpcstruct.prediction.examples import predict_examples
+from hpcstruct.prediction.labelling import Request, label_file
 
 _COUNT = Option("count", int, None, "answers for each sentence", minimum=1)
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from hpcstruct.core.errors import EXIT_FAILED, HpcstructError
-from hpcstruct.parallel.launch import join_team, launched_rank
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.launch import join_team, launched_rank
+from hpcstruct.mpi.team import Team
 
 _FLAG = re.compile(r"(?<![^ (])--([a-z][a-z0-9-]*)(?![\w=/-])")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from hpcstruct.api.ranks import collectively
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.matrices.stored import Request
 from hpcstruct.runs.progress import Progress
+from hpcstruct.selection.matrices.stored import Request
 from hpcstruct.selection.options import DECIMAL, HEADER, METHOD, K, bytes_of
 from hpcstruct.selection.plan import Goal
 from hpcstruct.selection.result import Selection, describe_shortfall

@@ -12,9 +12,9 @@ from hpcstruct.api.data import FilePath, is_path, labelled
 from hpcstruct.api.predictor import Predictor
 from hpcstruct.api.ranks import collectively
 from hpcstruct.core.errors import InputError, Stopped
-from hpcstruct.models.own import OwnModel, model_class_of
-from hpcstruct.models.structure import Structure
-from hpcstruct.parallel.team import Team
+from hpcstruct.models.custom.model import OwnModel, model_class_of
+from hpcstruct.models.custom.structure import Structure
+from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training.job import Job, resolve_job
 from hpcstruct.training.run import Caller, run_job

@@ -1,1 +1,1 @@
-"""What every layer shares: errors, options, records and the compile policy."""
+"""What every layer shares: errors, options, records and memory."""

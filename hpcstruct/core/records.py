@@ -16,9 +16,9 @@ row, which spares most of the traffic between ranks.
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
 
 USED = 0
 FIRST = 1

@@ -19,9 +19,9 @@ from hpcstruct.formats.arrays import (
     whole_numbers,
     write_arrays,
 )
-from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column, counted
 from hpcstruct.formats.output import refuse_terminal
-from hpcstruct.formats.reading import read_corpus
+from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column, counted
+from hpcstruct.formats.text.reading import read_corpus
 
 _VALUES_IN_A_BLOCK = 1 << 21
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings
+from hpcstruct.jit.compiled import kernel
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.sparse import SparseLearner
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import LOSS
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.jit.compiled import kernel
 from hpcstruct.learners.base import DivergedError, Problem
 
 C2 = Option("c2", float, 1.0, "L2 penalty: c2 times the sum of squared weights", minimum=0)

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.records import NORM, RUNS, record_indices, record_values
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
 
 _INDEX, _OLDER, _RECORD, _VALUE = range(4)  # an entry's fields
 _AHEAD = 16

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 TOLERANCE = 1e-8
 MAX_STEPS = 10_000

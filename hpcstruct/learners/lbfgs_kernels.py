@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 FADING = 0.9
 """What an iteration leaves of the earlier ones' evidence about each weight's curvature."""

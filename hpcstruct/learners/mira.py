@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import LOSS, MARGIN
 from hpcstruct.core.types import Array, Settings
+from hpcstruct.jit.compiled import kernel
 from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.gram import dot_products, gram_matrix

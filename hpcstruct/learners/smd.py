@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import (
     RUNS,
@@ -14,6 +12,8 @@ from hpcstruct.core.records import (
     row_of_run,
 )
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
 from hpcstruct.learners.base import OnlineLearner, Problem
 from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain
 from hpcstruct.learners.sparse import PREFETCH_AHEAD

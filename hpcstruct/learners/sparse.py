@@ -4,9 +4,6 @@ from abc import abstractmethod
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch_to_write
-from hpcstruct.core.lanes import LANES, load, spread, store
 from hpcstruct.core.records import (
     RUNS,
     WIDTH,
@@ -16,6 +13,9 @@ from hpcstruct.core.records import (
     row_of_run,
 )
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch_to_write
+from hpcstruct.jit.lanes import LANES, load, spread, store
 from hpcstruct.learners.base import OnlineLearner
 
 PREFETCH_AHEAD = 24

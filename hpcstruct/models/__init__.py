@@ -1,9 +1,9 @@
 """One structure each: example and weights in; prediction, constraints or gradient out."""
 
 MODELS = {
-    "beam-tagger": "models.beam_tagger:BeamTagger",
-    "beam-parser": "models.beam_parser:BeamParser",
-    "graph-parser": "models.graph_parser:GraphParser",
-    "chain": "models.chain:Chain",
-    "lattice": "models.lattice:Lattice",
+    "beam-tagger": "models.sequences.beam_tagger.model:BeamTagger",
+    "beam-parser": "models.trees.beam_parser.model:BeamParser",
+    "graph-parser": "models.trees.graph_parser.model:GraphParser",
+    "chain": "models.sequences.chain.model:Chain",
+    "lattice": "models.lattice.model:Lattice",
 }

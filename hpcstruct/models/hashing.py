@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 
 @kernel(forceinline=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.corpus import Column, Corpus, quoted
-from hpcstruct.formats.reading import read_corpus
-from hpcstruct.formats.unlabelled import PlainUse, open_unlabelled
+from hpcstruct.formats.text.corpus import Column, Corpus, quoted
+from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.base import Model
 
 

@@ -6,7 +6,7 @@ import sys
 import warnings
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 
 # Innermost launcher first. SLURM_NTASKS is left out: a lone process in a batch script has it.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -34,7 +34,7 @@ def join_team() -> Team:
     os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
     world = _start_mpi()
     if world > 1:
-        from hpcstruct.parallel.mpi_team import MpiTeam
+        from hpcstruct.mpi.mpi_team import MpiTeam
 
         return MpiTeam()
     if (launched or 1) > 1:

@@ -13,8 +13,8 @@ from mpi4py.util import pkl5
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.memory import CACHE_LINE, require_shared_memory
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.parallel.huge_pages import realigned, use_huge_pages
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.huge_pages import realigned, use_huge_pages
+from hpcstruct.mpi.team import Team
 
 T = TypeVar("T")
 

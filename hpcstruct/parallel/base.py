@@ -9,8 +9,8 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.learners.base import Learner
 from hpcstruct.models.base import Model
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.phases import PhaseClock
-from hpcstruct.parallel.team import Team
 
 ShouldPause = Callable[[int], bool]
 """Told the examples done in this epoch, it says whether this rank wants all to pause."""

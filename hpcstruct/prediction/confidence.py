@@ -9,9 +9,9 @@ import numpy as np
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Examples
 from hpcstruct.models.base import Model
-from hpcstruct.models.chain import Chain
-from hpcstruct.models.parsing import ParserModel
-from hpcstruct.models.sequence import SequenceModel
+from hpcstruct.models.sequences.base import SequenceModel
+from hpcstruct.models.sequences.chain.model import Chain
+from hpcstruct.models.trees.base import ParserModel
 
 MAX_N_BEST = 1000
 

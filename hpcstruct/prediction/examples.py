@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Examples
 from hpcstruct.models.base import Model
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 
 
 def predict_examples(model: Model, examples: Examples, weights: Array, team: Team) -> Array:

@@ -9,12 +9,13 @@ from typing import Any
 
 from hpcstruct.core.types import Array
 from hpcstruct.formats.base import Block
-from hpcstruct.formats.corpus import words_of
 from hpcstruct.formats.output import text_writer
-from hpcstruct.models import confidence, fixed_labels
+from hpcstruct.formats.text.corpus import words_of
 from hpcstruct.models.base import Model
-from hpcstruct.parallel.prediction import predict_examples
-from hpcstruct.parallel.team import Team
+from hpcstruct.models.sequences import fixed_labels
+from hpcstruct.mpi.team import Team
+from hpcstruct.prediction import confidence
+from hpcstruct.prediction.examples import predict_examples
 
 
 @dataclass(frozen=True)

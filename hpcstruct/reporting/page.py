@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from hpcstruct import __version__
-from hpcstruct.formats.corpus import counted
+from hpcstruct.formats.text.corpus import counted
 from hpcstruct.parallel.phases import PHASES
 from hpcstruct.reporting.curves import curve_sections, duration, run_label
 from hpcstruct.reporting.markup import tag

@@ -8,9 +8,9 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
-from hpcstruct.formats.corpus import Column, Corpus, counted, quoted
 from hpcstruct.formats.dense import read_sequences
-from hpcstruct.formats.grid_reading import holds_grids, read_labelled_grids
+from hpcstruct.formats.grids.reading import holds_grids, read_labelled_grids
+from hpcstruct.formats.text.corpus import Column, Corpus, counted, quoted
 from hpcstruct.scoring.details import LabelPair
 from hpcstruct.scoring.grids import paired_sites, site_scores
 from hpcstruct.scoring.labels import label_scores

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.grids import Grids, size_in_words
+from hpcstruct.formats.grids.base import Grids, size_in_words
 from hpcstruct.scoring.labels import per_cent
 
 

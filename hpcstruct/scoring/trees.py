@@ -1,7 +1,7 @@
 """Attachment scores of dependency trees, as the Universal Dependencies scorer gives them."""
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.corpus import Column
+from hpcstruct.formats.text.corpus import Column
 from hpcstruct.scoring.labels import per_cent
 
 

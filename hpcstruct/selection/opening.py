@@ -12,14 +12,14 @@ from scipy import sparse
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
-from hpcstruct.formats.matrices.base import DenseArray, Matrix, SparseArray, check_matrix
-from hpcstruct.formats.matrices.files import scratch_failure
-from hpcstruct.formats.matrices.reading import is_pipe, read_matrix
-from hpcstruct.formats.matrices.stored import Request, Stored, StoredDense, Workspace, spool_array
-from hpcstruct.formats.matrices.tiles import by_columns
-from hpcstruct.formats.text import name_of
-from hpcstruct.parallel.team import Team
+from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
+from hpcstruct.selection.matrices.base import DenseArray, Matrix, SparseArray, check_matrix
+from hpcstruct.selection.matrices.files import scratch_failure
+from hpcstruct.selection.matrices.reading import is_pipe, read_matrix
+from hpcstruct.selection.matrices.stored import Request, Stored, StoredDense, Workspace, spool_array
+from hpcstruct.selection.matrices.tiles import by_columns
 from hpcstruct.selection.plan import Goal, Plan, make_plan
 
 

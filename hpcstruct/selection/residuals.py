@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.base import Block
+from hpcstruct.selection.matrices.base import Block
 
 CANCELLATION = 1e-6
 """Down-dating may shrink a squared residual this far, which leaves it about ten digits."""

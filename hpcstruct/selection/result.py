@@ -4,7 +4,7 @@ import dataclasses
 import json
 from dataclasses import dataclass
 
-from hpcstruct.formats.matrices.base import Matrix
+from hpcstruct.selection.matrices.base import Matrix
 from hpcstruct.selection.state import State
 
 

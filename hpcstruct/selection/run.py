@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcstruct.core.errors import Stopped
-from hpcstruct.formats.matrices.base import Matrix
-from hpcstruct.formats.matrices.stored import Request
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.selection.checkpoints import Checkpoints
+from hpcstruct.selection.matrices.base import Matrix
+from hpcstruct.selection.matrices.stored import Request
 from hpcstruct.selection.methods import METHODS
 from hpcstruct.selection.opening import Opener
 from hpcstruct.selection.plan import Goal, Plan

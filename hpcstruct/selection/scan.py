@@ -11,8 +11,8 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.base import Block, Matrix
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
+from hpcstruct.selection.matrices.base import Block, Matrix
 from hpcstruct.selection.residuals import (
     project_out,
     projection_flops,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.api.training import train_as
-from hpcstruct.formats.attributes import AttributeSequences
-from hpcstruct.formats.corpus import Column
+from hpcstruct.formats.text.attributes import AttributeSequences
+from hpcstruct.formats.text.corpus import Column
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.chain import Chain
+from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.training.run import Caller
 
 _SAMPLE_SEQUENCES = 300

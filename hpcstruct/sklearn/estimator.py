@@ -13,16 +13,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from hpcstruct.api.data import FilePath, labelled, listed, unlabelled
-from hpcstruct.api.launching import train_on_ranks
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.attributes import AttributeSequences, Item
-from hpcstruct.formats.corpus import Column
+from hpcstruct.formats.text.attributes import AttributeSequences, Item
+from hpcstruct.formats.text.corpus import Column
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.chain import Chain
+from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.sklearn.calibration import calibrated_gain
+from hpcstruct.sklearn.launching import train_on_ranks
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
 from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
 from hpcstruct.training.run import Caller

@@ -14,11 +14,11 @@ from typing import Any
 
 import hpcstruct
 from hpcstruct.api.predictor import Predictor, load
-from hpcstruct.api.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
 from hpcstruct.command import THREAD_VARIABLES
 from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
-from hpcstruct.formats.attributes import AttributeSequences
+from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.learners.base import DivergedError
+from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
 from hpcstruct.training.run import Caller
 
 _GRACE_SECONDS = 3.0
@@ -37,7 +37,8 @@ def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> P
         request = caller.wants_last_epoch, dict(settings)
         (folder / SETTINGS).write_text(json.dumps(request))
         _run(
-            [launcher, "-n", str(ranks), sys.executable, "-m", "hpcstruct.api.worker", name], folder
+            [launcher, "-n", str(ranks), sys.executable, "-m", "hpcstruct.sklearn.worker", name],
+            folder,
         )
         predictor = load(folder)
         predictor.history = json.loads((folder / HISTORY).read_text())

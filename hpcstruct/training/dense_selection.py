@@ -6,7 +6,7 @@ from typing import Any
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Tree
 from hpcstruct.models.base import DenseFeatureModel
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.job import Job
 

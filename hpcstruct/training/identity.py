@@ -13,7 +13,7 @@ from hpcstruct.core.options import flag_of
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
-from hpcstruct.formats.text import read_text
+from hpcstruct.formats.text.decoding import read_text
 from hpcstruct.models.base import ANCHOR, Model
 from hpcstruct.models.growth import GROWERS
 from hpcstruct.training.job import PARTS, Job, with_learner

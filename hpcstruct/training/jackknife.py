@@ -15,13 +15,13 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.corpus import Column, Corpus, counted
 from hpcstruct.formats.hdf5 import UnreadableFile, read_tree
-from hpcstruct.formats.listed import ListedCorpus
+from hpcstruct.formats.text.corpus import Column, Corpus, counted
+from hpcstruct.formats.text.listed import ListedCorpus
 from hpcstruct.models import stored
-from hpcstruct.models.parsing import ParserModel
-from hpcstruct.parallel.prediction import predict_examples
-from hpcstruct.parallel.team import Team
+from hpcstruct.models.trees.base import ParserModel
+from hpcstruct.mpi.team import Team
+from hpcstruct.prediction.examples import predict_examples
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.scoring.labels import per_cent

@@ -1,6 +1,7 @@
 """A job's settings: flags over the job file over the model's best known settings."""
 
 import difflib
+import inspect
 import os
 import re
 import tomllib
@@ -13,7 +14,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option, flag_of
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.text import read_text
+from hpcstruct.formats.text.decoding import read_text
 from hpcstruct.learners.base import Learner
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import MarginModel, Model
@@ -22,7 +23,6 @@ from hpcstruct.parallel.base import Strategy
 from hpcstruct.training import catalogue
 from hpcstruct.training.locations import find_input, sample_job
 
-_PRESETS = Path(__file__).parent / "presets"
 PARTS = ("model", "learner", "parallel")
 
 
@@ -188,6 +188,6 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
 
 
 def _read_preset(model: type[Model]) -> dict[str, Any]:
-    path = _PRESETS / f"{model.name}.toml"
+    path = Path(inspect.getfile(model)).with_name("preset.toml")
     preset = tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
     return {"learner": "perceptron" if issubclass(model, MarginModel) else "lbfgs", **preset}

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from hpcstruct.core.compiled import CompileWatch
 from hpcstruct.core.types import Examples, Tree
+from hpcstruct.jit.compiled import CompileWatch
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.base import ANCHOR
 from hpcstruct.parallel.base import Strategy
-from hpcstruct.parallel.prediction import predict_examples
+from hpcstruct.prediction.examples import predict_examples
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training.history import describe_scores

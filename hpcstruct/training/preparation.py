@@ -10,8 +10,8 @@ from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import StoredModel
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Task
-from hpcstruct.parallel.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training import identity, warm_start
 from hpcstruct.training.dense_selection import with_kept_features

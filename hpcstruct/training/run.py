@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcstruct.core.compiled import CompileWatch, watch_compiling
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
+from hpcstruct.jit.compiled import CompileWatch, watch_compiling
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Strategy, Task
-from hpcstruct.parallel.team import Team
 from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest

@@ -11,7 +11,7 @@ from hpcstruct.core.types import Examples, Tree
 from hpcstruct.models import stored
 from hpcstruct.models.base import ANCHOR, START, Model
 from hpcstruct.models.growth import GROWERS
-from hpcstruct.models.sequence_inputs import read_templates
+from hpcstruct.models.sequences.inputs import read_templates
 from hpcstruct.models.stored import StoredModel
 from hpcstruct.training.job import Job
 

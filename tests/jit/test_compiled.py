@@ -3,8 +3,8 @@ import os
 from tests.support import launch
 
 PROGRAM = """
-from hpcstruct.core.compiled import watch_compiling
-from hpcstruct.features.hashing import hash_strings
+from hpcstruct.jit.compiled import watch_compiling
+from hpcstruct.models.hashing import hash_strings
 with watch_compiling(lambda: print("compiling")):
     print(hash_strings(["a"])[0])
 """

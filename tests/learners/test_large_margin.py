@@ -9,7 +9,7 @@ from hpcstruct.core.records import Records, add_constraint
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.mira import Mira
 from hpcstruct.learners.perceptron import Perceptron
-from hpcstruct.parallel.minibatch import Minibatch
+from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
 seeds = st.integers(0, 10**6)

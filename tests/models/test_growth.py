@@ -5,13 +5,23 @@ import pytest
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.table import load
-from hpcstruct.models.beam_parser import BeamParser
-from hpcstruct.models.beam_tagger import BeamTagger
-from hpcstruct.models.chain import Chain
-from hpcstruct.models.graph_parser import GraphParser
 from hpcstruct.models.growth import GROWERS
-from hpcstruct.models.lattice import Lattice
-from tests.models.sequences import (
+from hpcstruct.models.lattice.model import Lattice
+from hpcstruct.models.sequences.beam_tagger.model import BeamTagger
+from hpcstruct.models.sequences.chain.model import Chain
+from hpcstruct.models.trees.beam_parser.model import BeamParser
+from hpcstruct.models.trees.graph_parser.model import GraphParser
+from tests.models.lattice.test_model import blocks_of_three_labels
+from tests.models.sequences.chain.test_model import (
+    TEMPLATES,
+    UNIGRAMS,
+    chunked,
+    every_layout,
+    every_template,
+    loss_and_gradient,
+    weighted_data,
+)
+from tests.models.sequences.samples import (
     as_columns,
     built,
     predict,
@@ -21,17 +31,7 @@ from tests.models.sequences import (
     train_perceptron,
     write,
 )
-from tests.models.test_chain import (
-    TEMPLATES,
-    UNIGRAMS,
-    chunked,
-    every_layout,
-    every_template,
-    loss_and_gradient,
-    weighted_data,
-)
-from tests.models.test_lattice import blocks_of_three_labels
-from tests.models.treebanks import random_treebank
+from tests.models.trees.treebanks import random_treebank
 
 OLD = as_columns(random_sentences(0))
 NEW = as_columns(random_sentences(1, labels="WZVX")).replace("a/b", "new").replace("9", "newer")
@@ -39,7 +39,7 @@ NEW = as_columns(random_sentences(1, labels="WZVX")).replace("a/b", "new").repla
 
 @pytest.fixture(autouse=True)
 def _masked_rows_in_small_data(monkeypatch):
-    monkeypatch.setattr("hpcstruct.features.pairs.COMMON", 4)
+    monkeypatch.setattr("hpcstruct.models.sequences.features.pairs.COMMON", 4)
 
 
 def grow(old, weights, path, **changes):

@@ -12,12 +12,15 @@ from hpcstruct.learners.base import DivergedError
 from hpcstruct.learners.mira import Mira
 from hpcstruct.learners.perceptron import Perceptron
 from hpcstruct.learners.sparse import add_records
-from hpcstruct.parallel import balance, crew, mpi_team, one_sided
-from hpcstruct.parallel.asynchronous import Asynchronous
+from hpcstruct.mpi import mpi_team
+from hpcstruct.mpi.launch import join_team
 from hpcstruct.parallel.ipm import ParameterMixing
-from hpcstruct.parallel.launch import join_team
-from hpcstruct.parallel.lockfree import Locked, LockFree
-from hpcstruct.parallel.minibatch import Minibatch
+from hpcstruct.parallel.lockfree import one_sided
+from hpcstruct.parallel.lockfree.asynchronous import Asynchronous
+from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
+from hpcstruct.parallel.minibatch import balance
+from hpcstruct.parallel.minibatch import root_node as crew
+from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
 pytestmark = pytest.mark.mpi(min_size=2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hpcstruct.formats.shapes import noisy_shapes
+from hpcstruct.formats.grids.shapes import noisy_shapes
 from hpcstruct.parallel.full_batch import shard_of
 from tests.support import TWO_NODES, call_command, model_weights, read_metrics, run_command
 

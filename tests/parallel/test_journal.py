@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcstruct.parallel.asynchronous import _entries
+from hpcstruct.parallel.lockfree.asynchronous import _entries
 
 
 def test_unseen_entries_come_in_order_until_the_ring_overwrites_them():

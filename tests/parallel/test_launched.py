@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcstruct.parallel.balance import RULES
+from hpcstruct.parallel.minibatch.balance import RULES
 from tests.support import ROOT, TWO_NODES, call_command, launch, model_weights, run_command
 
 

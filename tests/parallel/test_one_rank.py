@@ -7,11 +7,11 @@ from hpcstruct.core.records import Records
 from hpcstruct.core.shuffle import shuffled
 from hpcstruct.learners.mira import Mira
 from hpcstruct.learners.perceptron import Perceptron
-from hpcstruct.parallel import balance
-from hpcstruct.parallel.asynchronous import Asynchronous
 from hpcstruct.parallel.ipm import ParameterMixing
-from hpcstruct.parallel.lockfree import Locked, LockFree
-from hpcstruct.parallel.minibatch import Minibatch
+from hpcstruct.parallel.lockfree.asynchronous import Asynchronous
+from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
+from hpcstruct.parallel.minibatch import balance
+from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
 ORDER = [5, 2, 3, 7, 0, 6, 1, 4]  # checkpoints of every release count on it

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.corpus import Column
+from hpcstruct.formats.text.corpus import Column
 from hpcstruct.scoring.details import LabelPair, break_down
 from hpcstruct.scoring.labels import count_chunks
-from tests.formats.input_cases import CLEAN
+from tests.formats.text.input_cases import CLEAN
 from tests.support import call_command
 
 

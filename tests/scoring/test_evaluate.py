@@ -5,7 +5,7 @@ import pytest
 from udtools import udeval
 
 from hpcstruct.core.errors import InputError
-from tests.formats.input_cases import CLEAN, INPUTS
+from tests.formats.text.input_cases import CLEAN, INPUTS
 from tests.support import SAMPLE, call_command, corpus_path, run_command
 
 TREES = CLEAN["trees"].read_text(encoding="utf-8")

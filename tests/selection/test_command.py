@@ -10,10 +10,10 @@ import pytest
 from scipy import sparse
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.select_features import main
-from tests.selection.matrices import gaussian, lapack_pivots, read_back, report, with_spectrum
+from tests.selection.samples import gaussian, lapack_pivots, read_back, report, with_spectrum
 from tests.support import TWO_NODES, call_command, run_command
 
 FEW = ("--candidates", 5, "--memory", "1M")

@@ -10,12 +10,12 @@ from scipy import sparse
 
 from hpcstruct.api import select_features
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.matrices.base import DenseArray
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
+from hpcstruct.selection.matrices.base import DenseArray
 from hpcstruct.selection.plan import Goal, make_plan
 from hpcstruct.selection.run import run_passes, select
-from tests.selection.matrices import assert_greedy, gaussian, lapack_pivots, with_spectrum
+from tests.selection.samples import assert_greedy, gaussian, lapack_pivots, with_spectrum
 from tests.support import corpus_path
 
 TIE_FREE = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from tests.selection.matrices import lapack_pivots
+from tests.selection.samples import lapack_pivots
 from tests.support import SAMPLE, call_command, model_weights
 
 SITES = {"chain": (600,), "lattice": (10, 6, 10)}

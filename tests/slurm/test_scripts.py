@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.resume.runs import (
+from tests.support import ROOT, TWO_NODES
+from tests.training.resume.runs import (
     ENDLESS,
     JOB,
     assert_as_if_uninterrupted,
@@ -20,7 +21,6 @@ from tests.resume.runs import (
     epochs_saved,
     wait_until,
 )
-from tests.support import ROOT, TWO_NODES
 
 pytestmark = [
     pytest.mark.slurm,

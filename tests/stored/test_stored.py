@@ -8,10 +8,14 @@ import pytest
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
-from hpcstruct.features import builtin, stack_feature_sets, tree_templates
 from hpcstruct.formats.hdf5 import VERSION, read_tree
 from hpcstruct.learners import LEARNERS
-from hpcstruct.models import MODELS, beam_parser, lattice
+from hpcstruct.models import MODELS
+from hpcstruct.models.lattice import model as lattice
+from hpcstruct.models.sequences.features import builtin
+from hpcstruct.models.trees.beam_parser import feature_sets as stack_feature_sets
+from hpcstruct.models.trees.beam_parser import model as beam_parser
+from hpcstruct.models.trees.graph_parser import templates as tree_templates
 from hpcstruct.training import catalogue
 from hpcstruct.training import job as jobs
 from tests.stored.store import is_in_mid_run, predictions, unseen_data

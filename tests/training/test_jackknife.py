@@ -8,7 +8,7 @@ from hpcstruct import api
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.hdf5 import read_tree
 from tests.api.samples import column, fields
-from tests.models.sequences import write
+from tests.models.sequences.samples import write
 from tests.support import SAMPLE, TWO_NODES, call_command, launch, model_weights, read_metrics
 
 JOB = "--model", "beam-parser", "--epochs", 2, "--jackknife", 3

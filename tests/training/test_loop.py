@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.parallel import minibatch
+from hpcstruct.parallel.minibatch import strategy as minibatch
 from hpcstruct.runs import progress
 from hpcstruct.training import preparation
 from tests.support import SAMPLE, call_command, model_weights, read_metrics, run_command

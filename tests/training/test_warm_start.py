@@ -11,8 +11,8 @@ from hpcstruct import api
 from hpcstruct.core.errors import InputError
 from tests.api import softmax
 from tests.api.samples import column, fields
-from tests.models.sequences import write
-from tests.models.test_lattice import blocks_of_three_labels
+from tests.models.lattice.test_model import blocks_of_three_labels
+from tests.models.sequences.samples import write
 from tests.support import SAMPLE, TWO_NODES, call_command, launch, model_weights
 
 TEXT_MODELS = ["beam-tagger", "chain", "beam-parser", "graph-parser"]

@@ -10,7 +10,6 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats import shapes
 from hpcstruct.formats.arrays import (
     array_format,
     finite_reals,
@@ -18,7 +17,8 @@ from hpcstruct.formats.arrays import (
     whole_numbers,
     write_arrays,
 )
-from hpcstruct.formats.grids import PICTURES_PER_BLOCK, Grids, Picture
+from hpcstruct.formats.grids import shapes
+from hpcstruct.formats.grids.base import PICTURES_PER_BLOCK, Grids, Picture
 from hpcstruct.formats.output import refuse_terminal
 
 _NAME = re.compile(r"(?P<group>.*/)?(?P<letter>[XxYy])(?P<suffix>(?![a-zA-Z])[^/]*)", re.DOTALL)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats import manmade
-from hpcstruct.formats.grids import PICTURES_PER_BLOCK, Grids, Picture
-from hpcstruct.formats.image_files import SUFFIXES, mask_as_png, read_image, read_mask
+from hpcstruct.formats.grids import manmade
+from hpcstruct.formats.grids.base import PICTURES_PER_BLOCK, Grids, Picture
+from hpcstruct.formats.grids.image_files import SUFFIXES, mask_as_png, read_image, read_mask
 from hpcstruct.formats.output import open_output, refuse_terminal
 
 _LAYOUT = "Put each image in FOLDER/images, and a mask of the same name in FOLDER/masks"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcstruct.formats.grids import Picture
-from hpcstruct.formats.image_files import read_image, read_mask
+from hpcstruct.formats.grids.base import Picture
+from hpcstruct.formats.grids.image_files import read_image, read_mask
 
 _MASKS = {
     "totalImagesTrain": "totalLabelsTrain/label{kind}_{name}.tif",

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.formats import shapes
 from hpcstruct.formats.arrays import array_format, read_arrays
-from hpcstruct.formats.grid_arrays import ArraySource, split_part
-from hpcstruct.formats.grids import Grids
-from hpcstruct.formats.image_files import SUFFIXES
-from hpcstruct.formats.image_folders import ImageSource, read_masks
+from hpcstruct.formats.grids import shapes
+from hpcstruct.formats.grids.arrays import ArraySource, split_part
+from hpcstruct.formats.grids.base import Grids
+from hpcstruct.formats.grids.image_files import SUFFIXES
+from hpcstruct.formats.grids.image_folders import ImageSource, read_masks
 
 
 def open_grids(

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.corpus import Column, counted
+from hpcstruct.formats.text.corpus import Column, counted
 
 LARGEST_VALUE = 1e38
 Item = Mapping[str, Any] | Iterable[str]

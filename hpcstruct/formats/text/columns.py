@@ -8,9 +8,9 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.corpus import Corpus, counted
-from hpcstruct.formats.fields import Lines, sentence_openers, tabulate, usual
-from hpcstruct.formats.text import split_lines
+from hpcstruct.formats.text.corpus import Corpus, counted
+from hpcstruct.formats.text.decoding import split_lines
+from hpcstruct.formats.text.fields import Lines, sentence_openers, tabulate, usual
 
 _DOCUMENT_START = b"-DOCSTART-"
 _COMMENT = re.compile(r"# +[^\s#]|###")

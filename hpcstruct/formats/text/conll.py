@@ -8,8 +8,8 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.corpus import Corpus, quoted
-from hpcstruct.formats.fields import Lines, sentence_openers, tabulate, usual
+from hpcstruct.formats.text.corpus import Corpus, quoted
+from hpcstruct.formats.text.fields import Lines, sentence_openers, tabulate, usual
 
 COLUMN_NAMES = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.fields import Table, gather, whole_numbers
+from hpcstruct.formats.text.fields import Table, gather, whole_numbers
 
 MAX_SENTENCE_WORDS = 10_000
 
@@ -193,7 +193,7 @@ class _Columns(Mapping[str, Column]):
         return self._made[name]
 
     def _make(self, place: int) -> Column:
-        from hpcstruct.formats.distinct import number_spans  # late, as it loads Numba
+        from hpcstruct.formats.text.distinct import number_spans  # late, as it loads Numba
 
         table = self._table
         ids, firsts = number_spans(table.bytes, table.starts[:, place], table.ends[:, place])

@@ -11,9 +11,9 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.attributes import LARGEST_VALUE, AttributeSequences, numbering
-from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column, quoted
-from hpcstruct.formats.text import split_lines
+from hpcstruct.formats.text.attributes import LARGEST_VALUE, AttributeSequences, numbering
+from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column, quoted
+from hpcstruct.formats.text.decoding import split_lines
 
 _WEIGHT = "@weight"
 _NUMBER = re.compile(r" *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)? *")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 _MIXER = 0x9E3779B97F4A7C15
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.conll import COLUMN_NAMES
-from hpcstruct.formats.corpus import Corpus, counted, quoted
-from hpcstruct.formats.fields import Table
+from hpcstruct.formats.text.conll import COLUMN_NAMES
+from hpcstruct.formats.text.corpus import Corpus, counted, quoted
+from hpcstruct.formats.text.fields import Table
 
 _FIELDS = frozenset({"id", *COLUMN_NAMES})
 _ALIKE = "Give all words alike: as text, as tuples of columns, or as dicts of CoNLL-U fields"

@@ -9,11 +9,11 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.conll import COLUMN_NAMES
-from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Corpus
-from hpcstruct.formats.fields import Lines, sentence_openers, tabulate
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text import count_line_ends, split_lines
+from hpcstruct.formats.text.conll import COLUMN_NAMES
+from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Corpus
+from hpcstruct.formats.text.decoding import count_line_ends, split_lines
+from hpcstruct.formats.text.fields import Lines, sentence_openers, tabulate
 
 _BLANK_COLUMNS = "\t_" * (len(COLUMN_NAMES) - 1)
 _LINES_IN_A_BLOCK = 500

@@ -9,15 +9,15 @@ from typing import Any, Protocol
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
-from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text import count_line_ends, is_stream, name_of, read_chunks
+from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS
+from hpcstruct.formats.text.decoding import count_line_ends, is_stream, name_of, read_chunks
 
 TEXT_FORMATS = {
-    "conllu": "formats.conll:ConllLayout",
-    "conllx": "formats.conll:ConllLayout",
-    "crfsuite": "formats.crfsuite:CrfsuiteLayout",
-    "columns": "formats.columns:ColumnLayout",
+    "conllu": "formats.text.conll:ConllLayout",
+    "conllx": "formats.text.conll:ConllLayout",
+    "crfsuite": "formats.text.crfsuite:CrfsuiteLayout",
+    "columns": "formats.text.columns:ColumnLayout",
 }
 """Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""
 

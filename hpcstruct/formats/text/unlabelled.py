@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.columns import ColumnLayout, word_widths
-from hpcstruct.formats.conll import ConllLayout
-from hpcstruct.formats.corpus import counted
-from hpcstruct.formats.fields import Lines, usual
-from hpcstruct.formats.plain import PlainSource
-from hpcstruct.formats.reading import PLAIN_TEXT, TextSource
-from hpcstruct.formats.text import CHUNK_BYTES, name_of, read_chunks, split_lines
+from hpcstruct.formats.text.columns import ColumnLayout, word_widths
+from hpcstruct.formats.text.conll import ConllLayout
+from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.decoding import CHUNK_BYTES, name_of, read_chunks, split_lines
+from hpcstruct.formats.text.fields import Lines, usual
+from hpcstruct.formats.text.plain import PlainSource
+from hpcstruct.formats.text.reading import PLAIN_TEXT, TextSource
 
 _TELLING_LINE = re.compile(r"(?<![^\r\n])[ \t]*(?!# |###|#\w+ ?=|-DOCSTART-)[^ \t\r\n]")
 _IF_TEXT = f"If each line is a sentence, add --format {PLAIN_TEXT}"

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcstruct.core.digests import digest_of
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import (
     Records,
@@ -20,10 +19,11 @@ from hpcstruct.core.records import (
     record_values,
 )
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.corpus import counted
+from hpcstruct.formats.text.corpus import counted
 from hpcstruct.models.base import ANCHOR, MarginModel, ProbabilisticModel
+from hpcstruct.models.custom.digests import digest_of
+from hpcstruct.models.custom.structure import Structure, StructureError, storable
 from hpcstruct.models.stored import OWN_PREFIX
-from hpcstruct.models.structure import Structure, StructureError, storable
 
 _NUDGE = 1e-4
 """The most that a weight moves when the Hessian is found by central differences."""

@@ -5,9 +5,9 @@ training examples, and weights under which every old structure keeps its score.
 """
 
 GROWERS = {
-    "beam-tagger": "models.growth.sequences:grow_tagger",
-    "chain": "models.growth.sequences:grow_chain",
-    "beam-parser": "models.growth.parsers:grow_beam_parser",
-    "graph-parser": "models.growth.parsers:grow_graph_parser",
-    "lattice": "models.growth.lattices:grow_lattice",
+    "beam-tagger": "models.sequences.growth:grow_tagger",
+    "chain": "models.sequences.growth:grow_chain",
+    "beam-parser": "models.trees.growth:grow_beam_parser",
+    "graph-parser": "models.trees.growth:grow_graph_parser",
+    "lattice": "models.lattice.growth:grow_lattice",
 }

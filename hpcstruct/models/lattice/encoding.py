@@ -5,9 +5,9 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features import grids as features
-from hpcstruct.formats.corpus import counted
-from hpcstruct.formats.grids import Grids, size_in_words
+from hpcstruct.formats.grids.base import Grids, size_in_words
+from hpcstruct.formats.text.corpus import counted
+from hpcstruct.models.lattice import features
 
 MAX_LABELS = 64
 

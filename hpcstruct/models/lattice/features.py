@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcstruct.core.types import Array, Examples, Tree
-from hpcstruct.features.photos import BANK, cell_means, photo_features
+from hpcstruct.models.lattice.photos import BANK, cell_means, photo_features
 
 _ROWS_AT_ONCE = 1 << 14
 _RIDGE = 0.01

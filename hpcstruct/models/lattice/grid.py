@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 LabelCount = tuple[int, ...]
 """A tuple as long as there are labels. Its length is part of its type, so a kernel is compiled

@@ -4,10 +4,10 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Examples, Settings
-from hpcstruct.features.grids import feature_counts
-from hpcstruct.formats.grids import Grids
-from hpcstruct.models.lattice import Lattice
-from hpcstruct.models.lattice_data import MAX_LABELS, gold_sites, label_values
+from hpcstruct.formats.grids.base import Grids
+from hpcstruct.models.lattice.encoding import MAX_LABELS, gold_sites, label_values
+from hpcstruct.models.lattice.features import feature_counts
+from hpcstruct.models.lattice.model import Lattice
 
 
 def grow_lattice(

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.grid import Grid, LabelCount, Parts, by_side
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.lattice.grid import Grid, LabelCount, Parts, by_side
 
 
 def best_labelling(scores: Parts, grid: Grid, sweeps: int) -> Array:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.grid import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.lattice.grid import (
     Grid,
     LabelCount,
     Limits,

@@ -14,16 +14,10 @@ from hpcstruct.core.records import (
     record_values,
 )
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features import grids as features
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.corpus import counted
-from hpcstruct.formats.grid_reading import open_grids
-from hpcstruct.formats.grids import Grids
-from hpcstruct.inference.grid import Grid, Limits, Parts, count_parts, make_grid
-from hpcstruct.inference.grid_best import best_labelling
-from hpcstruct.inference.grid_bp import bethe_loss, propagate_beliefs
-from hpcstruct.inference.grid_local import mean_field_loss, pseudo_likelihood_loss
-from hpcstruct.models import lattice_data
+from hpcstruct.formats.grids.base import Grids
+from hpcstruct.formats.grids.reading import open_grids
+from hpcstruct.formats.text.corpus import counted
 from hpcstruct.models.base import (
     ANCHOR,
     DenseFeatureModel,
@@ -31,6 +25,12 @@ from hpcstruct.models.base import (
     ProbabilisticModel,
     longest_example,
 )
+from hpcstruct.models.lattice import encoding as lattice_data
+from hpcstruct.models.lattice import features
+from hpcstruct.models.lattice.grid import Grid, Limits, Parts, count_parts, make_grid
+from hpcstruct.models.lattice.max_product import best_labelling
+from hpcstruct.models.lattice.mean_field import mean_field_loss, pseudo_likelihood_loss
+from hpcstruct.models.lattice.sum_product import bethe_loss, propagate_beliefs
 from hpcstruct.scoring.grids import site_scores
 
 OBJECTIVES = {

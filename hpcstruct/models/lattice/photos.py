@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array, Tree
+from hpcstruct.jit.compiled import kernel
 
 BANK = {"scales": [0.0, 1.5, 4.0], "orientations": 8, "positions": 5, "floor": 0.02}
 """Smoothing in cells; bins; bumps along each axis; the gradient that counts as none."""

@@ -6,9 +6,9 @@ product adds tangents, and a sum takes their weighted mean.
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.grid import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.lattice.grid import (
     Grid,
     LabelCount,
     Limits,

@@ -11,21 +11,21 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.pairs import Sites
-from hpcstruct.features.vocabulary import Vocabulary
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.corpus import Column, counted
 from hpcstruct.formats.dense import read_sequences
+from hpcstruct.formats.text.corpus import Column, counted
 from hpcstruct.models.base import Model
-from hpcstruct.models.sequence_inputs import SequenceInput, TemplateInput
+from hpcstruct.models.sequences.features.pairs import Sites
+from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.text import check_label_count
 from hpcstruct.scoring import label_scores
 
 INPUTS = {
-    "conllu": "models.sequence_inputs:TemplateInput",
-    "columns": "models.sequence_inputs:TemplateInput",
-    "crfsuite": "models.given_features:AttributeInput",
-    "arrays": "models.given_features:DenseInput",
+    "conllu": "models.sequences.inputs:TemplateInput",
+    "columns": "models.sequences.inputs:TemplateInput",
+    "crfsuite": "models.sequences.given_features:AttributeInput",
+    "arrays": "models.sequences.given_features:DenseInput",
 }
 """How each format of training data is read."""
 

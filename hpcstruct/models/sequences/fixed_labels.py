@@ -6,10 +6,10 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Examples
-from hpcstruct.formats.corpus import Column, quoted
 from hpcstruct.formats.dense import DenseSequences
+from hpcstruct.formats.text.corpus import Column, quoted
 from hpcstruct.models.base import Model
-from hpcstruct.models.sequence import SequenceModel
+from hpcstruct.models.sequences.base import SequenceModel
 
 FREE = "_"
 _FREE_NUMBER = "-1"

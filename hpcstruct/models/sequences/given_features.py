@@ -7,14 +7,14 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.features.names import name_keys, pack_names, unpack_names
-from hpcstruct.features.pairs import NO_VALUES
-from hpcstruct.features.vocabulary import Keyed
-from hpcstruct.formats.attributes import AttributeSequences
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.corpus import Column, counted
 from hpcstruct.formats.dense import DenseSequences, DenseSource
-from hpcstruct.models.sequence_inputs import SequenceInput
+from hpcstruct.formats.text.attributes import AttributeSequences
+from hpcstruct.formats.text.corpus import Column, counted
+from hpcstruct.models.sequences.features.names import name_keys, pack_names, unpack_names
+from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.vocabulary import Keyed
+from hpcstruct.models.sequences.inputs import SequenceInput
 
 
 class AttributeInput(SequenceInput):

@@ -6,15 +6,15 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.templates import EDGE, NODE, parse_template
-from hpcstruct.features.vocabulary import Vocabulary
-from hpcstruct.formats.corpus import Column, quoted
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.models import partial_labels, tag_scheme
-from hpcstruct.models.beam_tagger import TRIGRAM_BUDGET, BeamTagger
-from hpcstruct.models.chain import Chain
-from hpcstruct.models.growth.vocabularies import Part, unite
-from hpcstruct.models.sequence import SequenceModel
+from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.models.sequences import partial_labels, tag_scheme
+from hpcstruct.models.sequences.base import SequenceModel
+from hpcstruct.models.sequences.beam_tagger.model import TRIGRAM_BUDGET, BeamTagger
+from hpcstruct.models.sequences.chain.model import Chain
+from hpcstruct.models.sequences.features.templates import EDGE, NODE, parse_template
+from hpcstruct.models.sequences.features.union import Part, unite
+from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
 Tagger = TypeVar("Tagger", bound=SequenceModel)
 

@@ -7,15 +7,21 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.features.builtin import builtin_templates
-from hpcstruct.features.expansion import Expansion, feature_keys, feature_names
-from hpcstruct.features.pairs import NO_VALUES
-from hpcstruct.features.templates import EDGE, NODE, Template, TemplateError, parse_template
-from hpcstruct.features.vocabulary import Keyed
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.corpus import Column, Corpus, counted
-from hpcstruct.formats.text import read_lines
-from hpcstruct.formats.unlabelled import PlainUse, open_unlabelled
+from hpcstruct.formats.text.corpus import Column, Corpus, counted
+from hpcstruct.formats.text.decoding import read_lines
+from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
+from hpcstruct.models.sequences.features.builtin import builtin_templates
+from hpcstruct.models.sequences.features.expansion import Expansion, feature_keys, feature_names
+from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.templates import (
+    EDGE,
+    NODE,
+    Template,
+    TemplateError,
+    parse_template,
+)
+from hpcstruct.models.sequences.features.vocabulary import Keyed
 
 MAX_TEMPLATES = 1000
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.features.vocabulary import Keyed, Vocabulary
-from hpcstruct.formats.corpus import Column, quoted
-from hpcstruct.models import tag_scheme
-from hpcstruct.models.sequence_inputs import SequenceInput
+from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.models.sequences import tag_scheme
+from hpcstruct.models.sequences.features.vocabulary import Keyed, Vocabulary
+from hpcstruct.models.sequences.inputs import SequenceInput
 from hpcstruct.scoring.labels import per_cent
 
 OR = "|"

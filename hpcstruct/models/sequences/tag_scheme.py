@@ -11,7 +11,7 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.corpus import Column, quoted
+from hpcstruct.formats.text.corpus import Column, quoted
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
 
 CHOICES = ("auto", "none", "bio", "bioes")

@@ -9,12 +9,12 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.hashing import hash_strings
-from hpcstruct.features.words import ATTRIBUTES, INPUT_COLUMNS
-from hpcstruct.formats.corpus import Column, Corpus
+from hpcstruct.formats.text.corpus import Column, Corpus
 from hpcstruct.models.base import MarginModel
-from hpcstruct.models.relations import MAX_RELATIONS, Relations
+from hpcstruct.models.hashing import hash_strings
 from hpcstruct.models.text import TextModel, check_label_count
+from hpcstruct.models.trees.relations import MAX_RELATIONS, Relations
+from hpcstruct.models.trees.words import ATTRIBUTES, INPUT_COLUMNS
 from hpcstruct.scoring.trees import attachment_scores
 
 HEAD, LABEL = 0, 1

@@ -4,12 +4,12 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.corpus import Column, Corpus
-from hpcstruct.inference.lifting import NOT_LIFTED
-from hpcstruct.models.beam_parser import BeamParser
-from hpcstruct.models.graph_parser import GraphParser, longest_arcs
-from hpcstruct.models.parsing import ParserModel
-from hpcstruct.models.relations import MAX_RELATIONS, NO_LABEL, Relations
+from hpcstruct.formats.text.corpus import Column, Corpus
+from hpcstruct.models.trees.base import ParserModel
+from hpcstruct.models.trees.beam_parser.model import BeamParser
+from hpcstruct.models.trees.graph_parser.model import GraphParser, longest_arcs
+from hpcstruct.models.trees.lifting import NOT_LIFTED
+from hpcstruct.models.trees.relations import MAX_RELATIONS, NO_LABEL, Relations
 
 
 def grow_beam_parser(

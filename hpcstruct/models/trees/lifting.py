@@ -6,9 +6,9 @@ from 1 within a sentence, 0 being the root.
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.tree_parts import subtree_intervals
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.parts import subtree_intervals
 
 NOT_LIFTED = -1
 

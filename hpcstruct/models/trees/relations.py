@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.corpus import Column, Corpus
-from hpcstruct.inference.lifting import NOT_LIFTED, lift, restore
+from hpcstruct.formats.text.corpus import Column, Corpus
+from hpcstruct.models.trees.lifting import NOT_LIFTED, lift, restore
 
 MAX_RELATIONS = 500
 MAX_LIFTED_LABELS = 128

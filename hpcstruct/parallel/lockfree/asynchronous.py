@@ -4,16 +4,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.records import MARGIN, record_indices, record_values
 from hpcstruct.core.types import Array, Settings
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
 from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
 from hpcstruct.parallel.base import ShouldPause, Task
-from hpcstruct.parallel.lockfree import Locked
-from hpcstruct.parallel.updates import Update
+from hpcstruct.parallel.lockfree.strategy import Locked
+from hpcstruct.parallel.lockfree.updates import Update
 
 JOURNAL_ENTRIES = 1 << 20
 

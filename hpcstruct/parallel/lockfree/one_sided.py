@@ -11,9 +11,9 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcstruct.core.types import Array
-from hpcstruct.parallel.mpi_team import MpiTeam
-from hpcstruct.parallel.team import Team
-from hpcstruct.parallel.tickets import Tickets
+from hpcstruct.mpi.mpi_team import MpiTeam
+from hpcstruct.mpi.team import Team
+from hpcstruct.parallel.lockfree.tickets import Tickets
 
 EXAMPLES_PER_DRAW = 8
 INBOX_BYTES = 1 << 19

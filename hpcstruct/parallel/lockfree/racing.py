@@ -5,10 +5,10 @@ import time
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import atomic_add, atomic_swap, prefetch_to_write
 from hpcstruct.core.records import record_indices, record_values
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import atomic_add, atomic_swap, prefetch_to_write
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
 
 _SPINS_BEFORE_SLEEP = 200

@@ -9,11 +9,11 @@ from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.sparse import SparseLearner, add_records
 from hpcstruct.parallel.base import ShouldPause, Task
+from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
+from hpcstruct.parallel.lockfree.tickets import Tickets
+from hpcstruct.parallel.lockfree.updates import Update, pack, unpack
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
-from hpcstruct.parallel.racing import NodeLock, add_records_atomically, warm_up_racing
-from hpcstruct.parallel.tickets import Tickets
-from hpcstruct.parallel.updates import Update, pack, unpack
 
 
 class LockFree(OnlineStrategy):
@@ -41,7 +41,7 @@ class LockFree(OnlineStrategy):
         if team.node_count == 1:
             self.tickets = Tickets(team)
         else:
-            from hpcstruct.parallel.one_sided import Mail, RemoteTickets
+            from hpcstruct.parallel.lockfree.one_sided import Mail, RemoteTickets
 
             self.tickets = RemoteTickets(team, self.batch_size)
             self.mail = Mail(team, self._receive)

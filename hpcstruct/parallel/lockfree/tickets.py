@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpcstruct.parallel.racing import fetch_and_add
-from hpcstruct.parallel.team import Team
+from hpcstruct.mpi.team import Team
+from hpcstruct.parallel.lockfree.racing import fetch_and_add
 
 CLOSED = 1 << 40
 """Added to the counter as the flag that tells all ranks to pause."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 RULES = ("none", "pairs", "longest-first")
 NONE, PAIRS, LONGEST_FIRST = range(3)

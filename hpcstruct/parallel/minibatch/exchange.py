@@ -9,10 +9,10 @@ from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.records import FIRST, USED, Records, starts_in_example_order, with_room
 from hpcstruct.core.types import Array
 from hpcstruct.learners.base import OnlineLearner
-from hpcstruct.parallel.crew import Crew, warm_up_crew
-from hpcstruct.parallel.mpi_team import MpiTeam
+from hpcstruct.mpi.mpi_team import MpiTeam
+from hpcstruct.mpi.team import Team
+from hpcstruct.parallel.minibatch.root_node import Crew, warm_up_crew
 from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING, PhaseClock
-from hpcstruct.parallel.team import Team
 
 _DISMISSED = -1  # in place of a shard's size
 _ALL_CHANGED = -1  # in place of a count of changes

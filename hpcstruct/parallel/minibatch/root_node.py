@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import atomic_add
 from hpcstruct.core.records import (
     FIRST,
     HEADER,
@@ -15,9 +13,11 @@ from hpcstruct.core.records import (
     with_room,
 )
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import atomic_add
 from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import OnlineLearner
-from hpcstruct.parallel.mpi_team import MpiTeam
+from hpcstruct.mpi.mpi_team import MpiTeam
 from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING, PhaseClock
 
 FIRST_POOL_WORDS = 1 << 20

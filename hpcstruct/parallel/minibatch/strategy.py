@@ -8,9 +8,9 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import OnlineLearner
 from hpcstruct.learners.sparse import SparseLearner
-from hpcstruct.parallel import balance
+from hpcstruct.mpi.launch import ranks_outnumber_cores
 from hpcstruct.parallel.base import ShouldPause, Task
-from hpcstruct.parallel.launch import ranks_outnumber_cores
+from hpcstruct.parallel.minibatch import balance
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import DECODING, UPDATING
 
@@ -47,7 +47,7 @@ class Minibatch(OnlineStrategy):
         self.rule = balance.RULES.index(task.settings["balance"])
         self._failure: HpcstructError | None = None
         if team.size > 1:
-            from hpcstruct.parallel.exchange import Exchange
+            from hpcstruct.parallel.minibatch.exchange import Exchange
 
             self.shards = balance.shard_table(team.size, self.batch_size)
             self.exchange = Exchange(team, self.learner, self.shards, self.records, self.phases)

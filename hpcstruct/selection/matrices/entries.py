@@ -7,9 +7,9 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.base import check_matrix
-from hpcstruct.formats.matrices.files import ENTRY, FileArray
-from hpcstruct.formats.matrices.stored import StoredSparse, Workspace
+from hpcstruct.selection.matrices.base import check_matrix
+from hpcstruct.selection.matrices.files import ENTRY, FileArray
+from hpcstruct.selection.matrices.stored import StoredSparse, Workspace
 
 Entries = tuple[Array, Array, Array]
 """Rows, columns and values."""

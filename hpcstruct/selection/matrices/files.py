@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.base import Block, Matrix, SparseMatrix
+from hpcstruct.selection.matrices.base import Block, Matrix, SparseMatrix
 
 ENTRY = np.dtype([("row", np.int32), ("column", np.int32), ("value", np.float64)])
 

@@ -13,17 +13,17 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.arrays import open_datasets
-from hpcstruct.formats.matrices.base import Matrix
-from hpcstruct.formats.matrices.entries import expand, piece_length, store_entries, transposed
-from hpcstruct.formats.matrices.files import FileArray
-from hpcstruct.formats.matrices.stored import (
+from hpcstruct.selection.matrices.base import Matrix
+from hpcstruct.selection.matrices.entries import expand, piece_length, store_entries, transposed
+from hpcstruct.selection.matrices.files import FileArray
+from hpcstruct.selection.matrices.stored import (
     Request,
     Stored,
     StoredDense,
     Workspace,
     choose_array,
 )
-from hpcstruct.formats.matrices.tiles import TileReader, raw_tiles, tile_shape
+from hpcstruct.selection.matrices.tiles import TileReader, raw_tiles, tile_shape
 
 NAME_KEYS = ("column_names", "feature_names", "columns")
 

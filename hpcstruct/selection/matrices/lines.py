@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from hpcstruct.formats.matrices.stored import Workspace
+from hpcstruct.selection.matrices.stored import Workspace
 
 Line = tuple[int, str]
 """A line's number, from 1, and its text."""

@@ -6,8 +6,14 @@ import os
 import numpy as np
 from scipy import io, sparse
 
-from hpcstruct.formats.matrices.entries import store_entries
-from hpcstruct.formats.matrices.stored import Request, Stored, Workspace, choose_array, spool_array
+from hpcstruct.selection.matrices.entries import store_entries
+from hpcstruct.selection.matrices.stored import (
+    Request,
+    Stored,
+    Workspace,
+    choose_array,
+    spool_array,
+)
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _VALUE_BYTES = {name: np.dtype(name).itemsize for name in ("double", "single", *_INTEGERS)}

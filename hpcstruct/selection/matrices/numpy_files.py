@@ -10,22 +10,22 @@ from numpy.lib import format as npy
 from scipy import sparse
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.entries import (
+from hpcstruct.formats.text.decoding import open_bytes
+from hpcstruct.selection.matrices.entries import (
     Entries,
     expand,
     piece_length,
     store_entries,
     transposed,
 )
-from hpcstruct.formats.matrices.files import FileArray
-from hpcstruct.formats.matrices.stored import (
+from hpcstruct.selection.matrices.files import FileArray
+from hpcstruct.selection.matrices.stored import (
     Request,
     Stored,
     StoredDense,
     Workspace,
     choose_array,
 )
-from hpcstruct.formats.text import open_bytes
 
 NPY_MAGIC = b"\x93NUMPY"
 

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.arrays import array_format, damage_as_error
-from hpcstruct.formats.matrices.lines import take_head
-from hpcstruct.formats.matrices.numpy_files import NPY_MAGIC
-from hpcstruct.formats.matrices.stored import Request, Stored, Workspace
-from hpcstruct.formats.matrices.svmlight import is_svmlight, read_svmlight
-from hpcstruct.formats.matrices.table import read_table
-from hpcstruct.formats.text import name_of, open_bytes, read_lines
+from hpcstruct.formats.text.decoding import name_of, open_bytes, read_lines
+from hpcstruct.selection.matrices.lines import take_head
+from hpcstruct.selection.matrices.numpy_files import NPY_MAGIC
+from hpcstruct.selection.matrices.stored import Request, Stored, Workspace
+from hpcstruct.selection.matrices.svmlight import is_svmlight, read_svmlight
+from hpcstruct.selection.matrices.table import read_table
 
 _READERS = {
-    "npy": "formats.matrices.numpy_files:read_npy",
-    "npz": "formats.matrices.numpy_files:read_npz",
+    "npy": "selection.matrices.numpy_files:read_npy",
+    "npz": "selection.matrices.numpy_files:read_npz",
     "hdf5": "formats.matrices.hdf5_files:read_hdf5",
-    "matlab": "formats.matrices.matlab:read_matlab",
+    "matlab": "selection.matrices.matlab:read_matlab",
 }
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.base import DenseArray, Matrix, check_matrix
-from hpcstruct.formats.matrices.files import ENTRY, DenseFile, FileArray, SparseFile
-from hpcstruct.formats.matrices.tiles import TileReader, copy_tiles, raw_tiles
+from hpcstruct.selection.matrices.base import DenseArray, Matrix, check_matrix
+from hpcstruct.selection.matrices.files import ENTRY, DenseFile, FileArray, SparseFile
+from hpcstruct.selection.matrices.tiles import TileReader, copy_tiles, raw_tiles
 
 _LARGEST_PIECE = 1 << 25
 

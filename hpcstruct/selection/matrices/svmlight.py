@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.formats.matrices.base import MAX_EXTENT
-from hpcstruct.formats.matrices.entries import Entries, sort_entries
-from hpcstruct.formats.matrices.lines import Line, batches
-from hpcstruct.formats.matrices.stored import StoredSparse, Workspace
+from hpcstruct.selection.matrices.base import MAX_EXTENT
+from hpcstruct.selection.matrices.entries import Entries, sort_entries
+from hpcstruct.selection.matrices.lines import Line, batches
+from hpcstruct.selection.matrices.stored import StoredSparse, Workspace
 
 _START = re.compile(r"\s*+(?P<label>[^\s:]++(?:\s++|$))?(?:qid:\d++(?:\s++|$))?")
 _PAIRS = re.compile(r"(?:[0-9]++:[^\s:]++\s*+)*+")

@@ -11,11 +11,12 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.cells import MARKS, is_missing, possible_marks, tidy, to_number
-from hpcstruct.formats.matrices.files import FileArray
-from hpcstruct.formats.matrices.lines import Line, batches
-from hpcstruct.formats.matrices.stored import Request, StoredDense, Workspace
-from hpcstruct.formats.matrices.table_layout import (
+from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.selection.matrices.cells import MARKS, is_missing, possible_marks, tidy, to_number
+from hpcstruct.selection.matrices.files import FileArray
+from hpcstruct.selection.matrices.lines import Line, batches
+from hpcstruct.selection.matrices.stored import Request, StoredDense, Workspace
+from hpcstruct.selection.matrices.table_layout import (
     DELIMITERS,
     Record,
     TableLayout,
@@ -23,7 +24,6 @@ from hpcstruct.formats.matrices.table_layout import (
     is_comment,
     split_records,
 )
-from hpcstruct.formats.text import name_of
 
 
 def read_table(

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.formats.matrices.cells import is_missing, is_number_like, tidy, unprotect
-from hpcstruct.formats.matrices.lines import Line
+from hpcstruct.selection.matrices.cells import is_missing, is_number_like, tidy, unprotect
+from hpcstruct.selection.matrices.lines import Line
 
 # Commas and spaces come last, since they also occur inside numbers.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}

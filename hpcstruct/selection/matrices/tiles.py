@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.matrices.files import FileArray
+from hpcstruct.selection.matrices.files import FileArray
 
 TileReader = Callable[[slice, slice], Array]
 """From rows and columns, both within bounds, to that part of a matrix."""

@@ -12,9 +12,9 @@ from scipy import sparse
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.arrays import write_arrays
-from hpcstruct.formats.matrices.base import Matrix
-from hpcstruct.formats.matrices.cells import protect
 from hpcstruct.formats.output import open_output, text_writer
+from hpcstruct.selection.matrices.base import Matrix
+from hpcstruct.selection.matrices.cells import protect
 
 _PIECE_VALUES = 1 << 16
 

@@ -4,9 +4,9 @@ from PIL import Image
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.arrays import write_arrays
-from hpcstruct.formats.grid_reading import open_grids
-from hpcstruct.formats.image_files import COLOURED, mask_as_png, read_image, read_mask
-from hpcstruct.models.lattice import Lattice
+from hpcstruct.formats.grids.image_files import COLOURED, mask_as_png, read_image, read_mask
+from hpcstruct.formats.grids.reading import open_grids
+from hpcstruct.models.lattice.model import Lattice
 from hpcstruct.scoring.files import score_files
 from tests.support import corpus_path
 

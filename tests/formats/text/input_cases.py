@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-INPUTS = Path(__file__).parents[1] / "inputs"
+INPUTS = Path(__file__).parents[2] / "inputs"
 CLEAN = {"trees": INPUTS / "trees/clean.conllu", "columns": INPUTS / "columns/clean.txt"}
 SAME = [
     *((str(path.relative_to(INPUTS)), None) for path in sorted(INPUTS.glob("*/same/*"))),

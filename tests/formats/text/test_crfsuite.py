@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.corpus import Column
-from hpcstruct.formats.reading import read_corpus
-from tests.models.sequences import write
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.reading import read_corpus
+from tests.models.sequences.samples import write
 
 TEXT = (
     "@weight:2.5\n"

@@ -11,8 +11,8 @@ import zipfile
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats import text
-from hpcstruct.formats.text import read_chunks, read_lines, read_text
+from hpcstruct.formats.text import decoding as text
+from hpcstruct.formats.text.decoding import read_chunks, read_lines, read_text
 
 LINES = ["naïve\tA", "", "日本 \U0001f600\u2028x\x0cy\x85z", "last"]
 CLEAN = "\n".join(LINES) + "\n"

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcstruct.formats.corpus import Column
-from hpcstruct.formats.listed import ListedCorpus
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.listed import ListedCorpus
 
 
 @settings(derandomize=True, deadline=None)

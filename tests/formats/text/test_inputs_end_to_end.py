@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.reading import read_corpus
-from hpcstruct.formats.text import read_chunks
-from tests.formats.input_cases import CLEAN, INPUTS, REFUSED, SAME
+from hpcstruct.formats.text.decoding import read_chunks
+from hpcstruct.formats.text.reading import read_corpus
+from tests.formats.text.input_cases import CLEAN, INPUTS, REFUSED, SAME
 from tests.support import call_command, model_weights, run_command
 
 MODELS = {"trees": "beam-parser", "columns": "beam-tagger"}

@@ -8,12 +8,12 @@ import threading
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats import text
-from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column
-from hpcstruct.formats.plain import PlainSource
-from hpcstruct.formats.reading import read_corpus
-from hpcstruct.formats.unlabelled import PlainUse, open_unlabelled
-from tests.formats.input_cases import CLEAN
+from hpcstruct.formats.text import decoding as text
+from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column
+from hpcstruct.formats.text.plain import PlainSource
+from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
+from tests.formats.text.input_cases import CLEAN
 from tests.support import ROOT, SAMPLE, call_command
 
 TREES = CLEAN["trees"].read_text(encoding="utf-8")

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats import text
-from hpcstruct.formats.corpus import MAX_SENTENCE_WORDS, Column
-from hpcstruct.formats.fields import Lines
-from hpcstruct.formats.reading import TextSource, read_corpus
+from hpcstruct.formats.text import decoding as text
+from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column
+from hpcstruct.formats.text.fields import Lines
+from hpcstruct.formats.text.reading import TextSource, read_corpus
 from hpcstruct.models.text import check_label_count
-from tests.formats.input_cases import CLEAN, INPUTS, REFUSED, SAME
+from tests.formats.text.input_cases import CLEAN, INPUTS, REFUSED, SAME
 from tests.support import corpus_path
 
 TREES = CLEAN["trees"].read_text(encoding="utf-8")

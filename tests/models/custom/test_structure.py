@@ -6,9 +6,9 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from hpcstruct import api
-from hpcstruct.core.digests import digest_of
 from hpcstruct.core.records import Records, record_indices, record_values
-from hpcstruct.models.own import Pairs, model_class_of
+from hpcstruct.models.custom.digests import digest_of
+from hpcstruct.models.custom.model import Pairs, model_class_of
 from tests.api.softmax import DATA, POINTS, Softmax, train
 from tests.support import call_command
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from hpcstruct.inference.grid import Limits, Parts, make_grid
-from hpcstruct.inference.grid_best import best_labelling
-from hpcstruct.inference.grid_bp import bethe_loss, propagate_beliefs
-from hpcstruct.inference.grid_local import mean_field_loss, pseudo_likelihood_loss
+from hpcstruct.models.lattice.grid import Limits, Parts, make_grid
+from hpcstruct.models.lattice.max_product import best_labelling
+from hpcstruct.models.lattice.mean_field import mean_field_loss, pseudo_likelihood_loss
+from hpcstruct.models.lattice.sum_product import bethe_loss, propagate_beliefs
 
 TIGHT = Limits(500, 1e-13)
 LOSSES = [bethe_loss, mean_field_loss, pseudo_likelihood_loss]

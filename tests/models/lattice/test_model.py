@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from hpcstruct.core.records import LOSS, Records, record_values
-from hpcstruct.formats.grids import Grids, Picture
-from hpcstruct.formats.shapes import noisy_shapes
+from hpcstruct.formats.grids.base import Grids, Picture
+from hpcstruct.formats.grids.shapes import noisy_shapes
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.lattice import OBJECTIVES, Lattice
+from hpcstruct.models.lattice.model import OBJECTIVES, Lattice
 from tests.support import ROOT, call_command, model_weights, read_metrics
 
 DEFAULTS = {option.name: option.default for option in Lattice.options}

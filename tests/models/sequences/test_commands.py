@@ -7,9 +7,9 @@ import pytest
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.arrays import read_arrays, write_arrays
-from hpcstruct.models.beam_tagger import BeamTagger
-from hpcstruct.models.chain import Chain
-from tests.models.sequences import built, random_weights, settings_of, write
+from hpcstruct.models.sequences.beam_tagger.model import BeamTagger
+from hpcstruct.models.sequences.chain.model import Chain
+from tests.models.sequences.samples import built, random_weights, settings_of, write
 from tests.support import SAMPLE, call_command
 
 COLUMNS = "The DT B-NP\nfare NN I-NP\nrose VBD B-VP\n\nThanks NNS B-NP\n\n"

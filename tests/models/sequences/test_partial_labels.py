@@ -7,10 +7,9 @@ from scipy.special import logsumexp
 from hpcstruct import api
 from hpcstruct.core.errors import InputError
 from hpcstruct.models.base import ANCHOR
-from hpcstruct.models.chain import Chain
+from hpcstruct.models.sequences.chain.model import Chain
 from tests.api.samples import column
-from tests.models.sequences import as_columns, built, random_weights, write
-from tests.models.test_chain import (
+from tests.models.sequences.chain.test_model import (
     SENTENCES,
     TEMPLATES,
     check_derivatives,
@@ -20,6 +19,7 @@ from tests.models.test_chain import (
     loss_and_gradient,
     path_scores,
 )
+from tests.models.sequences.samples import as_columns, built, random_weights, write
 
 QUIET = {"model": "chain", "progress": "none", "unknown_label": "?"}
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.features.words import INPUT_COLUMNS
-from hpcstruct.formats.corpus import Column
-from hpcstruct.formats.reading import read_corpus
-from hpcstruct.inference.lifting import lift
-from hpcstruct.models.beam_parser import BeamParser
-from hpcstruct.models.relations import MAX_RELATIONS, Relations
-from tests.models.test_beam_parser import build, parse, random_weights
-from tests.models.treebanks import (
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.models.trees.beam_parser.model import BeamParser
+from hpcstruct.models.trees.lifting import lift
+from hpcstruct.models.trees.relations import MAX_RELATIONS, Relations
+from hpcstruct.models.trees.words import INPUT_COLUMNS
+from tests.models.trees.beam_parser.test_model import build, parse, random_weights
+from tests.models.trees.treebanks import (
     crossing_words,
     is_tree,
     random_heads,

@@ -1,6 +1,6 @@
 """Random treebanks, and plain definitions of what a tree is."""
 
-from hpcstruct.formats.reading import read_corpus
+from hpcstruct.formats.text.reading import read_corpus
 
 
 def random_heads(random, length):

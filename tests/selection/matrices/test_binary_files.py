@@ -13,7 +13,7 @@ from scipy import sparse
 
 from hpcstruct.api import select_features
 from hpcstruct.core.errors import HpcstructError, InputError
-from tests.selection.matrices import gaussian, lapack_pivots, read_back, report
+from tests.selection.samples import gaussian, lapack_pivots, read_back, report
 
 
 def save_npy(path, matrix):

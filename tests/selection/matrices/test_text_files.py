@@ -7,7 +7,7 @@ import pytest
 
 from hpcstruct.api import select_features
 from hpcstruct.core.errors import InputError
-from tests.selection.matrices import assert_greedy, read_back, report
+from tests.selection.samples import assert_greedy, read_back, report
 from tests.support import corpus_path
 
 VALUES = [[1.5, -2], [1234.25, 0.5], [3, 7]]

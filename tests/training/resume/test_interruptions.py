@@ -12,7 +12,8 @@ import pytest
 from benchmarks.kills import kill_repeatedly
 from hpcstruct.core.errors import InputError
 from hpcstruct.runs import ownership
-from tests.resume.runs import (
+from tests.support import SAMPLE, read_metrics
+from tests.training.resume.runs import (
     JOB,
     assert_resumes_exactly,
     checkpoint,
@@ -22,7 +23,6 @@ from tests.resume.runs import (
     train,
     wait_until,
 )
-from tests.support import SAMPLE, read_metrics
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks in /proc")
 

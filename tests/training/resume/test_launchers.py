@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from tests.resume.runs import assert_as_if_uninterrupted, epochs_saved, running, train
 from tests.support import TWO_NODES
+from tests.training.resume.runs import assert_as_if_uninterrupted, epochs_saved, running, train
 
 OPEN_MPI = {
     "MPI4PY_MPIABI": "openmpi",

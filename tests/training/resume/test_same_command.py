@@ -10,8 +10,8 @@ import pytest
 from benchmarks.kills import assert_same_run
 from hpcstruct.core.errors import HpcstructError, InputError
 from hpcstruct.runs.folder import RunFolder
-from tests.resume.runs import DATA, assert_as_if_uninterrupted, checkpoint, files, train
 from tests.support import SAMPLE, call_command, read_metrics
+from tests.training.resume.runs import DATA, assert_as_if_uninterrupted, checkpoint, files, train
 
 ONE_STEP = ("--time-budget", 0)
 

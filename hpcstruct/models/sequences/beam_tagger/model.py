@@ -8,22 +8,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.lanes import LANES, padded
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records, add_constraint
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.linear import list_difference, score_sites
-from hpcstruct.features.pairs import PairTable, Sites
-from hpcstruct.features.vocabulary import Vocabulary
-from hpcstruct.inference.label_beam import Beams, new_beams, search, trace
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.lanes import LANES, padded
 from hpcstruct.models.base import MarginModel, longest_example
-from hpcstruct.models.sequence import (
+from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
     SequenceModel,
     sites_of,
     stored_sites,
 )
+from hpcstruct.models.sequences.beam_tagger.search import Beams, new_beams, search, trace
+from hpcstruct.models.sequences.features.linear import list_difference, score_sites
+from hpcstruct.models.sequences.features.pairs import PairTable, Sites
+from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
 TRIGRAM_BUDGET = 2**23
 """The most weights spent on pairs of labels before."""

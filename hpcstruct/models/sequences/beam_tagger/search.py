@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.lanes import LANES, lanes_above, load, spread
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.lanes import LANES, lanes_above, load, spread
 
 
 class Beams(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Examples
-from hpcstruct.features.pairs import Sites
-from hpcstruct.features.vocabulary import Vocabulary
-from hpcstruct.formats.corpus import quoted
-from hpcstruct.models.chain import Chain
-from hpcstruct.models.sequence import sites_of
+from hpcstruct.formats.text.corpus import quoted
+from hpcstruct.models.sequences.base import sites_of
+from hpcstruct.models.sequences.chain.model import Chain
+from hpcstruct.models.sequences.features.pairs import Sites
+from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.lanes import (
+from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.lanes import (
     LANES,
     exp_lanes,
     lane_max,
@@ -28,8 +29,7 @@ from hpcstruct.core.lanes import (
     spread,
     store,
 )
-from hpcstruct.core.types import Array
-from hpcstruct.inference.viterbi import edge_row
+from hpcstruct.models.sequences.chain.viterbi import edge_row
 
 SAFE_RANGE = 200.0
 SAFE_SHARE = 1e-100

@@ -4,14 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.lanes import LANES, lane_zeros, load, spread, store
 from hpcstruct.core.records import add_constraint
 from hpcstruct.core.types import Array
-from hpcstruct.features.linear import add_features, list_difference, record_features, score_sites
-from hpcstruct.features.pairs import PairTable, Sites
-from hpcstruct.inference.forward_backward import edge_factors, forward_backward
-from hpcstruct.inference.viterbi import best_paths, edge_row, path_score
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.lanes import LANES, lane_zeros, load, spread, store
+from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
+from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_row, path_score
+from hpcstruct.models.sequences.features.linear import (
+    add_features,
+    list_difference,
+    record_features,
+    score_sites,
+)
+from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 
 _BARRED, _PLAIN = np.True_, np.False_  # Python's would compile each callee once for each
 

@@ -6,17 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.core.lanes import LANES
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.pairs import NO_VALUES
-from hpcstruct.features.vocabulary import Vocabulary
-from hpcstruct.formats.corpus import Column
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.inference.forward_backward import edge_factors, forward_backward
-from hpcstruct.inference.viterbi import best_paths, edge_stride
-from hpcstruct.models import chain_kernels, partial_labels, tag_scheme
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.base import (
     ANCHOR,
     DenseFeatureModel,
@@ -24,14 +19,20 @@ from hpcstruct.models.base import (
     ProbabilisticModel,
     longest_example,
 )
-from hpcstruct.models.chain_kernels import Sequences, Structure
-from hpcstruct.models.sequence import (
+from hpcstruct.models.sequences import partial_labels, tag_scheme
+from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
     SequenceModel,
     sites_of,
     stored_sites,
 )
-from hpcstruct.models.sequence_inputs import SequenceInput
+from hpcstruct.models.sequences.chain import kernels as chain_kernels
+from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
+from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
+from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
+from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.inputs import SequenceInput
 
 _NO_TOTAL = np.zeros(0)
 _NO_BUFFER = np.zeros(0, np.int32)

@@ -7,9 +7,9 @@ A score of -inf forbids a choice.
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.lanes import LANES, larger, load, padded, spread, store
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.lanes import LANES, larger, load, padded, spread, store
 
 
 @kernel(forceinline=True)

@@ -1,1 +1,1 @@
-"""Templates and hashing, as compiled functions on plain arrays."""
+"""From words or named features to rows of weights, for the sequence models."""

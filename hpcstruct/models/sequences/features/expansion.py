@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.features.names import hash_parts, key_of, pack_names, unpack_names
-from hpcstruct.features.templates import MAX_OFFSET, TRANSFORMS, Template
-from hpcstruct.formats.corpus import Column
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.sequences.features.names import hash_parts, key_of, pack_names, unpack_names
+from hpcstruct.models.sequences.features.templates import MAX_OFFSET, TRANSFORMS, Template
 
 Tokens = tuple[Array, list[str]]
 """A column: each token's type (int32), and each type's text."""

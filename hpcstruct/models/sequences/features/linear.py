@@ -6,12 +6,12 @@ weights need LANES spare entries at their end.
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
-from hpcstruct.core.lanes import LANES, load, only_lanes, spread, store
 from hpcstruct.core.records import HEADER, RUNS, add_record, record_size, with_room
 from hpcstruct.core.types import Array
-from hpcstruct.features.pairs import PairTable, Sites
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
+from hpcstruct.jit.lanes import LANES, load, only_lanes, spread, store
+from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 
 _AHEAD = 2
 """Sites for which weights are fetched ahead."""

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.features.hashing import combine
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.hashing import combine
 
 _BASE = 0xD1342543DE82EF95
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array
+from hpcstruct.jit.compiled import kernel
 
 FREQUENT = 4
 """Occurrences from which `frequent` gives a feature a full row."""

@@ -6,10 +6,10 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.features.index import number_keys
-from hpcstruct.features.names import pack_names, unpack_names
-from hpcstruct.features.pairs import MAX_WEIGHTS, PairTable, pairs_of
-from hpcstruct.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.features.index import number_keys
+from hpcstruct.models.sequences.features.names import pack_names, unpack_names
+from hpcstruct.models.sequences.features.pairs import MAX_WEIGHTS, PairTable, pairs_of
+from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
 
 class Part(NamedTuple):

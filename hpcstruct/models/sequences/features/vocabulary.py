@@ -7,8 +7,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.features.index import build_table, find_rows, number_keys
-from hpcstruct.features.pairs import Occurrences, PairTable, Sites, arrange, lay_out, pairs_of
+from hpcstruct.models.sequences.features.index import build_table, find_rows, number_keys
+from hpcstruct.models.sequences.features.pairs import (
+    Occurrences,
+    PairTable,
+    Sites,
+    arrange,
+    lay_out,
+    pairs_of,
+)
 
 
 class Keyed(NamedTuple):

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.types import Array
-from hpcstruct.features.hashing import combine
-from hpcstruct.features.stack_view import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.hashing import combine
+from hpcstruct.models.trees.beam_parser.view import (
     LEFT,
     LEFT_SIDE,
     LOOKAHEAD,

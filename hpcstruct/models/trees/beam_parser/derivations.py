@@ -9,10 +9,9 @@ Each state has two nodes: the derivations of its top tree, and those of its whol
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features.stack_view import SHIFT
-from hpcstruct.inference.stack_chart import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.beam_parser.chart import (
     ACTION,
     BASE,
     FIRST_EDGE,
@@ -22,6 +21,7 @@ from hpcstruct.inference.stack_chart import (
     TOP,
     Chart,
 )
+from hpcstruct.models.trees.beam_parser.view import SHIFT
 
 _INSIDE, _PREFIX = 0, 1
 _EMPTY = 0  # the list whose one derivation has no action

@@ -6,7 +6,7 @@ t the finest tag that the corpus has. In label templates, h and d are the head a
 
 import re
 
-from hpcstruct.features.words import ATTRIBUTES
+from hpcstruct.models.trees.words import ATTRIBUTES
 
 # Huang & Sagae (2010), table 1.
 _PAPER_MOVES = """

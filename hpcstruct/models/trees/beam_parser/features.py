@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features.stack_templates import MOVES, START, STOP, Templates, feature_index
-from hpcstruct.features.stack_view import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.beam_parser.templates import (
+    MOVES,
+    START,
+    STOP,
+    Templates,
+    feature_index,
+)
+from hpcstruct.models.trees.beam_parser.view import (
     LABEL_SHIFT,
     MOVE_MASK,
     SHIFT,

@@ -5,18 +5,19 @@ from typing import Self
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records, add_constraint
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.stack_feature_sets import FEATURE_SETS, spell_out
-from hpcstruct.features.stack_features import list_features
-from hpcstruct.features.stack_scores import Memo, make_memo
-from hpcstruct.features.stack_templates import Templates, compile_templates
-from hpcstruct.features.stack_view import WORD_ATTRIBUTES, fill_words
-from hpcstruct.formats.corpus import Corpus
-from hpcstruct.inference.derivations import best_derivations
-from hpcstruct.inference.shift_reduce import (
+from hpcstruct.formats.text.corpus import Corpus
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.base import longest_example
+from hpcstruct.models.trees.base import ParserModel
+from hpcstruct.models.trees.beam_parser.chart import Chart, chart_bytes, make_chart
+from hpcstruct.models.trees.beam_parser.derivations import best_derivations
+from hpcstruct.models.trees.beam_parser.feature_sets import FEATURE_SETS, spell_out
+from hpcstruct.models.trees.beam_parser.features import list_features
+from hpcstruct.models.trees.beam_parser.scores import Memo, make_memo
+from hpcstruct.models.trees.beam_parser.search import (
     EARLY,
     MAX_VIOLATION,
     PREDICT,
@@ -24,10 +25,9 @@ from hpcstruct.inference.shift_reduce import (
     make_frontier,
     search,
 )
-from hpcstruct.inference.stack_chart import Chart, chart_bytes, make_chart
-from hpcstruct.inference.transitions import build_arcs, oracle, partial_tree_loss
-from hpcstruct.models.base import longest_example
-from hpcstruct.models.parsing import ParserModel
+from hpcstruct.models.trees.beam_parser.templates import Templates, compile_templates
+from hpcstruct.models.trees.beam_parser.transitions import build_arcs, oracle, partial_tree_loss
+from hpcstruct.models.trees.beam_parser.view import WORD_ATTRIBUTES, fill_words
 
 _UPDATES = {"max-violation": MAX_VIOLATION, "early": EARLY}
 _WEIGHTS_PER_ROOT_WORD = 1 << 14  # features in use grow about as the root of the corpus size

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
-from hpcstruct.core.lanes import LANES, lane_max, larger, load, spread, store
 from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.types import Array
-from hpcstruct.features.hashing import combine
-from hpcstruct.features.stack_templates import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
+from hpcstruct.jit.lanes import LANES, lane_max, larger, load, spread, store
+from hpcstruct.models.hashing import combine
+from hpcstruct.models.trees.beam_parser.templates import (
     LINE,
     MOVE_WIDTH,
     MOVES,
@@ -26,7 +26,7 @@ from hpcstruct.features.stack_templates import (
     Templates,
     feature_index,
 )
-from hpcstruct.features.stack_view import LEFT, RIGHT, VIEW
+from hpcstruct.models.trees.beam_parser.view import LEFT, RIGHT, VIEW
 
 _SLOTS = 1 << 12
 _SUMS = 1 << 16  # floats: enough for most sentences, and within the L2 cache

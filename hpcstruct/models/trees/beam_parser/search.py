@@ -8,28 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features.stack_scores import (
-    Memo,
-    begin_step,
-    label_row,
-    move_scores,
-    request,
-    score_labels,
-    settle,
-    take_label,
-)
-from hpcstruct.features.stack_templates import (
-    MOVES,
-    QUEUE_PART,
-    S0_PART,
-    S1_PART,
-    S2_PART,
-    Templates,
-)
-from hpcstruct.features.stack_view import LABEL_SHIFT, LEFT, MOVE_MASK, RIGHT, SHIFT, fill_view
-from hpcstruct.inference.stack_chart import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.beam_parser.chart import (
     BASE,
     BELOW,
     DEEP_DIGEST,
@@ -48,6 +29,32 @@ from hpcstruct.inference.stack_chart import (
     Chart,
     extend,
     link,
+)
+from hpcstruct.models.trees.beam_parser.scores import (
+    Memo,
+    begin_step,
+    label_row,
+    move_scores,
+    request,
+    score_labels,
+    settle,
+    take_label,
+)
+from hpcstruct.models.trees.beam_parser.templates import (
+    MOVES,
+    QUEUE_PART,
+    S0_PART,
+    S1_PART,
+    S2_PART,
+    Templates,
+)
+from hpcstruct.models.trees.beam_parser.view import (
+    LABEL_SHIFT,
+    LEFT,
+    MOVE_MASK,
+    RIGHT,
+    SHIFT,
+    fill_view,
 )
 
 PREDICT, MAX_VIOLATION, EARLY = range(3)

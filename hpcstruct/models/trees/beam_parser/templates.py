@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features import stack_view as layout
-from hpcstruct.features.hashing import hash_strings
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.hashing import hash_strings
+from hpcstruct.models.trees.beam_parser import view as layout
 
 ARITY = 4
 MOVES = 0

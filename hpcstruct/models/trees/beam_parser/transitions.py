@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features.stack_view import LABEL_SHIFT, LEFT, MOVE_MASK, RIGHT, SHIFT
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.beam_parser.view import LABEL_SHIFT, LEFT, MOVE_MASK, RIGHT, SHIFT
 
 
 @kernel

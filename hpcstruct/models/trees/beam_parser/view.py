@@ -10,9 +10,9 @@ Whatever is absent is 0. Stored models depend on the atoms' values: never change
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features.hashing import combine
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.hashing import combine
 
 WORD_ATTRIBUTES = ("lower", "suffix", "lemma", "upos", "xpos", "feats", "case", "agreement")
 BEFORE, AFTER, LABEL, PLACE, WORD = range(len(WORD_ATTRIBUTES), len(WORD_ATTRIBUTES) + 5)

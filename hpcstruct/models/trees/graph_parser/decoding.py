@@ -8,15 +8,20 @@ gold    heads, labels
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.records import add_constraint
 from hpcstruct.core.types import Array
-from hpcstruct.features.tree_keys import LABEL, Templates, hash_sentence, label_rows
-from hpcstruct.inference.eisner import eisner
-from hpcstruct.inference.hill_climbing import climb
-from hpcstruct.inference.spanning_tree import spanning_trees
-from hpcstruct.inference.tree_parts import Parts
-from hpcstruct.models.tree_scores import best_labels, label_difference, score_parts, tree_difference
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.graph_parser.eisner import eisner
+from hpcstruct.models.trees.graph_parser.hill_climbing import climb
+from hpcstruct.models.trees.graph_parser.keys import LABEL, Templates, hash_sentence, label_rows
+from hpcstruct.models.trees.graph_parser.scores import (
+    best_labels,
+    label_difference,
+    score_parts,
+    tree_difference,
+)
+from hpcstruct.models.trees.graph_parser.spanning_tree import spanning_trees
+from hpcstruct.models.trees.parts import Parts
 
 
 @kernel

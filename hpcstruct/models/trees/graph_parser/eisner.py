@@ -15,10 +15,10 @@ The chart keeps scores only. A tree has one derivation, found again from the top
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.max_plus import LANES, max_of_sums
-from hpcstruct.inference.tree_parts import Parts, shortlist
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.max_plus import LANES, max_of_sums
+from hpcstruct.models.trees.parts import Parts, shortlist
 
 # The chart's planes, laid out so that r runs along rows. BY_END is COMPLETE transposed.
 # In second order JOINED [d, r] includes the score of r as d's sibling.

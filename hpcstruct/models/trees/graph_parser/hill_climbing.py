@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.eisner import eisner
-from hpcstruct.inference.tree_parts import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.graph_parser.eisner import eisner
+from hpcstruct.models.trees.parts import (
     Parts,
     find_siblings,
     shortlist,

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.features.hashing import hash_strings
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.hashing import hash_strings
 
 PARTS = ("arc", "nearest", "pair", "label")
 ARC, NEAREST, PAIR, LABEL = range(4)

@@ -7,17 +7,17 @@ import numpy as np
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.features.tree_keys import (
+from hpcstruct.formats.text.corpus import Corpus
+from hpcstruct.models.base import longest_example
+from hpcstruct.models.trees.base import ParserModel
+from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, parse
+from hpcstruct.models.trees.graph_parser.keys import (
     LINE,
     MAX_CLASSES,
     TERM,
     compile_templates,
 )
-from hpcstruct.features.tree_templates import READ, available, choose_templates
-from hpcstruct.formats.corpus import Corpus
-from hpcstruct.models.base import longest_example
-from hpcstruct.models.parsing import ParserModel
-from hpcstruct.models.tree_decoding import add_tree_constraints, parse
+from hpcstruct.models.trees.graph_parser.templates import READ, available, choose_templates
 
 MAX_WORDS = 2_000
 

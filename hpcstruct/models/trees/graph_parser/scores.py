@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
-from hpcstruct.core.intrinsics import prefetch
 from hpcstruct.core.types import Array
-from hpcstruct.features.tree_keys import (
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
+from hpcstruct.models.trees.graph_parser.keys import (
     ARC,
     BOTH,
     FIRST_ONLY,
@@ -17,7 +17,7 @@ from hpcstruct.features.tree_keys import (
     pair_keys,
     variants,
 )
-from hpcstruct.inference.tree_parts import Parts, find_siblings
+from hpcstruct.models.trees.parts import Parts, find_siblings
 
 _KEYS_AHEAD = 32
 _ROWS_AHEAD = 6

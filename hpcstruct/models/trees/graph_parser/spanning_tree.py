@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.core.compiled import kernel
 from hpcstruct.core.types import Array
-from hpcstruct.inference.tree_parts import subtree_intervals
+from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.trees.parts import subtree_intervals
 
 _HEAD, _DEPENDENT, _REQUIRED, _PREVIOUS = range(4)  # a rule; rules form linked lists
 _NONE = -1

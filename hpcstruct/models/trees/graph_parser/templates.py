@@ -4,8 +4,8 @@ They follow McDonald, Crammer and Pereira (2005) and McDonald and Pereira (2006)
 head, `d` the dependent and `s` its sibling; `tree_keys` explains the rest of the notation.
 """
 
-from hpcstruct.features.tree_keys import COMPARED, TERM
-from hpcstruct.features.words import ATTRIBUTES
+from hpcstruct.models.trees.graph_parser.keys import COMPARED, TERM
+from hpcstruct.models.trees.words import ATTRIBUTES
 
 READ = [*COMPARED, "lower", "prefix", "suffix", "lemma", "upos", "xpos", "feats"]
 """The attributes that templates may name."""

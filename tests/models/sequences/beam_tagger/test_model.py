@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from hpcstruct.features import pairs
-from hpcstruct.models import beam_tagger
-from hpcstruct.models.beam_tagger import BeamTagger
-from tests.models.sequences import (
+from hpcstruct.models.sequences.beam_tagger import model as beam_tagger
+from hpcstruct.models.sequences.beam_tagger.model import BeamTagger
+from hpcstruct.models.sequences.features import pairs
+from tests.models.sequences.samples import (
     as_columns,
     built,
     constraints_of,

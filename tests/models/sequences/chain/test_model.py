@@ -8,11 +8,11 @@ from scipy.special import logsumexp
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import Records
-from hpcstruct.formats.attributes import AttributeSequences
+from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.lbfgs import Lbfgs
-from hpcstruct.models.chain import Chain
-from tests.models.sequences import (
+from hpcstruct.models.sequences.chain.model import Chain
+from tests.models.sequences.samples import (
     all_ids,
     as_columns,
     built,
@@ -41,7 +41,7 @@ every_template = pytest.mark.parametrize("templates", TEMPLATES.values(), ids=TE
 
 @pytest.fixture(autouse=True)
 def _masked_rows_in_small_data(monkeypatch):
-    monkeypatch.setattr("hpcstruct.features.pairs.COMMON", 4)
+    monkeypatch.setattr("hpcstruct.models.sequences.features.pairs.COMMON", 4)
 
 
 def path_scores(model, weights, templates, rows):

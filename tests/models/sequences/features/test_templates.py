@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.features.expansion import Expansion, feature_names
-from hpcstruct.features.names import name_keys
-from hpcstruct.features.templates import TRANSFORMS, parse_template
-from hpcstruct.formats.corpus import Column
-from hpcstruct.models.sequence_inputs import read_templates
-from tests.models.sequences import expand, random_sentences, write
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.models.sequences.features.expansion import Expansion, feature_names
+from hpcstruct.models.sequences.features.names import name_keys
+from hpcstruct.models.sequences.features.templates import TRANSFORMS, parse_template
+from hpcstruct.models.sequences.inputs import read_templates
+from tests.models.sequences.samples import expand, random_sentences, write
 
 LINES = [
     "U",

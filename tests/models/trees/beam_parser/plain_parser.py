@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcstruct.features.hashing import combine, hash_strings
+from hpcstruct.models.hashing import combine, hash_strings
 
 SHIFT, LEFT, RIGHT = range(3)
 FACTORS = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93

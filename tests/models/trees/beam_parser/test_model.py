@@ -3,11 +3,11 @@ import pytest
 
 from hpcstruct.core import records as fields
 from hpcstruct.core.records import Records
-from hpcstruct.features.stack_feature_sets import FEATURE_SETS
-from hpcstruct.formats.reading import read_corpus
-from hpcstruct.models.beam_parser import BeamParser
-from tests.models.plain_parser import PlainParser
-from tests.models.treebanks import crossing_words, is_tree, random_treebank, write_treebank
+from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.models.trees.beam_parser.feature_sets import FEATURE_SETS
+from hpcstruct.models.trees.beam_parser.model import BeamParser
+from tests.models.trees.beam_parser.plain_parser import PlainParser
+from tests.models.trees.treebanks import crossing_words, is_tree, random_treebank, write_treebank
 from tests.support import ROOT, SAMPLE, call_command, model_weights, read_metrics, run_command
 
 UNBOUNDED = 1000

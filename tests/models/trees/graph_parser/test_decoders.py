@@ -6,10 +6,10 @@ import itertools
 import numpy as np
 import pytest
 
-from hpcstruct.inference.eisner import eisner
-from hpcstruct.inference.hill_climbing import climb
-from hpcstruct.inference.spanning_tree import spanning_trees
-from hpcstruct.inference.tree_parts import Parts
+from hpcstruct.models.trees.graph_parser.eisner import eisner
+from hpcstruct.models.trees.graph_parser.hill_climbing import climb
+from hpcstruct.models.trees.graph_parser.spanning_tree import spanning_trees
+from hpcstruct.models.trees.parts import Parts
 
 
 def spanning(parts, trees, scores):

@@ -11,9 +11,9 @@ import pytest
 from hpcstruct.core import records as layout
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import Records
-from hpcstruct.features.hashing import hash_strings
-from hpcstruct.formats.reading import read_corpus
-from hpcstruct.models.graph_parser import MAX_WORDS, GraphParser
+from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.models.hashing import hash_strings
+from hpcstruct.models.trees.graph_parser.model import MAX_WORDS, GraphParser
 from tests.support import SAMPLE, call_command, read_metrics
 
 COMPARED = ("case", "agreement")

@@ -1,0 +1,1 @@
+"""Labelled grids, in arrays or in folders of images."""

@@ -1,0 +1,1 @@
+"""Sentences in text files: CoNLL-U, columns, CRFsuite data and plain text."""

@@ -1,1 +1,0 @@
-"""Searches on scores, as compiled functions on plain arrays."""

@@ -1,0 +1,1 @@
+"""How functions are compiled and cached, and the processor instructions that Numba lacks."""

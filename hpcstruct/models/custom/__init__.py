@@ -1,0 +1,1 @@
+"""Training a structure that the user's own program defines."""

@@ -1,0 +1,1 @@
+"""The CRF on grids with four neighbours."""

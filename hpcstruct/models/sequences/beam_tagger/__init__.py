@@ -1,0 +1,1 @@
+"""The trigram tagger, decoded by beam search."""

@@ -1,0 +1,1 @@
+"""The dependency parsers, and what they share."""

@@ -1,0 +1,1 @@
+"""The shift-reduce parser, decoded by beam search with dynamic programming."""

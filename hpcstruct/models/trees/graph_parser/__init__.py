@@ -1,0 +1,1 @@
+"""The graph-based parser, which scores every arc and finds the best tree."""

@@ -1,0 +1,1 @@
+"""Strategies in which ranks update the weights without waiting for each other."""

@@ -1,0 +1,1 @@
+"""Synchronous minibatch training, whose weights do not depend on the number of ranks."""

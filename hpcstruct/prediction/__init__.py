@@ -1,0 +1,1 @@
+"""Applying a trained model to data, on one rank or many."""
