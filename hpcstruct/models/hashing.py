@@ -10,14 +10,14 @@ from hpcstruct.jit.compiled import kernel
 
 @kernel(forceinline=True)
 def combine(key: int, atom: int) -> np.uint64:
-    """Extend a key by one atom; order matters. Both high and low bits are well mixed."""
+    """Extend a key by one integer; order matters. Both high and low bits are well mixed."""
     mixed = (np.uint64(key) + np.uint64(0x632BE59BD9B4E019)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32)) ^ np.uint64(atom)) * np.uint64(0xBF58476D1CE4E5B9)
     return mixed ^ (mixed >> np.uint64(31))
 
 
 def hash_strings(strings: Sequence[str]) -> Array:
-    """Uint64 [len(strings)], the same in every process and on every machine."""
+    """Hash strings to uint64 [len(strings)], alike in every process and on every machine."""
     points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4")
     lengths = np.fromiter(map(len, strings), np.int64, len(strings))
     return _hash_spans(points, lengths)

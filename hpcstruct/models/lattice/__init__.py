@@ -1,1 +1,1 @@
-"""The CRF on grids with four neighbours."""
+"""The CRF on grids in which each site has four neighbours."""

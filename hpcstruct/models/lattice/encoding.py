@@ -1,4 +1,4 @@
-"""From grids to a lattice's examples, refusing the grids that do not fit."""
+"""Convert grids to the lattice model's examples, and refuse grids that do not fit the model."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ MAX_LABELS = 64
 
 
 def choose_recipe(data: Grids, settings: Settings) -> Tree:
-    """The first grid decides the size of a cell."""
+    """Decide how to compute features (see `features.py`). The first grid sets the cell size."""
     pixels, labels = data.pixels(), data.labels()
     cell = max(1, round(len(pixels[0]) / len(labels[0])))
     kind = settings["site_features"]
@@ -42,7 +42,7 @@ def label_values(data: Grids) -> Array:
 
 
 def gold_sites(data: Grids, recipe: Tree) -> Array:
-    """Every site's label, flat."""
+    """Return the labels of all grids as one flat array, after checking their shapes."""
     for picture, pixels, labels in zip(data.pictures, data.pixels(), data.labels(), strict=True):
         if labels.shape != features.grid_shape(pixels, recipe):
             raise picture.refusal(
@@ -65,7 +65,7 @@ def unscaled_examples(data: Grids, recipe: Tree) -> Examples:
         sites += int(np.prod(features.grid_shape(pixels, recipe)))
     per_site, per_edge = features.feature_counts(recipe)
     size = 4 * sites * (per_site + 2 * per_edge)
-    if 2 * size > node_memory():  # sharing them between ranks makes a copy
+    if 2 * size > node_memory():  # Sharing the features between ranks makes a copy.
         cause = f"the features of {sites:,} sites take {format_bytes(size)}, too much for this job"
         raise bad_file(data.path, cause, "Scale the grids down, or give the job more memory")
     with np.errstate(all="ignore"):

@@ -1,12 +1,12 @@
 """The features of a grid's sites and edges, scaled as on the training data.
 
-A recipe is stored with the model:
+A recipe says how to compute them from pixels. It is stored with the model, and has these keys:
 
     kind, cell, channels   "raw" or "photo"; pixels along a site's side; numbers per pixel
     kept                   the site features to use, or None for all
     has_edges              whether sites are joined at all
     bank, pixel_spread     for photos: the filters, and what the pixels are divided by
-    sites, edges           how each matrix is scaled: `mean`, and `factors` or `mixing`
+    sites, edges           each matrix's scaling: `mean`, `factors` and, to whiten, `mixing`
 """
 
 from collections.abc import Sequence
@@ -18,17 +18,17 @@ from hpcstruct.models.lattice.photos import BANK, cell_means, photo_features
 
 _ROWS_AT_ONCE = 1 << 14
 _RIDGE = 0.01
-"""Whitening leaves the directions with less than this share of a feature's variance small."""
+"""Whitening adds this to each variance, so that directions that barely vary are not amplified."""
 
 
 def plain_recipe(
     pictures: Sequence[Array], kind: str, cell: int, kept: list[int] | None, has_edges: bool
 ) -> Tree:
-    """All but the scaling."""
+    """Return a recipe without its scaling, which `with_scaling` adds."""
     recipe = {"kind": kind, "cell": cell, "channels": pictures[0].shape[2], "kept": kept}
     if kind == "photo":
-        spread = np.mean([pixels[::cell, ::cell].std(dtype=float) for pixels in pictures])
-        recipe |= {"bank": BANK, "pixel_spread": float(spread) or 1.0}
+        deviation = np.mean([pixels[::cell, ::cell].std(dtype=float) for pixels in pictures])
+        recipe |= {"bank": BANK, "pixel_spread": float(deviation) or 1.0}
     return {**recipe, "has_edges": has_edges}
 
 
@@ -37,7 +37,7 @@ def grid_shape(pixels: Array, recipe: Tree) -> tuple[int, int]:
 
 
 def feature_counts(recipe: Tree) -> tuple[int, int]:
-    """Per site, with the constant, and per edge."""
+    """Return the number of features per site, counting the constant 1, and the number per edge."""
     sites, edges = _features(np.zeros((1, 1, recipe["channels"])), recipe)
     return sites.shape[2] + 1, edges.shape[3]
 
@@ -61,7 +61,10 @@ def extract(pictures: Sequence[Array], recipe: Tree) -> Examples:
 
 
 def with_scaling(recipe: Tree, examples: Examples) -> Tree:
-    """Features get mean 0 and variance 1. A photo's, which overlap much, are whitened too."""
+    """Return the recipe with a scaling that gives these examples' features mean 0 and variance 1.
+
+    Photo features are strongly correlated, so they are also whitened.
+    """
     whitens = recipe["kind"] == "photo"
     return recipe | {name: _fit(matrix, whitens) for name, matrix in _matrices(examples).items()}
 
@@ -75,7 +78,10 @@ def scale(examples: Examples, recipe: Tree) -> None:
 
 
 def _features(pixels: Array, recipe: Tree) -> tuple[Array, Array]:
-    """[rows, columns, n] and [rows, columns, 2, m]. An edge has its sites' differences."""
+    """Return site features [rows, columns, n] and edge features [rows, columns, 2, m].
+
+    An edge's features are the absolute differences in appearance between its two sites.
+    """
     kept = slice(None) if recipe["kept"] is None else recipe["kept"]
     if recipe["kind"] == "photo":
         scaled = pixels.astype(np.float32) / np.float32(recipe["pixel_spread"])
@@ -88,7 +94,7 @@ def _features(pixels: Array, recipe: Tree) -> tuple[Array, Array]:
     edges = np.zeros((*sites.shape[:2], 2, appearance.shape[2]), np.float32)
     edges[:, :-1, 0] = abs(np.diff(appearance, axis=1))
     edges[:-1, :, 1] = abs(np.diff(appearance, axis=0))
-    # A photo's differences have long tails, and a boundary is a boundary however stark.
+    # A photo's differences have long tails. The square root keeps the sharpest from dominating.
     return sites, np.sqrt(edges) if recipe["kind"] == "photo" else edges
 
 
@@ -106,9 +112,9 @@ def _fit(matrix: Array, whitens: bool) -> Tree:
     centred = (rows - mean for rows in _in_pieces(matrix))
     moments = sum(rows.T @ rows if whitens else (rows**2).sum(axis=0) for rows in centred)
     moments = np.asarray(moments) / len(matrix)
-    spreads = np.sqrt(moments.diagonal() if whitens else moments)
-    varies = spreads > 1e-6 * abs(mean) + 1e-30  # by more than rounding
-    factors = varies / np.where(varies, spreads, 1)
+    deviations = np.sqrt(moments.diagonal() if whitens else moments)
+    varies = deviations > 1e-6 * abs(mean) + 1e-30  # Less than this is rounding error.
+    factors = varies / np.where(varies, deviations, 1)
     scaling = {"mean": mean, "factors": factors}
     if whitens:
         variances, axes = np.linalg.eigh(moments * np.outer(factors, factors))

@@ -1,4 +1,4 @@
-"""Grids with four neighbours, and the parts that a labelling of one is scored by.
+"""The layout of a grid, and the parts (sites and edges) whose scores add up to a labelling's.
 
 Sites are numbered row by row. A site's sides are 0 right, 1 down, 2 left and 3 up, so side
 `k ^ 2` faces side k, and a site owns the edges on its sides 0 and 1.
@@ -13,23 +13,24 @@ from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 
 LabelCount = tuple[int, ...]
-"""A tuple as long as there are labels. Its length is part of its type, so a kernel is compiled
-for each number of labels, with the short loops over them unrolled."""
+"""A tuple with one dummy entry per label. Its length is part of its Numba type, so a kernel is
+compiled for each number of labels, with the short loops over them unrolled."""
 
 
 class Grid(NamedTuple):
     neighbours: Array
     """Int32 [sites, 4]; -1 where there is none."""
     checkerboard: Array
-    """Int32 [sites]: the black squares, then the white."""
+    """Int32 [sites]: the sites on a checkerboard's black squares, then those on its white."""
 
 
 class Parts(NamedTuple):
-    """One float64 number per part: its score, its marginal, or a loss's slope in its score.
+    """One float64 number per part: its score, its marginal, or a loss's derivative by its score.
 
     A labelling scores nodes[i, y_i] at each site i. On i's edge to j in direction d it scores
     pairs[d, y_i, y_j], and agreements[i, d, y_i] too if y_i = y_j. The first axis makes each
-    a dual number: channel 0 is the value and channel 1, if present, its tangent.
+    a dual number: channel 0 is the value and channel 1, if present, its tangent. A tangent is the
+    derivative along one direction in weight space, which gives SMD its Hessian-vector product.
     """
 
     nodes: Array
@@ -50,14 +51,14 @@ class Parts(NamedTuple):
         )
 
     def subtract(self, other: "Parts") -> "Parts":
-        """Take `other`'s values from these, in place."""
+        """Subtract `other`'s values from these, in place. Tangents are unchanged."""
         for mine, theirs in zip(self, other, strict=True):
             mine[0] -= theirs[0]
         return self
 
 
 class Limits(NamedTuple):
-    """An iteration ends when nothing changes by `tolerance`, or after `sweeps`."""
+    """Inference stops when no value changes by more than `tolerance`, or after `sweeps` sweeps."""
 
     sweeps: int
     tolerance: float
@@ -75,7 +76,7 @@ def make_grid(height: int, width: int, has_edges: bool = True) -> Grid:
 
 
 def parts_with_nodes(nodes: Array) -> Parts:
-    """Parts whose edges are all zero."""
+    """Return parts with these node values and zero on every edge."""
     channels, sites, labels = nodes.shape
     return Parts(
         nodes, np.zeros((channels, sites, 2, labels)), np.zeros((channels, 2, labels, labels))
@@ -90,12 +91,15 @@ def count_parts(labelling: Array, label_count: int, grid: Grid) -> Parts:
 
 
 def by_side(pairs: Array) -> Array:
-    """[channels, 4, own label, neighbour's label], from a table for the two directions."""
+    """Expand `Parts.pairs` from two directions to four sides.
+
+    The result is [channels, 4, own label, neighbour's label].
+    """
     return np.concatenate([pairs, pairs.transpose(0, 1, 3, 2)], axis=1)
 
 
 def tangent_size(scores: Parts) -> float:
-    """The largest tangent, to which the tolerance on tangents is relative."""
+    """Return the largest absolute tangent, which scales the tolerance on tangents."""
     return max(float(abs(part[1:]).max(initial=0)) for part in scores)
 
 

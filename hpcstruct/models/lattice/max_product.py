@@ -8,7 +8,7 @@ from hpcstruct.models.lattice.grid import Grid, LabelCount, Parts, by_side
 
 
 def best_labelling(scores: Parts, grid: Grid, sweeps: int) -> Array:
-    """Int32 [sites]. Exact on a single row or column, and otherwise approximate."""
+    """Return int32 [sites]. The search is exact on a single row or column, else approximate."""
     nodes, agreements, table = scores.nodes[0], scores.agreements[0], by_side(scores.pairs)[0]
     return _search(nodes, agreements, table, grid.neighbours, scores.label_count, sweeps)
 
@@ -22,11 +22,13 @@ def _search(
     labels: LabelCount,
     sweeps: int,
 ) -> Array:
-    """m_i->j(b) = max over a of share_i belief_i(a) - m_j->i(a) + edge(a, b), in logarithms.
+    """Pass messages for `sweeps` forward and backward sweeps, then choose the labels.
 
-    `share` is one over the number of monotonic chains through a site. Labels are then fixed
-    in reading order, each given the earlier ones; the lowest wins a tie. O(sites labels^2) a
-    sweep.
+        m_i->j(b) = max over a of share_i belief_i(a) - m_j->i(a) + edge(a, b)
+
+    All terms are logarithms, and `share` is one over the number of monotonic chains through a
+    site. Labels are chosen in reading order, each given the earlier ones; the lowest wins a tie.
+    A sweep takes O(sites labels^2).
     """
     sites, count = len(neighbours), len(labels)
     messages = np.zeros((sites, 4, count))

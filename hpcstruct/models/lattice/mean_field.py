@@ -1,4 +1,4 @@
-"""Mean field and pseudo-likelihood: both rest on a site's distribution given its neighbours'."""
+"""Mean field and pseudo-likelihood. Both use a site's distribution given its neighbours."""
 
 import math
 
@@ -18,22 +18,25 @@ from hpcstruct.models.lattice.grid import (
 )
 
 SMALLEST_EXPONENT = -300.0
-"""Keeps products of two chances from becoming denormal, which is slow."""
+"""This floor keeps products of two probabilities from becoming denormal, which is slow."""
 
 
 def mean_field_loss(scores: Parts, gold: Array, grid: Grid, limits: Limits) -> tuple[float, Parts]:
-    """-log p(gold) with the bound log Z >= E[score] + entropy for log Z, and its slopes."""
+    """Return an estimate of -log p(gold), and its derivative by each part's score.
+
+    log Z is replaced by its mean-field lower bound, the expected score plus the entropy.
+    """
     labels = scores.label_count
-    chances = np.zeros_like(scores.nodes)
+    beliefs = np.zeros_like(scores.nodes)
     edges = scores.agreements, by_side(scores.pairs)
     tolerances = limits.tolerance, limits.tolerance * tangent_size(scores)
-    _settle(scores.nodes, *edges, *grid, labels, chances, limits.sweeps, *tolerances)
-    marginals = parts_with_nodes(chances)
-    _add_edge_products(marginals, 0, chances[0], chances[0], grid)
-    if len(chances) > 1:
-        _add_edge_products(marginals, 1, chances[0], chances[1], grid)
-        _add_edge_products(marginals, 1, chances[1], chances[0], grid)
-    entropy = -float(np.vdot(chances[0], np.log(chances[0])))
+    _settle(scores.nodes, *edges, *grid, labels, beliefs, limits.sweeps, *tolerances)
+    marginals = parts_with_nodes(beliefs)
+    _add_edge_products(marginals, 0, beliefs[0], beliefs[0], grid)
+    if len(beliefs) > 1:
+        _add_edge_products(marginals, 1, beliefs[0], beliefs[1], grid)
+        _add_edge_products(marginals, 1, beliefs[1], beliefs[0], grid)
+    entropy = -float(np.vdot(beliefs[0], np.log(beliefs[0])))
     slopes = marginals.subtract(count_parts(gold, len(labels), grid))
     return scores.dot(slopes) + entropy, slopes
 
@@ -41,7 +44,10 @@ def mean_field_loss(scores: Parts, gold: Array, grid: Grid, limits: Limits) -> t
 def pseudo_likelihood_loss(
     scores: Parts, gold: Array, grid: Grid, _: Limits
 ) -> tuple[float, Parts]:
-    """The sum over sites of -log p(gold label | gold neighbours), and its slopes (Besag 1975)."""
+    """Return the negative log pseudo-likelihood, and its derivative by each part's score.
+
+    It is the sum over sites of -log p(gold label | gold neighbours) (Besag 1975).
+    """
     labels = scores.label_count
     given = np.zeros_like(scores.nodes)
     given[0, np.arange(len(gold)), gold] = 1
@@ -85,10 +91,10 @@ def _condition(
     site: int,
     out: Array,
 ) -> float:
-    """The softmax of a site's expected scores, with its neighbours distributed as `given`.
+    """Take the softmax of a site's expected scores, with its neighbours distributed as `given`.
 
-    Fills out [3, labels] with the chances, their tangents, and the scores less the best.
-    Returns the normaliser of the last.
+    The rows of `out` [3, labels] receive the probabilities, their tangents, and the scores minus
+    the best score. Return the sum of the exponentials of that last row. O(labels^2).
     """
     count, is_dual = len(labels), len(nodes) > 1
     best = -np.inf
@@ -133,21 +139,22 @@ def _settle(
     neighbours: Array,
     order: Array,
     labels: LabelCount,
-    chances: Array,
+    beliefs: Array,
     sweeps: int,
     tolerance: float,
     tangent_tolerance: float,
 ) -> None:
-    """Coordinate ascent on the mean-field bound, from each site's own scores.
+    """Maximise the mean-field bound by coordinate ascent, visiting the sites in `order`.
 
-    chances [channels, sites, labels] starts as zeros, so sweep 0 sees no neighbour. Later
-    ones skip the sites whose neighbours have not changed. O(sites labels^2) a sweep at most.
+    `beliefs` [channels, sites, labels] receives the marginals. Sweep 0 ignores the neighbours, so
+    each site starts from its own scores. Later sweeps skip the sites whose neighbours have not
+    changed. A sweep takes O(sites labels^2) at most.
     """
     out = np.empty((3, len(labels)))
-    nobody = np.zeros_like(chances)
+    no_beliefs = np.zeros_like(beliefs)
     is_stale = np.ones(len(order), np.bool_)
     for sweep in range(sweeps + 1):
-        given, is_settled = chances if sweep else nobody, True
+        given, is_settled = beliefs if sweep else no_beliefs, True
         for place in range(len(order)):
             site = np.uint32(order[place])
             if not is_stale[site]:
@@ -155,12 +162,12 @@ def _settle(
             _condition(nodes, agreements, table, neighbours, labels, given, site, out)
             is_stale[site] = has_changed = sweep == 0
             for own in range(len(labels)):
-                has_changed |= abs(out[0, own] - chances[0, site, own]) > tolerance
+                has_changed |= abs(out[0, own] - beliefs[0, site, own]) > tolerance
                 if len(nodes) > 1:
-                    has_changed |= abs(out[1, own] - chances[1, site, own]) > tangent_tolerance
+                    has_changed |= abs(out[1, own] - beliefs[1, site, own]) > tangent_tolerance
             for channel in range(len(nodes)):
                 for own in range(len(labels)):
-                    chances[channel, site, own] = out[channel, own]
+                    beliefs[channel, site, own] = out[channel, own]
             if has_changed:
                 is_settled = False
                 for side in range(4):
@@ -180,7 +187,10 @@ def _condition_all(
     gold: Array,
     residuals: Array,
 ) -> float:
-    """Fill residuals [channels, sites, labels] with chance less one-hot gold; return the loss."""
+    """Condition each site on its gold neighbours, and return the pseudo-likelihood loss.
+
+    `residuals` [channels, sites, labels] receives the probabilities minus the one-hot `gold`.
+    """
     out = np.empty((3, len(labels)))
     loss = 0.0
     for site in range(len(neighbours)):

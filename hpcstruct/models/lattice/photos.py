@@ -7,7 +7,9 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.jit.compiled import kernel
 
 BANK = {"scales": [0.0, 1.5, 4.0], "orientations": 8, "positions": 5, "floor": 0.02}
-"""Smoothing in cells; bins; bumps along each axis; the gradient that counts as none."""
+"""`scales` are the widths of Gaussian smoothing, in cells. `orientations` is the number of bins
+of a gradient histogram, and `positions` the number of position features along each axis. `floor`
+is added to divisors, so that a gradient much weaker than it counts as none."""
 
 _OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32).T
 """From red, green and blue to brightness, red against green, and yellow against blue."""
@@ -16,7 +18,7 @@ _OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.fl
 def photo_features(pixels: Array, cell: int, bank: Tree) -> tuple[Array, Array]:
     """Site features, and the appearance that edges compare; each float32 [rows, columns, n].
 
-    `pixels` are float32 [height, width, channels], scaled to a spread of about 1.
+    `pixels` are float32 [height, width, channels], scaled to a standard deviation of about 1.
     """
     colours = cell_means(pixels, cell)
     rows, columns, channels = colours.shape
@@ -46,7 +48,7 @@ def photo_features(pixels: Array, cell: int, bank: Tree) -> tuple[Array, Array]:
 
 
 def cell_means(pixels: Array, cell: int) -> Array:
-    """Means over squares of `cell` pixels. The last row and column repeat to fill theirs."""
+    """Means over squares of `cell` pixels. Edge pixels are repeated to fill partial cells."""
     if cell == 1:
         return pixels
     height, width, channels = pixels.shape
@@ -56,14 +58,17 @@ def cell_means(pixels: Array, cell: int) -> Array:
 
 
 def _log_distances(colours: Array, area: Array, floor: np.float32) -> Array:
-    """How unlike an area's colours each cell's are, in units of their spread there."""
+    """Return log(1 + d^2) for each cell, as [rows, columns, 1].
+
+    d is the distance from the area's mean colour, in standard deviations of the area's colours.
+    """
     samples = area.reshape(-1, colours.shape[2])
     deviations = (colours - samples.mean(axis=0)) / (samples.std(axis=0) + floor)
     return np.log1p((deviations**2).sum(axis=2, keepdims=True))
 
 
 def _bumps(rows: int, columns: int, count: int) -> Array:
-    """[rows, columns, count^2]: bilinear weights of a coarse grid laid over the picture."""
+    """Return position features [rows, columns, count^2]: bilinear weights on a coarse grid."""
     down, across = (
         np.maximum(0, 1 - abs(np.linspace(0, count - 1, size)[:, None] - np.arange(count)))
         for size in (rows, columns)
@@ -83,7 +88,10 @@ def _orientation_histograms(brightness: Array, cell: int, bins: int) -> Array:
 
 @kernel
 def _add_to_bins(amounts: Array, places: Array, cell: int, histograms: Array) -> None:
-    """Share each pixel's amount between the two bins, of a circle of them, round its place."""
+    """Add each pixel's amount to its cell's histogram, split between the two nearest bins.
+
+    `places` holds fractional bin numbers, which wrap around because they stand for angles.
+    """
     bins = histograms.shape[2]
     for row in range(amounts.shape[0]):
         for column in range(amounts.shape[1]):

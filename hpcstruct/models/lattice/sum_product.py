@@ -25,18 +25,21 @@ NODE_LIMIT = 300.0
 
 
 def bethe_loss(scores: Parts, gold: Array, grid: Grid, limits: Limits) -> tuple[float, Parts]:
-    """-log p(gold) with Bethe's log Z, and its slopes. Exact on a single row or column."""
+    """Return -log p(gold) with Bethe's estimate of log Z, and its derivative by each part's score.
+
+    Both are exact on a single row or column.
+    """
     log_partition, marginals = propagate_beliefs(scores, grid, limits)
     counts = count_parts(gold, scores.nodes.shape[2], grid)
     return log_partition - scores.dot(counts), marginals.subtract(counts)
 
 
 def propagate_beliefs(scores: Parts, grid: Grid, limits: Limits) -> tuple[float, Parts]:
-    """Bethe's log Z and the marginals. Clips the edge scores in place.
+    """Return Bethe's estimate of log Z and the marginals. This clips the edge scores in place.
 
     log Z = sum over edges of log Z_ij + sum over sites of (1 - degree) log Z_i, where each Z
-    normalises a belief (Yedidia et al. 2005). It is stationary in the messages, so it is far
-    more accurate than they are.
+    normalises a belief (Yedidia et al. 2005). Its derivative by the messages is zero at a fixed
+    point, so small errors in them barely change it.
     """
     for edges in scores.agreements[0], scores.pairs[0]:
         np.clip(edges, -EDGE_LIMIT, EDGE_LIMIT, out=edges)
@@ -63,7 +66,11 @@ def propagate_beliefs(scores: Parts, grid: Grid, limits: Limits) -> tuple[float,
 def _gather_exponents(
     nodes: Array, agreements: Array, pairs: Array, labels: LabelCount, unary: Array, diagonal: Array
 ) -> float:
-    """Node scores less each site's best, whose sum is returned, and equal labels' edge scores."""
+    """Fill in the log potentials, and return the sum of each site's best node score.
+
+    `unary` [channels, sites, labels] receives the node scores minus their site's best. `diagonal`
+    [channels, sites, 2, labels] receives each edge's whole score when its two labels are equal.
+    """
     shift = 0.0
     for channel in range(len(nodes)):
         for site in range(nodes.shape[1]):
@@ -115,7 +122,7 @@ def _pass_messages(
     tolerance: float,
     tangent_tolerance: float,
 ) -> None:
-    """Iterate messages [channels, sites, 4, labels], held by receiver, to a fixed point.
+    """Iterate `messages` [channels, receiving site, its side, labels] to a fixed point.
 
     m_i->j(b) = sum over a of cavity_i(a) edge(a, b). A sweep sends right and down in reading
     order, then left and up in reverse, and skips the sites whose messages have not changed.
@@ -188,7 +195,11 @@ def _form_beliefs(
     normalisers: Array,
     powers: Array,
 ) -> None:
-    """Fill the marginals, and [sites, 3] factors of Z: a site's two edges, then itself."""
+    """Fill in the marginals (`nodes`, `agreements`, `pairs`) and the factors of Bethe's Z.
+
+    Z is the product of `normalisers ** powers`. Both are [sites, 3], with columns for a site's two
+    edges and for the site itself; they start as ones. O(sites labels^2).
+    """
     count, is_dual = len(labels), len(unary) > 1
     joint = np.empty((2, count, count))
     for site in range(len(neighbours)):

@@ -34,7 +34,7 @@ def lift(offsets: Array, heads: Array) -> None:
 
 @kernel
 def restore(offsets: Array, heads: Array, relations: Array, sought: Array) -> None:
-    """Lower each lifted word, in place, to the nearest word below its head that fits.
+    """Reattach each lifted word, in place, to the nearest descendant of its head that fits.
 
     A word fits if its entry in `relations` equals the lifted word's in `sought` (both int32
     [words]). The search is breadth-first and left to right, and skips the word's own subtree,
@@ -46,7 +46,7 @@ def restore(offsets: Array, heads: Array, relations: Array, sought: Array) -> No
         for word in range(1, len(tree) + 1):
             if sought[first + word] == NOT_LIFTED or tree[word - 1] == 0:
                 continue
-            eldest, sibling = _children(tree)
+            first_child, sibling = _children(tree)
             queue = np.empty(len(tree) + 1, np.int64)
             queue[0] = tree[word - 1]
             done, queued = 0, 1
@@ -54,7 +54,7 @@ def restore(offsets: Array, heads: Array, relations: Array, sought: Array) -> No
                 if done > 0 and relations[first + queue[done]] == sought[first + word]:
                     tree[word - 1] = queue[done]
                     break
-                child = eldest[queue[done]]
+                child = first_child[queue[done]]
                 done += 1
                 while child != 0:
                     if child != word:
@@ -65,19 +65,22 @@ def restore(offsets: Array, heads: Array, relations: Array, sought: Array) -> No
 
 @kernel
 def _children(tree: Array) -> tuple[Array, Array]:
-    """Each word's first child and next sibling, or 0."""
-    eldest, sibling = np.empty(len(tree) + 1, np.int64), np.empty(len(tree) + 1, np.int64)
+    """Return each word's first child and its next sibling, with 0 for none. O(n)."""
+    first_child, sibling = np.empty(len(tree) + 1, np.int64), np.empty(len(tree) + 1, np.int64)
     for word in range(len(tree) + 1):
-        eldest[word] = 0
+        first_child[word] = 0
     for word in range(len(tree), 0, -1):
-        sibling[word] = eldest[tree[word - 1]]
-        eldest[tree[word - 1]] = word
-    return eldest, sibling
+        sibling[word] = first_child[tree[word - 1]]
+        first_child[tree[word - 1]] = word
+    return first_child, sibling
 
 
 @kernel
 def _shortest_non_projective(tree: Array) -> int:
-    """That arc's dependent, or 0. `tree` is laid out as in `tree_parts`."""
+    """Return the dependent of the shortest non-projective arc, or 0 if there is none.
+
+    `tree` is int32 [n + 1], as described in `trees/parts.py`.
+    """
     starts, ends = subtree_intervals(tree)
     found, shortest = 0, len(tree)
     for word in range(1, len(tree)):

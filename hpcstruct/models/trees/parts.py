@@ -4,8 +4,8 @@ Words are 1..n and 0 is the root. A tree is int32 [n + 1], each word's head; ent
 A decoder fills `trees` int32 [k, n + 1] and `scores` float64 [k], best first, and returns
 how many trees it found. Each has exactly one word under the root.
 
-Scores may be anything, and may change during the search, as they do in lock-free training:
-a decoder still ends, and still returns trees.
+A decoder must end and return valid trees even if scores are not finite, or change during the
+search, as they do in lock-free training.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,9 @@ from hpcstruct.jit.compiled import kernel
 
 
 class Parts(NamedTuple):
-    """A word's sibling is the next dependent of its head on the way back to that head.
+    """The scores of one sentence's arcs and, in second order, of its adjacent siblings.
+
+    A word's sibling is the closest dependent of the same head that lies between it and the head.
 
     All scores are float32. In first order, every array but `arcs` is empty.
     """
@@ -31,12 +33,12 @@ class Parts(NamedTuple):
     triples: Array
     """[dependent is right of head, head's class, dependent's, sibling's], added with `pairs`."""
     classes: Array
-    """Uint8 [n + 1]."""
+    """Uint8 [n + 1]: each word's class, which is the number of its coarse tag."""
 
 
 @kernel(forceinline=True, _nrt=False)
 def sibling_score(parts: Parts, head: int, sibling: int, dependent: int) -> float:
-    """`sibling` is `head` itself for a dependent that has none."""
+    """Return an arc's second-order score. Pass `head` as `sibling` if the dependent has none."""
     if sibling == head:
         return parts.nearest[head, dependent]
     classes = parts.classes
@@ -47,7 +49,10 @@ def sibling_score(parts: Parts, head: int, sibling: int, dependent: int) -> floa
 
 @kernel(_nrt=False)
 def find_siblings(tree: Array, siblings: Array, latest: Array) -> None:
-    """Fill `siblings` [n + 1] as `sibling_score` takes them. `latest` is scratch. O(n)."""
+    """Fill `siblings` [n + 1] with each word's sibling, or its head if it has none. O(n).
+
+    `latest` [n + 1] is scratch space.
+    """
     for step in (1, -1):
         for word in range(len(tree)):
             latest[word] = word
@@ -67,15 +72,15 @@ def subtree_intervals(tree: Array) -> tuple[Array, Array]:
     """
     size = len(tree)
     starts, ends = np.zeros(size, np.int32), np.zeros(size, np.int32)
-    next_child, brother = np.zeros(size, np.int32), np.zeros(size, np.int32)
+    next_child, next_sibling = np.zeros(size, np.int32), np.zeros(size, np.int32)
     for word in range(1, size):
-        brother[word] = next_child[tree[word]]
+        next_sibling[word] = next_child[tree[word]]
         next_child[tree[word]] = word
     word, visited = 0, 1
     for _ in range(2 * size - 1):
         child = next_child[word]
         if child:
-            next_child[word] = brother[child]
+            next_child[word] = next_sibling[child]
             starts[child] = visited
             visited += 1
             word = child
@@ -87,9 +92,10 @@ def subtree_intervals(tree: Array) -> tuple[Array, Array]:
 
 @kernel(_nrt=False)
 def shortlist(scores: Array, entries: Array, first: int, score: float, entry: tuple) -> None:
-    """Insert into the descending list `scores[first:]`, whose last score `score` must beat.
+    """Insert a score and its entry into the descending list `scores[first:]`, dropping the last.
 
-    `entries` is int64 [k, len(entry)]. Of equal scores, the earlier stays ahead. O(k).
+    The caller checks that `score` beats that last score. `entries` is int64 [k, len(entry)].
+    Of equal scores, the earlier stays ahead. O(k).
     """
     place = len(scores) - 1
     while place > first and score > scores[place - 1]:

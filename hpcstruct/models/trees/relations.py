@@ -1,4 +1,4 @@
-"""Gold trees to what a parser learns, and its predictions back to HEAD and DEPREL."""
+"""Convert gold trees to a parser's heads and labels, and predictions back to HEAD and DEPREL."""
 
 from collections import Counter
 from typing import Self
@@ -12,7 +12,9 @@ from hpcstruct.models.trees.lifting import NOT_LIFTED, lift, restore
 MAX_RELATIONS = 500
 MAX_LIFTED_LABELS = 128
 NO_LABEL = -1
-_WORDS_PER_LIFT = 40_000  # a rarer lifted label slows every decision and is seldom learnt
+# A lifted label must occur once in this many words. A rarer one would slow every decision and
+# seldom be learnt.
+_WORDS_PER_LIFT = 40_000
 _UNSPECIFIED = "dep"
 
 
@@ -35,12 +37,16 @@ class Relations:
 
     @classmethod
     def build(cls, corpus: Corpus, lifted: bool) -> tuple[Self, Array, Array]:
-        """Also return each word's gold head and label (int32), in single-rooted trees."""
+        """Collect the labels. Also return each word's gold head and label, both int32.
+
+        The returned trees have one root each, and are projective if `lifted` is true.
+        """
         names = list(corpus.columns["deprel"].names)
         relations = corpus.columns["deprel"].ids.astype(np.int32)
         heads = corpus.heads().astype(np.int32)
         root = int(np.bincount(relations[heads == 0]).argmax())
-        # Unlabelled treebanks, for one, give the root a relation that any word may have.
+        # The root's relation is reserved for roots unless it mostly marks other words, as it
+        # does in an unlabelled treebank.
         is_reserved = 2 * np.count_nonzero(heads[relations == root]) <= np.sum(relations == root)
         _join_roots(corpus.offsets, heads, relations == root)
         is_arc = heads != 0
@@ -67,7 +73,7 @@ class Relations:
         return cls({"names": names, "root": root, "own": own, "sought": sought}), heads, labels
 
     def decode(self, offsets: Array, heads: Array, labels: Array) -> tuple[Array, Column]:
-        """Predicted heads with lifted arcs restored, and the DEPREL column."""
+        """Return the predicted heads, with lifted arcs restored, and the DEPREL column."""
         heads = np.array(heads, np.int32)
         labels = np.where(heads == 0, 0, labels)
         relations = np.where(heads == 0, self.root, self.own[labels]).astype(np.int32)
@@ -77,7 +83,7 @@ class Relations:
 
 
 def _join_roots(offsets: Array, heads: Array, has_root_relation: Array) -> None:
-    """Hang a sentence's other roots from its first one with the root relation, in place."""
+    """Attach a sentence's extra roots to its first root that has the root relation, in place."""
     roots = np.add.reduceat(heads == 0, offsets[:-1], dtype=np.int64)
     for sentence in np.flatnonzero(roots > 1):
         span = slice(offsets[sentence], offsets[sentence + 1])

@@ -1,4 +1,4 @@
-"""What a parser may know of one word. Stored models name these: never change their meaning."""
+"""The word attributes that parsers read. Stored models name them: never change their meaning."""
 
 from collections.abc import Callable
 

@@ -1,11 +1,12 @@
 """The graph-structured stack: the states of a shift-reduce search and the edges into them.
 
-State `step * seats + seat` has taken `step` actions, and a step's seats are filled best first.
-The last seat follows the gold actions, outside the beam. State 0 is the empty stack.
+A slot is a place in the beam. State `step * slots + slot` has taken `step` actions, and each
+step's slots are filled best first. The last slot is outside the beam, and follows the gold
+actions. State 0 is the empty stack.
 
-An edge into a shifted state comes from a predictor, a state that it may later reduce with. A
-reduced state has the predictors of its BASE, the shifted state that began its top tree's span;
-an edge into it joins a predictor with a state of the step before.
+An edge into a shifted state comes from a predictor (Huang & Sagae 2010), a state that it may
+later reduce with. A reduced state has the predictors of its BASE, the shifted state that began
+its top tree's span. An edge into it joins one such predictor with a state of the step before.
 """
 
 from typing import NamedTuple
@@ -31,38 +32,43 @@ from hpcstruct.models.trees.beam_parser.view import (
 )
 
 NONE = -1
-EDGES_PER_SEAT = 4
-"""A step stops at this many successors a seat, even if so many merged that seats stay empty."""
+EDGES_PER_SLOT = 4
+"""A step takes at most this many successors per slot, even if merging leaves slots empty."""
 
 BASE, BELOW, NEXT_WORD, FIRST_EDGE, LAST_EDGE, ERRORS, INSIDE_ERRORS, _STATE_FIELDS = range(8)
-"""BELOW is the best predictor. Errors count the best derivation's actions that are not gold."""
+"""The columns of `Chart.states`. BELOW is the best predictor. ERRORS counts the actions of the
+best derivation that are not gold, and INSIDE_ERRORS those among them that built the top tree."""
 PREFIX, INSIDE, SHIFT_SCORE = range(3)
+"""The columns of `Chart.scores`: of all actions so far, of the top tree, and of shifting next."""
 HEAD_DIGEST, LEFT_DIGEST, RIGHT_DIGEST, DEEP_DIGEST, SIGNATURE = range(5)
+"""The columns of `Chart.digests`: hashes of the top tree's head, of its two sides, of what
+features read of it once it is s2, and of the whole state."""
 PREDICTOR, TOP, ACTION, NEXT_EDGE = range(4)
+"""The columns of `Chart.edges`."""
 
 
 class Chart(NamedTuple):
-    seats: int
+    slots: int
     words: Array  # uint32 [(length + LOOKAHEAD) * WORD]
     gold: Array  # int32 [steps], the oracle's actions
-    sizes: Array  # int32 [steps + 1], the states in each step's beam
+    sizes: Array  # int32 [steps + 1], the number of states in each step's beam
     states: Array  # int32 [states, fields]
     scores: Array  # float64 [states, 3]
-    trees: Array  # uint32 [states * TREE], each state's s0
+    trees: Array  # uint32 [states * TREE], the tree on top of each state's stack
     digests: Array  # uint64 [states, 5]
     edges: Array  # int32 [edges, 4]; those into one state are linked best first
     gains: Array  # float64 [edges], the score of the shift, plus that of the reduction
 
 
-def chart_bytes(length: int, seats: int) -> int:
-    return 2 * length * seats * (4 * _STATE_FIELDS + 24 + 4 * TREE + 40 + 24 * EDGES_PER_SEAT)
+def chart_bytes(length: int, slots: int) -> int:
+    return 2 * length * slots * (4 * _STATE_FIELDS + 24 + 4 * TREE + 40 + 24 * EDGES_PER_SLOT)
 
 
-def make_chart(length: int, seats: int) -> Chart:
-    """Room for sentences of up to `length` words."""
-    states = 2 * length * seats
+def make_chart(length: int, slots: int) -> Chart:
+    """Allocate a chart for sentences of up to `length` words."""
+    states = 2 * length * slots
     chart = Chart(
-        seats,
+        slots,
         np.zeros((length + LOOKAHEAD) * WORD, np.uint32),
         np.zeros(2 * length, np.int32),
         np.ones(2 * length, np.int32),
@@ -70,8 +76,8 @@ def make_chart(length: int, seats: int) -> Chart:
         np.zeros((states, 3), np.float64),
         aligned_zeros(states * TREE, np.uint32),
         np.zeros((states, 5), np.uint64),
-        np.zeros((states * EDGES_PER_SEAT, 4), np.int32),
-        np.zeros(states * EDGES_PER_SEAT, np.float64),
+        np.zeros((states * EDGES_PER_SLOT, 4), np.int32),
+        np.zeros(states * EDGES_PER_SLOT, np.float64),
     )
     chart.states[0, FIRST_EDGE] = NONE
     return chart
@@ -97,9 +103,10 @@ def extend(
     gain: float,
     is_error: int,
 ) -> None:
-    """Make `state` by shifting from `predictor`, or by reducing it with `top`.
+    """Fill in `state`, made by shifting from `predictor` or by reducing `predictor` with `top`.
 
-    Its signature covers all that features can read of it, now or later.
+    Its signature hashes everything that features can read of it, now or later, so states with
+    equal signatures can be merged.
     """
     states, scores, digests = chart.states, chart.scores, chart.digests
     new, old, last = np.uint64(state), np.uint64(predictor), np.uint64(top)
@@ -147,7 +154,7 @@ def link(
     action: int,
     gain: float,
 ) -> None:
-    """Make `edge` the last of those into `state`."""
+    """Append `edge` to the linked list of edges into `state`."""
     edges, states = chart.edges, chart.states
     place, into = np.uint64(edge), np.uint64(state)
     edges[place, PREDICTOR], edges[place, TOP] = predictor, top

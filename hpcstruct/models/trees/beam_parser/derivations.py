@@ -1,6 +1,7 @@
 """The k best action sequences in a shift-reduce chart (after Huang & Chiang 2005).
 
-Each state has two nodes: the derivations of its top tree, and those of its whole prefix.
+Each state is two nodes of a hypergraph, each with a list of its k best derivations. The inside
+node derives the state's top tree, and the prefix node derives all of its actions so far.
 
     inside(reduced) = inside(predictor) + inside(top) + gain, over its edges
     prefix(shifted) = prefix(predictor) + gain, over its edges
@@ -24,19 +25,21 @@ from hpcstruct.models.trees.beam_parser.chart import (
 from hpcstruct.models.trees.beam_parser.view import SHIFT
 
 _INSIDE, _PREFIX = 0, 1
-_EMPTY = 0  # the list whose one derivation has no action
+_EMPTY = 0  # This list holds one derivation, which has no actions.
 _FIRST, _SECOND, _ACTION, _STEP = range(4)
 
 
 @kernel
 def best_derivations(chart: Chart, step: int, k: int) -> tuple[Array, Array]:
-    """Scores, float64 [at most k], and actions, int32 [as many, step], best first.
+    """Return the k best derivations of `step` actions, best first.
 
-    Only nodes that the first k edges reach get a list, each in O(k^2 log k) at worst.
+    The result is their scores, float64 [found], and their actions, int32 [found, step], with
+    found <= k. Only nodes reached through the first k edges into a state get a list, and each
+    list takes O(k^2 log k) at worst.
     """
-    seats, states, edges = chart.seats, chart.states, chart.edges
-    finals = range(step * seats, step * seats + min(k, chart.sizes[step]))
-    lists = np.zeros(((step + 1) * seats, 2), np.int32)
+    slots, states, edges = chart.slots, chart.states, chart.edges
+    finals = range(step * slots, step * slots + min(k, chart.sizes[step]))
+    lists = np.zeros(((step + 1) * slots, 2), np.int32)
     for state in finals:
         lists[state, _PREFIX] = 1
     count = _number_lists(chart, lists, k)
@@ -47,11 +50,11 @@ def best_derivations(chart: Chart, step: int, k: int) -> tuple[Array, Array]:
         scores[entry] = -np.inf
     scores[_EMPTY] = 0.0
     empty, shift = np.int32(_EMPTY), np.int32(SHIFT)
-    for state in range(seats, len(lists)):
+    for state in range(slots, len(lists)):
         inside, prefix = lists[state, _INSIDE], lists[state, _PREFIX]
         if inside == prefix:
             continue
-        edge, taken = states[state, FIRST_EDGE], state // seats - 1
+        edge, taken = states[state, FIRST_EDGE], state // slots - 1
         is_shifted = states[state, BASE] == state
         for _ in range(k if is_shifted or inside != _EMPTY else 0):
             predictor, gain = edges[edge, PREDICTOR], chart.gains[edge]
@@ -91,9 +94,13 @@ def best_derivations(chart: Chart, step: int, k: int) -> tuple[Array, Array]:
 
 @kernel(_nrt=False)
 def _number_lists(chart: Chart, lists: Array, k: int) -> int:
-    """Spread the marks in `lists` backwards, and number the marked nodes; return the next."""
+    """Number the nodes that the marked ones depend on, and return the first unused number.
+
+    `lists` is int32 [states, 2]. It holds 1 for each final node on entry, and the number of each
+    needed node's list on return. O(states * k).
+    """
     states, edges, count = chart.states, chart.edges, 1
-    for state in range(len(lists) - 1, chart.seats - 1, -1):
+    for state in range(len(lists) - 1, chart.slots - 1, -1):
         if lists[state, _INSIDE] + lists[state, _PREFIX] == 0:
             continue
         node = _PREFIX if states[state, BASE] == state else _INSIDE
@@ -129,7 +136,7 @@ def _join(
     action: int,
     step: int,
 ) -> None:
-    """Insert the pairs of derivations from two sorted lists that deserve it into a third."""
+    """Merge the best pairs of derivations from sorted lists `first` and `second` into `into`."""
     for one in range(first * k, first * k + k):
         for other in range(second * k, second * k + k):
             score, place = scores[one] + scores[other] + gain, into * k + k - 1

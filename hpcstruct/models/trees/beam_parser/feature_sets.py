@@ -1,4 +1,4 @@
-"""The beam parser's feature sets, in the notation of `stack_templates`, with two shorthands.
+"""The beam parser's feature sets, in the notation of `templates.py`, with two shorthands.
 
 One letter stands for an attribute: w lower, m lemma, p upos, f feats, c case, g agreement, and
 t the finest tag that the corpus has. In label templates, h and d are the head and dependent.
@@ -17,10 +17,11 @@ s0.t+q0.t+q1.t s1.t+s0.t+q0.t s0.w+q0.t+q1.t s1.t+s0.w+q0.t
 s1.t+s1l.t+s0.t s1.t+s1r.t+s0.t s1.t+s0.t+s0r.t
 s1.t+s1l.t+s0.w s1.t+s1r.t+s0.w s1.t+s0.w+s0l.t s2.t+s1.t+s0.t
 """
-# That parser is unlabelled, so its labels are chosen from atoms that it reads already.
+# The paper's parser is unlabelled. These label templates use only atoms that it reads already.
 _PAPER_LABELS = "d.t d.w h.w+d.t h.t+d.t h.t+d.w h.t+d.t+dl.t h.t+d.t+dr.t"
 
-# Zhang & Nivre (2011), moved from arc-eager's stack and queue to s1 and s0.
+# Zhang & Nivre (2011). Their arc-eager parser joins the top of the stack with the front of the
+# queue; here those two words are s1 and s0.
 _RICH_MOVES = """
 s0.w s0.t s0.w+s0.t s1.w s1.t s1.w+s1.t q0.w q0.t q0.w+q0.t q1.w q1.t q0.t+q1.t+q2.t
 s0.w+s1.w s0.t+s1.t s0.p+s1.p s0.w+s0.t+s1.t s0.t+s1.w+s1.t s0.m+s1.m s0.m+s1.p s0.p+s1.m
@@ -69,7 +70,10 @@ _LETTERS = {
 
 
 def spell_out(feature_set: str, columns: list[str]) -> list[list[str]]:
-    """The templates for moves, left labels and right labels that `columns` can fill."""
+    """Expand the shorthands into templates for moves, for left labels and for right labels.
+
+    Templates that need a column missing from `columns` are dropped.
+    """
     moves, labels = FEATURE_SETS[feature_set]
     left, right = (
         re.sub(r"\b[hd](?=[lr]?2?\.)", lambda node, roles=roles: roles[node[0]], labels)  # type: ignore[misc]

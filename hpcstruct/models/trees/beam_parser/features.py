@@ -1,4 +1,4 @@
-"""The weights that a sequence of shift-reduce actions touches."""
+"""List the indices of the weights that score a sequence of shift-reduce actions."""
 
 import numpy as np
 
@@ -29,10 +29,10 @@ def list_features(
 ) -> int:
     """Write the features of `actions[skipped:]` from `indices[count]`; return the new count.
 
-    Each action has at most one for each template. O(actions * templates).
+    Each action has at most one feature per template. O(actions * templates).
     """
     view = np.empty(VIEW, np.uint32)
-    trees = np.empty((len(actions) + 1) * TREE, np.uint32)  # row r is s0 after r actions
+    trees = np.empty((len(actions) + 1) * TREE, np.uint32)  # Row r is s0 after r actions.
     below = np.empty(len(actions) + 1, np.int64)
     for atom in range(TREE):
         trees[atom] = 0

@@ -14,7 +14,7 @@ from hpcstruct.models.trees.beam_parser.chart import (
     BASE,
     BELOW,
     DEEP_DIGEST,
-    EDGES_PER_SEAT,
+    EDGES_PER_SLOT,
     ERRORS,
     FIRST_EDGE,
     INSIDE,
@@ -58,21 +58,26 @@ from hpcstruct.models.trees.beam_parser.view import (
 )
 
 PREDICT, MAX_VIOLATION, EARLY = range(3)
-_SEAT, _ACTION, _EDGE, _RANK = range(4)
-_LABELLED = NONE  # any other rank counts the labels that the move has tried
+_SLOT, _ACTION, _EDGE, _RANK = range(4)
+# An item's rank counts the labels that its move has tried, or is this once its label is fixed.
+_LABELLED = NONE
 
 
 class Frontier(NamedTuple):
-    """Successors that wait their turn. Taking one offers its next label and next predictor."""
+    """The candidate successors of one step, generated lazily.
+
+    Taking a reduction adds two candidates: the same move with its next best label, and the same
+    action with its next best predictor.
+    """
 
     label_limit: int  # the most labels that one move of one state may try
     prefixes: Array  # float64 [room], the successor's score
-    scores: Array  # float64 [room], that of its last action, less the label while it has none
-    items: Array  # int32 [room, 4]
+    scores: Array  # float64 [room], its last action's score, without a label not yet chosen
+    items: Array  # int32 [room, 4]: _SLOT, _ACTION, _EDGE, _RANK
 
 
-def make_frontier(seats: int, label_limit: int) -> Frontier:
-    room = (3 + EDGES_PER_SEAT) * seats
+def make_frontier(slots: int, label_limit: int) -> Frontier:
+    room = (3 + EDGES_PER_SLOT) * slots
     return Frontier(label_limit, np.zeros(room), np.zeros(room), np.zeros((room, 4), np.int32))
 
 
@@ -88,11 +93,12 @@ def search(
 ) -> int:
     """Fill the chart for `chart.words`, and return the step whose states are the result.
 
-    To PREDICT, that is the last. To train (Huang, Fayong & Guo 2012) it is 0 if the best tree
-    is `chart.gold`; else, when EARLY, the first step whose beam has lost gold, and otherwise
-    the step where a wrong best state leads gold most. O(length * seats * (templates + seats)).
+    With PREDICT, that is the last step. The other modes train (Huang, Fayong & Guo 2012), and
+    return 0 if the best tree is `chart.gold`. Otherwise EARLY returns the first step whose beam
+    has lost the gold prefix, and MAX_VIOLATION the step at which a wrong best state outscores the
+    gold prefix by most. O(length * slots * (templates + slots)).
     """
-    steps, seats = 2 * length - 1, chart.seats
+    steps, slots = 2 * length - 1, chart.slots
     worst_step, worst = 0, -np.inf
     for step in range(steps):
         _score_step(chart, memo, templates, weights, step, mode != PREDICT)
@@ -101,9 +107,9 @@ def search(
         count = _offer_moves(chart, frontier, memo, templates, step, length)
         _fill_beam(chart, frontier, memo, templates, step, count)
 
-        best = (step + 1) * seats
+        best = (step + 1) * slots
         if mode != PREDICT and chart.states[best, ERRORS] != 0:
-            lead = chart.scores[best, PREFIX] - chart.scores[best + seats - 1, PREFIX]
+            lead = chart.scores[best, PREFIX] - chart.scores[best + slots - 1, PREFIX]
             if lead >= worst or mode == EARLY:
                 worst_step, worst = step + 1, lead
             if mode == EARLY and not _holds_gold(chart, step + 1):
@@ -116,14 +122,14 @@ def search(
 @kernel(forceinline=True, _nrt=False)
 def _holds_gold(chart: Chart, step: int) -> bool:
     found = False
-    for state in range(step * chart.seats, step * chart.seats + chart.sizes[step]):
+    for state in range(step * chart.slots, step * chart.slots + chart.sizes[step]):
         found |= chart.states[state, ERRORS] == 0
     return found
 
 
 @kernel(forceinline=True, _nrt=False)
 def _reductions(chart: Chart, state: int) -> int:
-    """Bit m is set if the move m is allowed."""
+    """Return the reductions allowed in `state`, as a mask with bit LEFT or RIGHT set for each."""
     if chart.states[np.uint64(state), BELOW] == 0:
         return 0
     return 1 << RIGHT | (chart.digests[np.uint64(state), RIGHT_DIGEST] == 0) << LEFT
@@ -141,8 +147,8 @@ def _score_step(
     begin_step(memo, step == 0)
     size = chart.sizes[step]
     for place in range(size + with_gold):
-        seat = place if place < size else chart.seats - 1
-        state = step * chart.seats + seat if step else 0
+        slot = place if place < size else chart.slots - 1
+        state = step * chart.slots + slot if step else 0
         moves = _reductions(chart, state) if place < size else 1 << (chart.gold[step] & MOVE_MASK)
         s0 = np.uint64(state)
         s1 = np.uint64(chart.states[s0, BELOW])
@@ -154,23 +160,23 @@ def _score_step(
             memo.parts[S1_PART + part] = chart.digests[s1, part] * np.uint64(0xBF58476D1CE4E5B9)
         memo.parts[S2_PART] = chart.digests[s2, DEEP_DIGEST]
         memo.parts[QUEUE_PART] = np.uint64(word) * np.uint64(0x94D049BB133111EB)
-        request(memo, templates, weights, seat, moves | 1 << MOVES)
+        request(memo, templates, weights, slot, moves | 1 << MOVES)
     settle(memo, templates, weights)
 
 
 @kernel(_nrt=False)
 def _follow_gold(chart: Chart, memo: Memo, templates: Templates, step: int) -> None:
-    seat, action = chart.seats - 1, np.int64(chart.gold[step])
-    state = step * chart.seats + seat if step else 0
-    shift, left, right = move_scores(memo, templates, seat)
+    slot, action = chart.slots - 1, np.int64(chart.gold[step])
+    state = step * chart.slots + slot if step else 0
+    shift, left, right = move_scores(memo, templates, slot)
     chart.scores[state, SHIFT_SCORE] = shift
     predictor, gain, move = state, shift, action & MOVE_MASK
     if move != SHIFT:
-        score_labels(memo, templates, seat, move)
-        label = memo.labels[label_row(templates, seat, move) + (action >> LABEL_SHIFT)]
+        score_labels(memo, templates, slot, move)
+        label = memo.labels[label_row(templates, slot, move) + (action >> LABEL_SHIFT)]
         predictor = chart.states[state, BELOW]
         gain = chart.scores[predictor, SHIFT_SCORE] + ((left if move == LEFT else right) + label)
-    successor = (step + 1) * chart.seats + seat
+    successor = (step + 1) * chart.slots + slot
     extend(chart, templates.tree_factors, successor, predictor, state, action, gain, np.int64(0))
 
 
@@ -180,14 +186,14 @@ def _offer(
     place: int,
     prefix: float,
     score: float,
-    seat: int,
+    slot: int,
     action: int,
     edge: int,
     rank: int,
 ) -> None:
     item, items = np.uint64(place), frontier.items
     frontier.prefixes[item], frontier.scores[item] = prefix, score
-    items[item, _SEAT], items[item, _ACTION] = seat, action
+    items[item, _SLOT], items[item, _ACTION] = slot, action
     items[item, _EDGE], items[item, _RANK] = edge, rank
 
 
@@ -195,23 +201,23 @@ def _offer(
 def _offer_moves(
     chart: Chart, frontier: Frontier, memo: Memo, templates: Templates, step: int, length: int
 ) -> int:
-    """Offer each state's moves, with the best label and predictor. Return how many."""
+    """Put each state's moves in the frontier, with their best label and predictor; count them."""
     count = zero = np.int64(0)
-    for seat in range(chart.sizes[step]):
-        state = step * chart.seats + seat
+    for slot in range(chart.sizes[step]):
+        state = step * chart.slots + slot
         prefix = chart.scores[state, PREFIX]
-        shift, left, right = move_scores(memo, templates, seat)
+        shift, left, right = move_scores(memo, templates, slot)
         chart.scores[state, SHIFT_SCORE] = shift
         if chart.states[state, NEXT_WORD] < length:
-            _offer(frontier, count, prefix + shift, shift, seat, np.int64(SHIFT), zero, zero)
+            _offer(frontier, count, prefix + shift, shift, slot, np.int64(SHIFT), zero, zero)
             count += 1
         allowed = _reductions(chart, state)
         edge = np.int64(chart.states[chart.states[state, BASE], FIRST_EDGE])
         for move in range(LEFT, RIGHT + 1):
             if allowed >> move & 1:
                 score = left if move == LEFT else right
-                total = prefix + (score + score_labels(memo, templates, seat, move))
-                _offer(frontier, count, total, score, seat, move, edge, zero)
+                total = prefix + (score + score_labels(memo, templates, slot, move))
+                _offer(frontier, count, total, score, slot, move, edge, zero)
                 count += 1
     return int(count)
 
@@ -220,35 +226,38 @@ def _offer_moves(
 def _fill_beam(
     chart: Chart, frontier: Frontier, memo: Memo, templates: Templates, step: int, count: int
 ) -> None:
-    """Take successors best first, the earliest offered on ties, merging equal signatures."""
-    first, size = (step + 1) * chart.seats, 0
-    for new_edge in range(first * EDGES_PER_SEAT, (first + chart.seats) * EDGES_PER_SEAT):
+    """Fill the next step's beam from the frontier, best first and the earliest on ties.
+
+    A successor with the signature of an earlier one is merged into it, as one more edge.
+    """
+    first, size = (step + 1) * chart.slots, 0
+    for new_edge in range(first * EDGES_PER_SLOT, (first + chart.slots) * EDGES_PER_SLOT):
         best, prefix = 0, frontier.prefixes[0]
         for place in range(1, count):
             if frontier.prefixes[np.uint64(place)] > prefix:
                 best, prefix = place, frontier.prefixes[np.uint64(place)]
-        if size == chart.seats - 1 or (size > 0 and not prefix > -np.inf):
+        if size == chart.slots - 1 or (size > 0 and not prefix > -np.inf):
             break
         frontier.prefixes[best] = -np.inf
-        seat, action = (
-            np.int64(frontier.items[best, _SEAT]),
+        slot, action = (
+            np.int64(frontier.items[best, _SLOT]),
             np.int64(frontier.items[best, _ACTION]),
         )
         edge, rank = np.int64(frontier.items[best, _EDGE]), np.int64(frontier.items[best, _RANK])
-        top = step * chart.seats + seat
+        top = step * chart.slots + slot
         predictor, gain = top, frontier.scores[best]
         if action != SHIFT:
             if rank != _LABELLED:
-                label, label_score, runner_up = take_label(memo, templates, seat, action)
+                label, label_score, runner_up = take_label(memo, templates, slot, action)
                 if rank + 1 < frontier.label_limit:
                     total = chart.scores[top, PREFIX] + (gain + runner_up)
-                    _offer(frontier, best, total, gain, seat, action, edge, rank + 1)
+                    _offer(frontier, best, total, gain, slot, action, edge, rank + 1)
                 action, gain = action | label << LABEL_SHIFT, gain + label_score
             later = np.int64(chart.edges[edge, NEXT_EDGE])
             if later != NONE:
                 total = chart.scores[chart.edges[later, PREDICTOR], PREFIX] + chart.gains[later]
                 total += chart.scores[top, INSIDE] + gain
-                _offer(frontier, count, total, gain, seat, action, later, np.int64(_LABELLED))
+                _offer(frontier, count, total, gain, slot, action, later, np.int64(_LABELLED))
                 count += 1
             predictor = chart.edges[edge, PREDICTOR]
             gain += chart.gains[edge]

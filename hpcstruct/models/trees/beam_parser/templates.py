@@ -1,10 +1,13 @@
 """Templates over a parser's stack: their notation, and the tables that kernels read.
 
 A template joins up to four atoms with `+`. An atom is `distance` (from s1 to s0) or
-NODE.ATTRIBUTE. The nodes are s0, s1, s2, q0, q1, q2, and the children of s0 and s1: s0l is the
-leftmost, s0l2 the next, s0r and s0r2 likewise. Beside the word attributes there are `before`
-and `after` (the neighbours' UPOS), a child's `label`, and, on s0l and the like, that side's
-`valency` and `labels`.
+NODE.ATTRIBUTE. The nodes are the top three trees of the stack (s0, s1, s2), the next three words
+of the queue (q0, q1, q2), and the children of s0 and s1: s0l is the leftmost, s0l2 the next, and
+s0r and s0r2 likewise on the right.
+
+Besides the attributes in `trees/words.py` there are `before` and `after` (the neighbours' UPOS)
+and a child's `label`. On an outermost child such as s0l, `valency` is the number of children on
+that side and `labels` is the set of their labels.
 """
 
 import re
@@ -20,12 +23,12 @@ from hpcstruct.models.trees.beam_parser import view as layout
 
 ARITY = 4
 MOVES = 0
-"""A template's target: the three moves, or the labels of `LEFT` or of `RIGHT`."""
+"""A template's target is what it scores: the three `MOVES`, or the labels of `LEFT` or `RIGHT`."""
 MOVE_WIDTH = 4
 LINE = 16  # float32 weights in a cache line
 
 PARTS = 8
-"""What a template may depend on: the head and sides of s0, those of s1, s2, and the queue."""
+"""The parts of a state are the head, left side and right side of s0 and of s1; s2; the queue."""
 S0_PART, S1_PART, S2_PART, QUEUE_PART = 0, 3, 6, 7
 START, STOP, TARGET = range(3)
 
@@ -43,7 +46,7 @@ _ATTRIBUTES = {
 class Templates(NamedTuple):
     """Templates with one target that depend on the same parts form a group."""
 
-    atoms: Array  # uint8 [templates * ARITY], places in the view
+    atoms: Array  # uint8 [templates * ARITY], indices into the view (see `view.py`)
     seeds: Array  # uint64 [templates]
     groups: Array  # int64 [groups, 3]: START, STOP, TARGET
     bounds: Array  # int64 [4]: target t has the groups bounds[t]:bounds[t + 1]
@@ -51,12 +54,15 @@ class Templates(NamedTuple):
     tree_factors: Array  # uint64 [TREE], zero for atoms that need not be in a signature
     label_count: int
     label_width: int  # label_count, rounded up to whole cache lines
-    shift: int  # from a key to a weight's index
+    shift: int  # A key shifted right by this many bits is a weight's index.
     reads_labels: bool
 
 
 def compile_templates(names: list[list[str]], label_count: int, bits: int) -> Templates:
-    """`names` lists the templates of each target. Features start below 2 ** bits."""
+    """Build the tables from `names`, which lists the templates of each target.
+
+    Every feature's row of weights starts at an index below 2 ** bits.
+    """
     rows = []
     for target, templates in enumerate(names):
         for name in templates:
@@ -93,7 +99,7 @@ def label_width(label_count: int) -> int:
 
 @kernel(forceinline=True, _nrt=False)
 def feature_index(templates: Templates, template: int, target: int, view: Array) -> np.uint64:
-    """Where a feature's row of moves or labels starts. Stored models depend on this."""
+    """Hash a feature to the start of its row of weights. Stored models depend on this hash."""
     atoms, first = templates.atoms, np.uint64(template) * np.uint64(ARITY)
     key = templates.seeds[np.uint64(template)]
     key += view[atoms[first]] * np.uint64(0x9E3779B97F4A7C15)
@@ -106,7 +112,7 @@ def feature_index(templates: Templates, template: int, target: int, view: Array)
 
 
 def _parse(atom: str) -> tuple[int, set[int]]:
-    """An atom's place in the view, and the parts that it depends on."""
+    """Return an atom's index in the view, and the parts of the state that it depends on."""
     if atom == "distance":
         return layout.DISTANCE, {S0_PART, S1_PART}
     match = _ATOM.fullmatch(atom)
@@ -124,10 +130,11 @@ def _parse(atom: str) -> tuple[int, set[int]]:
 
 
 def _tree_factors(atoms: Array) -> Array:
-    """Random factors for the atoms that are read of s2's head, and of any tree's sides.
+    """Return uint64 [TREE], the multipliers that hash a tree's atoms into a state's signature.
 
-    Merging is exact only if a signature holds all that may be read later too, and an
-    outermost child later becomes the second.
+    They are random for atoms that templates read of s2's head or of any tree's sides, and 0 for
+    the rest. Merging is exact only if the signature also covers what may be read later. So what
+    is read of a second child counts for the outermost child too, which may become the second.
     """
     seen = np.zeros(layout.VIEW, bool)
     seen[atoms] = True

@@ -1,4 +1,4 @@
-"""Between trees and arc-standard action sequences. Heads count from 1, and 0 is none."""
+"""Convert between trees and arc-standard actions. Heads count from 1, and 0 means no head."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def oracle(heads: Array, labels: Array, actions: Array) -> None:
 
 @kernel
 def build_arcs(actions: Array, arcs: Array) -> None:
-    """Fill int32 [words, 2] with each word's head and label, both 0 if it has no head yet."""
+    """Fill `arcs`, int32 [words, 2], with each word's head and label, or 0s if it has none yet."""
     stack = np.empty(len(arcs), np.int32)
     for word in range(len(arcs)):
         arcs[word, 0] = arcs[word, 1] = 0
@@ -56,7 +56,7 @@ def build_arcs(actions: Array, arcs: Array) -> None:
 
 @kernel
 def partial_tree_loss(actions: Array, heads: Array, labels: Array) -> float:
-    """Wrong arcs, plus gold arcs made impossible (Zhao & Huang 2013); at least 1.
+    """Count the wrong arcs and the gold arcs made impossible (Zhao & Huang 2013); at least 1.
 
     An unbuilt arc is impossible once either end has left the stack. So a wrong head costs 2,
     and a wrong label on the right head costs 1.

@@ -1,11 +1,14 @@
-"""What a shift-reduce parser sees of its stack and queue, as rows of uint32 atoms.
+"""What a shift-reduce parser's features can read of its stack and queue.
 
-    word    the stored attributes, then BEFORE, AFTER, LABEL and PLACE
+An atom is one uint32 value, such as the hash of a word's tag. Atoms are laid out in flat rows:
+
+    word    the WORD_ATTRIBUTES, the UPOS BEFORE and AFTER it, its LABEL and its PLACE from 1
     side    the outermost child and the next one (each a word), then VALENCY and LABEL_SET
     tree    its head word, its left side and its right side
     view    the trees s0 and s1, the head of s2, three queue words, the distance, and a zero
 
-Whatever is absent is 0. Stored models depend on the atoms' values: never change them.
+WORD, SIDE, TREE and VIEW are the lengths of these rows. The atoms of a missing word or tree are
+0. Stored models depend on the atoms' values: never change them.
 """
 
 import numpy as np
@@ -37,7 +40,7 @@ def _copy(target: Array, start: int, source: Array, origin: int, count: int) -> 
 
 @kernel(_nrt=False)
 def fill_words(words: Array, atoms: Array, first: int, length: int) -> None:
-    """Lay out a sentence's rows of `atoms` in words, uint32 [(length + LOOKAHEAD) * WORD]."""
+    """Fill `words`, uint32 [(length + LOOKAHEAD) * WORD], from `atoms[first : first + length]`."""
     for atom in range((length + LOOKAHEAD) * WORD):
         words[atom] = 0
     for word in range(length):
@@ -51,7 +54,7 @@ def fill_words(words: Array, atoms: Array, first: int, length: int) -> None:
 
 @kernel(forceinline=True, _nrt=False)
 def plant(trees: Array, tree: int, words: Array, word: int) -> None:
-    """Make row `tree` of the flat `trees` a lone word; a word past the end gives no tree."""
+    """Make row `tree` of the flat `trees` a one-word tree, or all 0 if `word` is past the end."""
     _copy(trees, tree * TREE, words, word * WORD, WORD)
     for atom in range(np.uint64(2 * SIDE)):
         trees[np.uint64(tree * TREE + WORD) + atom] = 0
@@ -59,7 +62,7 @@ def plant(trees: Array, tree: int, words: Array, word: int) -> None:
 
 @kernel(forceinline=True, _nrt=False)
 def attach(trees: Array, tree: int, below: int, top: int, action: int) -> None:
-    """Make row `tree` the result of reducing the rows `below` and `top`, which it is not."""
+    """Write the reduction of rows `below` and `top` to row `tree`, which must differ from both."""
     is_left = action & MOVE_MASK == LEFT
     head, child = (top, below) if is_left else (below, top)
     side = LEFT_SIDE if is_left else RIGHT_SIDE
@@ -70,7 +73,7 @@ def attach(trees: Array, tree: int, below: int, top: int, action: int) -> None:
     label = action >> LABEL_SHIFT
     trees[start + LABEL] = label + 1
     trees[start + VALENCY] += 1
-    bits = np.int64(combine(0, label))  # the set is a Bloom filter
+    bits = np.int64(combine(0, label))  # The set of labels is a 32-bit Bloom filter.
     trees[start + LABEL_SET] |= 1 << (bits & 31) | 1 << (bits >> 5 & 31) | 1 << (bits >> 10 & 31)
 
 

@@ -1,9 +1,11 @@
-"""The graph parser's loops over sentences. They take these tuples:
+"""The graph parser's loops over sentences, for training and for prediction.
 
-tables  the fields of `Templates`, then `score_parts`'s reach
-search  the number of labels, whether arcs may cross, whether training is cost-augmented
-words   offsets, atoms, classes
-gold    heads, labels
+Their arguments come in plain tuples, which Numba dispatches on faster than named ones:
+
+    tables  the fields of `Templates`, then the `reach` that `score_parts` takes
+    search  the number of labels, whether arcs may cross, whether training is cost-augmented
+    words   the examples' offsets, atoms and classes
+    gold    the examples' heads and labels
 """
 
 import numpy as np
@@ -47,7 +49,11 @@ def add_tree_constraints(
     k_best: int,
     buffer: Array,
 ) -> Array:
-    """The loss is the number of wrong heads, or of wrong labels on the gold tree."""
+    """Append each sentence's constraints to the record buffer, and return the buffer.
+
+    Each wrong tree among the `k_best` gives one, whose loss is its number of wrong heads.
+    Labelling the gold tree gives one more, whose loss is the number of wrong labels.
+    """
     terms, regions, bounds, reach = tables
     label_count, non_projective, augmented = search
     offsets, atoms, classes = words
@@ -93,7 +99,10 @@ def parse(
     out: Array,
     scores: Array,
 ) -> None:
-    """Fill out [k, words, 2] and scores [len(ids), k] as far as there are trees."""
+    """Write each sentence's k best trees to `out` [k, words, 2] and `scores` [len(ids), k].
+
+    Each word gets a head and a label. If there are fewer than k trees, the rest is left as it was.
+    """
     terms, regions, bounds, reach = tables
     label_count, non_projective, _ = search
     offsets, atoms, classes = words

@@ -10,7 +10,8 @@ With r between h and d, and mirrored for leftward spans:
     complete(h, e)   = max incomplete(h, r) + complete(r, e)
     whole            = max arc(0, r) + complete(r, 1) + complete(r, n)
 
-The chart keeps scores only. A tree has one derivation, found again from the top.
+The chart keeps scores and no back-pointers. Each tree has one derivation, which is recovered top
+down by recomputing the best split of each span.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.max_plus import LANES, max_of_sums
 from hpcstruct.models.trees.parts import Parts, shortlist
 
-# The chart's planes, laid out so that r runs along rows. BY_END is COMPLETE transposed.
+# The chart is four square tables, laid out so that the split point r runs along their rows.
+# BY_END is COMPLETE transposed.
 # In second order JOINED [d, r] includes the score of r as d's sibling.
 _COMPLETE, _BY_END, _INCOMPLETE, _JOINED = range(4)
 _PLANES = 4
@@ -29,18 +31,18 @@ _WHOLE = -1
 
 @kernel
 def eisner(parts: Parts, trees: Array, scores: Array) -> int:
-    """See `tree_parts` for the shapes. O(n^3 + k n^2) time and O(n^2 + k n) memory.
+    """Find the k best trees, in O(n^3 + k n^2) time and O(n^2 + k n) memory.
 
-    Every other derivation follows a better one up to some choice, departs from it there,
-    and takes the best choices from then on. So reading a tree off the chart also lists its
-    departures, and the best of all that are listed is the next tree (Lawler 1972).
+    `trees/parts.py` gives the shapes. Each derivation but the best follows a better one up to some
+    choice, departs from it there, and takes the best choices from then on. So reading a tree off
+    the chart also lists its departures, and the best one listed is the next tree (Lawler 1972).
     """
     size, wanted = len(parts.arcs), len(scores)
     flat = np.zeros(_PLANES * size * size + LANES, np.float32)
     chart = flat[:-LANES].reshape(_PLANES, size, size)
     _fill(parts, flat, chart)
 
-    departures = np.zeros((wanted, 3), np.int64)  # from which tree, at which step, to where
+    departures = np.zeros((wanted, 3), np.int64)  # tree departed from, step, new split
     choices = np.empty((wanted, 3 * size), np.int64)
     pending = np.empty((2 * size, 3), np.int64)
     values = np.empty(size, np.float32)
@@ -62,7 +64,7 @@ def _fill(parts: Parts, flat: Array, chart: Array) -> None:
     for width in range(1, size - 1):
         for low in range(1, size - width):
             high = low + width
-            # Unsigned indices skip the test for wrapping around.
+            # With unsigned indices, Numba omits its check for negative ones.
             left, right = np.uint64(low), np.uint64(high)
             joined = max_of_sums(flat, low * size + low, high * size + low + 1, width)
             rightward = leftward = joined
@@ -75,7 +77,7 @@ def _fill(parts: Parts, flat: Array, chart: Array) -> None:
                     leftward = _best_sibling(parts, chart, right, left, np.uint64(high - 1))
             chart[_INCOMPLETE, left, right] = arcs[left, right] + rightward
             chart[_INCOMPLETE, right, left] = arcs[right, left] + leftward
-        # A second sweep, since a vector load stalls on an entry that was only just stored.
+        # This loop is separate because a vector load stalls on an entry that was just stored.
         for low in range(1, size - width):
             high = low + width
             left, right = np.uint64(low), np.uint64(high)
@@ -104,7 +106,10 @@ def _after_sibling(parts: Parts, chart: Array, head: int, sibling: int, dependen
 
 @kernel(_nrt=False)
 def _weigh_splits(parts: Parts, chart: Array, span: tuple, values: Array) -> tuple[int, int]:
-    """Score each way to split a span, less what all share; return the range of splits."""
+    """Fill `values` with the score of each split of a span, and return the range of splits.
+
+    Terms that are the same for every split are left out. O(n).
+    """
     kind, start, end = span
     second_order = len(parts.classes) > 0
     low, high, step = min(start, end), max(start, end), 1 if end > start else -1

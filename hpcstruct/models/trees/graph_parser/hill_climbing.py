@@ -14,15 +14,16 @@ from hpcstruct.models.trees.parts import (
 )
 
 _CHANGES_PER_WORD = 2
-"""Rounding, or weights that move, could make every change look like a gain for ever."""
+"""This bounds the climb, which rounding errors or lock-free updates could make endless."""
 
 
 @kernel
 def climb(parts: Parts, trees: Array, scores: Array) -> int:
     """From the best projective tree, change one head at a time while the score rises.
 
-    The first tree is the summit reached. The others are the best k - 1 trees that differ
-    from it in one head. No change moves the root. O(n^2) a change.
+    The first tree returned is the one where the climb ends. The others are the best k - 1 trees
+    that differ from it in one head. The word under the root never changes. Each change takes
+    O(n^2). `trees/parts.py` gives the shapes.
     """
     size, wanted = len(parts.arcs), len(scores)
     eisner(parts, trees[:1], scores[:1])
@@ -47,12 +48,13 @@ def climb(parts: Parts, trees: Array, scores: Array) -> int:
 
 @kernel
 def _best_changes(parts: Parts, tree: Array, gains: Array, changes: Array) -> None:
-    """Shortlist the (word, new head) changes that leave a tree, by what they gain."""
+    """List the best (word, new head) changes that keep `tree` a tree, and their gains. O(n^2)."""
     size = len(tree)
     starts, ends = subtree_intervals(tree)
     siblings, scratch = np.empty(size, np.int32), np.empty(size, np.int32)
     find_siblings(tree, siblings, scratch)
-    # The next dependent outward: [0, word] of its head; [1 + rightward, head] of itself.
+    # outward[0, word] is the next dependent of the word's head, going away from that head.
+    # outward[1, head] and outward[2, head] are a head's nearest left and right dependents.
     outward = np.zeros((3, size), np.int32)
     for word in range(1, size):
         row = 1 + (word > tree[word]) if siblings[word] == tree[word] else 0
@@ -78,7 +80,10 @@ def _best_changes(parts: Parts, tree: Array, gains: Array, changes: Array) -> No
 
 @kernel(forceinline=True, _nrt=False)
 def _worth(parts: Parts, head: int, inner: int, word: int, outer: int) -> float:
-    """What `word` adds under `head`, between its dependents `inner` and `outer` (0: none)."""
+    """Return the score gained by attaching `word` to `head` between two of its dependents.
+
+    `inner` is the nearer one, or `head` if there is none. `outer` is the farther one, or 0.
+    """
     worth = np.float64(parts.arcs[head, word]) + sibling_score(parts, head, inner, word)
     if outer:
         after = np.float64(sibling_score(parts, head, word, outer))

@@ -1,9 +1,13 @@
 """Hashed features of a dependency tree's parts. Stored models depend on these exact keys.
 
-A template reads attributes of up to three words, such as `h.upos h+1.upos d.lemma`. Each
-word's share of each template is hashed once per sentence, and a feature's key, which is its
-index in the weights, is the exclusive or of the shares. The key's low four bits are then
-varied by direction and distance, so the variants of a feature lie in one cache line.
+A template reads attributes of up to three words and of their neighbours. For example,
+`h.upos h+1.upos d.lemma` has three terms: the UPOS of the head and of the word after it, and the
+dependent's lemma. An atom is the uint32 hash of one attribute of one word.
+
+The terms that belong to one word are hashed together, once per sentence, into that word's share
+of the template. A feature's key, which is its index in the weights, is the exclusive or of its
+words' shares. Direction and distance change only the key's low four bits, so these variants of a
+feature lie in one cache line.
 """
 
 import re
@@ -18,7 +22,8 @@ from hpcstruct.models.hashing import hash_strings
 PARTS = ("arc", "nearest", "pair", "label")
 ARC, NEAREST, PAIR, LABEL = range(4)
 
-# A part's templates are sorted by kind. The first three fire once, on the words they name.
+# A part's templates are sorted by kind. The first three kinds read the first word of a pair, the
+# second, or both, and fire once. `pair_keys` and `label_rows` explain the other kinds.
 FIRST_ONLY, SECOND_ONLY, BOTH = range(3)
 BETWEEN, RIVALS, AGREEMENT = range(3, 6)
 GRANDPARENT, CHILD, SIBLING = range(3, 6)
@@ -33,7 +38,7 @@ COMPARED = ("case", "agreement")
 MAX_CLASSES = 64
 LINE = 16
 """Weights in a cache line."""
-_BEFORE, _ROOT, _AFTER = 1, 2, 3  # the atoms of places that hold no word
+_BEFORE, _ROOT, _AFTER = 1, 2, 3  # These are the atoms of positions that hold no word.
 _DISTANCE_BINS = (0, 0, 1, 2, 3, 4, 5, 5, 5, 5, 5, 6)
 _RELATIVES = 4
 
@@ -42,30 +47,34 @@ class Templates(NamedTuple):
     terms: Array
     """Int64 [terms, 5]: template, role, offset from that word, attribute, multiplier."""
     regions: Array
-    """Uint32 [3, templates]: seed, the shift that fits a hash to its region, region's start."""
+    """Uint32 [3, templates]: a seed, the right shift that fits a hash into the template's region
+    of the weights, and where that region starts."""
     bounds: Array
     """Int64 [parts, kinds + 1]: where each kind's templates start."""
 
 
 class Sentence(NamedTuple):
-    """Row 0 is the root."""
+    """What the features need of one sentence. Word 0 is the root."""
 
     shares: Array
-    """Uint32 [roles, n + 1, templates]."""
+    """Uint32 [3, n + 1, templates]: each word's share as a feature's word 1, 2 or 3."""
     classes: Array
-    """Uint8 [n + 1]: coarse tags."""
+    """Uint8 [n + 1]: each word's class, which is the number of its coarse tag."""
     present: Array
-    """The distinct classes."""
+    """The distinct classes in the sentence."""
     before: Array
     """Int32 [n + 1, MAX_CLASSES]: how many words of each present class come earlier."""
     compared: Array
-    """Uint32 [n + 1, len(COMPARED)]."""
+    """Uint32 [n + 1, len(COMPARED)]: the atoms that `agree` compares."""
 
 
 def compile_templates(
     templates: dict[str, list[tuple[str, int, int]]], attributes: list[str]
 ) -> Templates:
-    """Each part lists (text, start, bits): its keys lie in the 2^bits weights from `start`."""
+    """Build the tables that kernels read from each part's list of (text, start, bits).
+
+    A template's keys lie in its region: the 2^bits weights from `start`.
+    """
     terms = []
     regions: list[tuple[int, int, int]] = []
     bounds = np.zeros((len(PARTS), _KINDS + 1), np.int64)
@@ -93,7 +102,10 @@ def _kind(text: str) -> int:
 
 @kernel
 def hash_sentence(templates: Templates, atoms: Array, word_classes: Array) -> Sentence:
-    """From atoms uint32 [n, attributes] and classes uint8 [n], none of them 0. O(n terms)."""
+    """Compute every word's share of every template. O(n * terms).
+
+    `atoms` is uint32 [n, attributes]. `word_classes` is uint8 [n] and holds no 0, the root's class.
+    """
     terms, regions = templates.terms, templates.regions
     size, count = len(atoms) + 1, regions.shape[1]
     shares = np.zeros((3, size, count), np.uint32)
@@ -135,7 +147,7 @@ def hash_sentence(templates: Templates, atoms: Array, word_classes: Array) -> Se
 
 @kernel(forceinline=True, _nrt=False)
 def most_pair_keys(bounds: Array) -> int:
-    """Room for the keys of any one pair of words, in all parts together."""
+    """Return an upper bound on the number of keys of one pair of words, over all parts."""
     room = 0
     for part in range(LABEL):
         between = bounds[part, BETWEEN + 1] - bounds[part, BETWEEN]
@@ -145,7 +157,10 @@ def most_pair_keys(bounds: Array) -> int:
 
 @kernel(forceinline=True)
 def variants(first: int, second: int) -> tuple[np.uint32, np.uint32]:
-    """A pair's features fire at key ^ each of these: its direction, and that with distance."""
+    """Return a pair's two variants: for its direction, and for its direction and distance.
+
+    Each feature of the pair has one weight at `key ^ variant` for each of the two.
+    """
     rightward = second > first
     distance = _DISTANCE_BINS[min(abs(second - first), len(_DISTANCE_BINS) - 1)]
     return np.uint32(rightward), np.uint32(2 + 2 * distance + rightward)
@@ -155,11 +170,12 @@ def variants(first: int, second: int) -> tuple[np.uint32, np.uint32]:
 def pair_keys(
     sentence: Sentence, bounds: Array, kind: int, first: int, second: int, keys: Array, count: int
 ) -> int:
-    """Append a pair's keys, of `kind` and later, to `keys[:count]`; return the new count.
+    """Append a pair's keys, of `kind` and later kinds, to `keys[:count]`; return the new count.
 
-    `bounds` is one part's. `between` fires once for each class found between the words.
-    `rivals` adds how many words between them (0, 1, more) have the class of either.
-    `agree` adds, for each compared attribute, whether it is lacking, equal or different.
+    `bounds` is one part's row of `Templates.bounds`. A template marked `between` fires once for
+    each class found between the two words. One marked `rivals` also reads, for each word, how
+    many words between them (0, 1, more) have its class. One marked `agree` also reads whether each
+    compared attribute is missing, equal or different.
     """
     shares, before = sentence.shares, sentence.before
     one, other = np.uint64(first), np.uint64(second)
@@ -191,12 +207,13 @@ def pair_keys(
 
 @kernel
 def label_rows(sentence: Sentence, bounds: Array, tree: Array) -> tuple[Array, Array]:
-    """Word d's label features start at `rows[ends[d - 1]:ends[d]]`; the root word has none.
+    """Return (rows, ends): word d's label features are `rows[ends[d - 1]:ends[d]]`.
 
-    Each row holds a weight per label, and is joined with the arc's direction. Templates with
-    `g` read the head's head. Those with `c` fire for each of d's dependents, and those with
-    `o` for each of the head's others, joined with their side of d; in both cases only for
-    the `_RELATIVES` nearest on either side, which bounds the rows of a flat tree.
+    A feature is the start of a row of weights, one per label, and includes the arc's direction.
+    The word under the root has none. Templates with `g` read the head's head. Those with `c` fire
+    for each of d's dependents, and those with `o` for each of the head's other dependents. Both
+    include which side of d that word is on, and take only the `_RELATIVES` nearest on each side,
+    so that a flat tree does not have quadratically many rows.
     """
     size, shares = len(tree), sentence.shares
     repeated = bounds[_KINDS] - bounds[CHILD]

@@ -1,4 +1,4 @@
-"""The graph parser's linear model: weights to scores, and trees to feature differences."""
+"""The graph parser's linear model: the scores of parts, and feature differences between trees."""
 
 import numpy as np
 
@@ -27,9 +27,9 @@ _ROWS_AHEAD = 6
 def score_parts(sentence: Sentence, bounds: Array, reach: Array, weights: Array) -> Parts:
     """Score every part that pruning leaves. O(n^2 templates).
 
-    reach int32 [2, classes, classes] is the longest arc allowed, by whether it points right,
-    the head's class and the dependent's. The sibling triples are the last weights, unhashed.
-    The order is 2 if there are templates for sibling pairs.
+    `reach`, int32 [2, classes, classes], is the longest arc allowed, indexed by whether it points
+    right, the head's class and the dependent's. The weights of the sibling triples are not hashed,
+    and come last in `weights`. The order is 2 if there are templates for sibling pairs.
     """
     classes = sentence.classes
     size, class_count = len(classes), reach.shape[1]
@@ -64,7 +64,8 @@ def _score_pairs(
 ) -> None:
     """Replace each 0 in `scores` [first word, second word] by that pair's score."""
     size, shares = len(scores), sentence.shares
-    alone = np.zeros((2, size, LINE), np.float32)  # templates that read one word, by variant
+    # Templates that read only one word of a pair are summed once for each word and variant.
+    alone = np.zeros((2, size, LINE), np.float32)
     for kind in range(BOTH):
         for word in range(size):
             for template in range(bounds[kind], bounds[kind + 1]):
@@ -93,7 +94,10 @@ def _score_row(
     alone: Array,
     scores: Array,
 ) -> None:
-    """List the keys of all of one word's pairs first, so that loads can be started early."""
+    """Score the pairs of `first` with each of `seconds`.
+
+    All their keys are listed before any is summed, so that the weights can be prefetched.
+    """
     count = 0
     for pair, second in enumerate(seconds):
         count = ends[pair] = pair_keys(sentence, bounds, BOTH, first, second, keys, count)
@@ -116,7 +120,10 @@ def _score_row(
 def tree_difference(
     sentence: Sentence, bounds: Array, parts: Parts, weight_count: int, gold: Array, tree: Array
 ) -> tuple[Array, Array]:
-    """(indices, values): the features of the parts that only `gold` has, less `tree`'s."""
+    """Return the features of `gold` minus those of `tree`, as (indices, values).
+
+    Parts that both trees have are skipped.
+    """
     size, classes = len(gold), parts.classes
     siblings, scratch = np.zeros((2, size), np.int32), np.empty(size, np.int32)
     if len(classes):
@@ -159,9 +166,10 @@ def tree_difference(
 def best_labels(
     rows: Array, ends: Array, weights: Array, label_count: int, handicapped: Array
 ) -> Array:
-    """Int32 [n]: each word's best label, from `label_rows`; the first on ties.
+    """Return each word's best label, int32 [n], given `label_rows`' result; the first on ties.
 
-    Word d's label `handicapped[d - 1]` loses a point, unless that array is empty.
+    For cost-augmented training, `handicapped` holds the gold labels, whose scores are lowered by
+    1. Otherwise it is empty. O(rows * labels).
     """
     labels = np.zeros(len(ends) - 1, np.int32)
     scores = np.empty(-(-label_count // LINE) * LINE, np.float32)
@@ -188,7 +196,10 @@ def best_labels(
 def label_difference(
     rows: Array, ends: Array, gold: Array, labels: Array
 ) -> tuple[Array, Array, int]:
-    """(indices, values, wrong labels): the features of the gold labels less the others'."""
+    """Return the features of the `gold` labels minus those of `labels`.
+
+    The result is (indices, values, the number of wrong labels).
+    """
     indices, values = np.empty(2 * ends[-1], np.int32), np.empty(2 * ends[-1], np.float32)
     count = wrong = 0
     for word in range(len(gold)):

@@ -1,8 +1,8 @@
 """The k best trees, crossing arcs allowed, in first order.
 
-The best is Chu, Liu and Edmonds's, in Tarjan's form for dense graphs. The next ones follow
-Camerini, Fratta and Maffioli (1980): the second-best tree swaps one arc of the contracted
-graph, and requiring or banning that arc splits the remaining trees in two.
+The Chu-Liu-Edmonds algorithm, in Tarjan's form for dense graphs, finds the best tree. The next
+ones follow Camerini, Fratta and Maffioli (1980): the second-best tree swaps one arc of the
+contracted graph, and requiring or banning that arc splits the remaining trees in two.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.models.trees.parts import subtree_intervals
 
-_HEAD, _DEPENDENT, _REQUIRED, _PREVIOUS = range(4)  # a rule; rules form linked lists
+# A rule requires or bans one arc. A linked list of rules defines a set of trees.
+_HEAD, _DEPENDENT, _REQUIRED, _PREVIOUS = range(4)
 _NONE = -1
 
 
@@ -21,9 +22,10 @@ class _Graph(NamedTuple):
     """Nodes 0..n are the root and the words. Later ones are contracted cycles."""
 
     best: Array
-    """Float64 [node, word]: the best arc from that word, less the cycle arcs it displaces."""
+    """Float64 [node, word]: the score of the best arc from the word into the node, minus the
+    scores of the cycle arcs that it would displace."""
     runner_up: Array
-    """The second best such arc."""
+    """The same for the second-best arc."""
     target: Array
     """Int32 [node, word]: the word at which the best arc ends."""
     source: Array
@@ -34,7 +36,10 @@ class _Graph(NamedTuple):
 
 @kernel
 def spanning_trees(arcs: Array, trees: Array, scores: Array) -> int:
-    """See `tree_parts` for the shapes. O(k n^2) time and O(n^2) memory."""
+    """Find the k best trees, in O(k n^2) time and O(n^2) memory.
+
+    `trees/parts.py` gives the shapes.
+    """
     size, wanted = len(arcs), len(scores)
     graph = _Graph(
         np.empty((2 * size, size), np.float64),
@@ -45,7 +50,8 @@ def spanning_trees(arcs: Array, trees: Array, scores: Array) -> int:
     )
     penalty = _root_penalty(arcs)
     rules = np.empty((2 * wanted, 4), np.int64)
-    # For each tree: the rules of the set that it is best in, and that set's second best.
+    # Each tree is the best of a set. These arrays hold the set's last rule, a word whose head
+    # differs in the set's second-best tree, and that tree's score.
     last_rule, swapped = np.empty(wanted, np.int64), np.empty(wanted, np.int64)
     next_scores = np.empty(wanted, np.float64)
     rival = np.empty(size, np.int32)
@@ -60,7 +66,7 @@ def spanning_trees(arcs: Array, trees: Array, scores: Array) -> int:
         if roots != 1 or not scores[rank] > -np.inf:
             if rank:
                 return rank
-            for word in range(1, size):  # only scores that are not finite lead here
+            for word in range(1, size):  # Scores are not finite, so any tree will do.
                 tree[word] = word - 1
             return 1
         if rank + 1 == wanted:
@@ -72,7 +78,7 @@ def spanning_trees(arcs: Array, trees: Array, scores: Array) -> int:
             kept = _solve(arcs, penalty, rules, last_rule[parent], graph, rival)
             drop, swapped[parent] = _best_swap(graph, kept, rival)
             for word in range(1, size):
-                if rival[word] != trees[parent, word]:  # a tie, so itself the second best
+                if rival[word] != trees[parent, word]:  # A tied tree is the second best.
                     drop, swapped[parent] = 0.0, word
             next_scores[parent] = scores[parent] - drop
         for other in range(rank + 1):
@@ -89,7 +95,10 @@ def spanning_trees(arcs: Array, trees: Array, scores: Array) -> int:
 
 @kernel(_nrt=False)
 def _root_penalty(arcs: Array) -> float:
-    """More than any two trees differ by, so that a second root arc never pays."""
+    """Return a penalty on root arcs so large that the best tree never has two of them.
+
+    It exceeds the difference between the scores of any two trees.
+    """
     largest = 0.0
     for head in range(len(arcs)):
         for word in range(1, len(arcs)):
@@ -102,7 +111,10 @@ def _root_penalty(arcs: Array) -> float:
 def _solve(
     arcs: Array, penalty: float, rules: Array, rule: int, graph: _Graph, tree: Array
 ) -> Array:
-    """Fill `tree` with the best under the rules; return which nodes keep their chosen arc."""
+    """Fill `tree` with the best tree that obeys the list of rules ending at `rule`. O(n^2).
+
+    Return, for each node, whether its chosen arc is still in the tree once cycles are expanded.
+    """
     size = len(arcs)
     for word in range(1, size):
         for head in range(size):
@@ -175,7 +187,7 @@ def _contract(graph: _Graph) -> int:
 
 @kernel
 def _best_swap(graph: _Graph, kept: Array, tree: Array) -> tuple[float, int]:
-    """How much less the second-best tree scores, and a word whose head it changes."""
+    """Return how much less the second-best tree scores, and a word whose head it changes."""
     starts, ends = subtree_intervals(tree)
     least, changed = np.inf, 0
     for node in range(1, len(kept)):

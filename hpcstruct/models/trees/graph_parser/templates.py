@@ -1,7 +1,7 @@
 """The graph parser's feature templates. A model stores those that it was trained with.
 
 They follow McDonald, Crammer and Pereira (2005) and McDonald and Pereira (2006). `h` is the
-head, `d` the dependent and `s` its sibling; `tree_keys` explains the rest of the notation.
+head, `d` the dependent and `s` its sibling; `keys.py` explains the rest of the notation.
 """
 
 from hpcstruct.models.trees.graph_parser.keys import COMPARED, TERM
@@ -16,7 +16,7 @@ _STAND_INS = {
     "tag": ("upos", "xpos", "feats", "suffix", "lemma"),
     "fine": ("xpos", "upos", "suffix"),
 }
-"""Each means the first of these attributes that the corpus has."""
+"""In a template, each key stands for the first of its attributes that the corpus has."""
 
 _TEMPLATES = {
     "arc": """
@@ -69,7 +69,7 @@ def available(name: str, columns: list[str]) -> str | None:
 
 
 def choose_templates(columns: list[str], order: int) -> dict[str, list[str]]:
-    """Each part's templates, without repeats and without those that need another column."""
+    """Each part's templates, without repeats and without those that need a missing column."""
     chosen: dict[str, list[str]] = {part: [] for part in _TEMPLATES}
     for part in _TEMPLATES if order == 2 else ("arc", "label"):
         for line in _TEMPLATES[part].strip().replace("\n", ",").split(","):
