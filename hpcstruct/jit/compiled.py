@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.resources
 import os
 import re
 import tempfile
@@ -15,8 +16,8 @@ import llvmlite.binding
 import numba
 from numba.core import caching, event
 
-_PACKAGE = Path(__file__).parent.parent
-_IMPORT = re.compile(r"^from hpcstruct\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_PACKAGE = Path(str(importlib.resources.files("hpcstruct")))
+_IMPORT = re.compile(r"^ *from hpcstruct([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 Kernel = Callable[..., Any]
 
@@ -66,7 +67,10 @@ def watch_compiling(on_first: Callable[[], None]) -> Iterator[CompileWatch]:
 
 @functools.cache
 def _cache_folder() -> Path | None:
-    """The first usable folder, with a subfolder for all that changes the machine code."""
+    """Where machine code is cached, or None if no folder can be written.
+
+    Each Numba version, processor and bounds-check setting has a subfolder of its own.
+    """
     chosen = os.environ.get("HPCSTRUCT_CACHE") or os.environ.get("NUMBA_CACHE_DIR")
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(chosen) if chosen else Path(home, "hpcstruct")
@@ -91,23 +95,39 @@ def _is_writable(folder: Path) -> bool:
 
 @functools.cache
 def _imports_of(source: Path) -> list[Path]:
-    found = []
+    """The files that `source` names in its `from hpcstruct... import` lines.
+
+    Other forms of import are not followed, so tests/jit forbids them wherever a kernel is affected.
+    """
+    stems = []
     for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
         stem = _PACKAGE.joinpath(*module.split("."))
-        found += [stem.with_suffix(".py"), *(stem / f"{n}.py" for n in re.findall(r"\w+", names))]
-    return [path for path in found if path.is_file()]
+        stems += [stem, *(stem / name for name in re.findall(r"\w+", names))]
+    files = (file for stem in stems for file in (Path(f"{stem}.py"), stem / "__init__.py"))
+    return [file for file in dict.fromkeys(files) if file.is_file()]
+
+
+def hashed_files(source: Path) -> list[Path]:
+    """`source` and the package's files that it imports, directly or through others."""
+    reached = [source]
+    for path in reached:
+        reached += [found for found in _imports_of(path) if found not in reached]
+    return reached
 
 
 @functools.cache
 def _source_digest(source: Path) -> str:
-    """Hash a file and all that it imports from the package: Numba misses edits to callees."""
-    reached = [source]
-    for path in reached:
-        reached += [found for found in dict.fromkeys(_imports_of(path)) if found not in reached]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in reached)).hexdigest()[:16]
+    """The cache key of a file's kernels.
+
+    Numba's own key covers only that file, and so misses edits to imported kernels and constants.
+    """
+    contents = b"".join(path.read_bytes() for path in hashed_files(source))
+    return hashlib.sha256(contents).hexdigest()[:16]
 
 
 class _Locator(caching._CacheLocator):
+    """Tells Numba which folder caches a kernel, and which key marks it as up to date."""
+
     def __init__(self, function: Any, source: str) -> None:
         self._py_file = source
         self._module = function.__module__
@@ -132,7 +152,7 @@ class _CacheFiles(caching.CompileResultCacheImpl):
 
 
 class _Cache(caching.FunctionCache):
-    """A cache whose failures cost a compilation, never the run."""
+    """A cache that compiles again when a file cannot be read or written, instead of failing."""
 
     _impl_class = _CacheFiles
 
