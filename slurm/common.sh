@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# What the batch scripts share. docs/clusters.md says what a site may need to change.
+# What the batch scripts share. docs/clusters.md says what a cluster may need to change.
 
-# Load your site's modules here, for example:
+# Load your cluster's modules here, for example:
 # module load openmpi
 
 checkout=$(dirname "${BASH_SOURCE[0]}")/..
@@ -25,7 +25,7 @@ from mpi4py import MPI
 print("pmix" if MPI.get_vendor()[0] == "Open MPI" else "pmi2")'
 }
 
-# One task of an array has the whole array's number, so a plain number would requeue them all.
+# In an array, one task's SLURM_JOB_ID is that of the whole array, and would requeue every task.
 this_task() {
     if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then
         echo "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
@@ -39,7 +39,7 @@ train() {
     (($# > 0)) || refuse "no job was given. Name a job file after the script."
     local arguments=() argument plugin status=0
     for argument; do
-        # A requeued job must keep what it did before.
+        # Drop --fresh after a requeue, or the job would discard its own checkpoint.
         [[ $argument == --fresh && ${SLURM_RESTART_COUNT:-0} -gt 0 ]] || arguments+=("$argument")
     done
     plugin=${SLURM_MPI_TYPE:-$(mpi_plugin)} ||
@@ -49,11 +49,13 @@ train() {
     local is_ending=false
     trap 'is_ending=true' TERM
     trap : USR1
-    # Ranks that exit with 75 must not get the others killed; --wait ends those of a dead rank.
+    # A rank that exits with 75 must not make srun kill the others. If a rank dies instead,
+    # --wait ends the others a minute later.
     srun --mpi="$plugin" --kill-on-bad-exit=0 --wait=60 \
         "$python" -m hpcstruct.train "${arguments[@]}" || status=$?
 
-    # The second status means that the warning came while Python itself was starting or ending.
+    # 75 means stopped with a checkpoint. 128 + USR1 means that the time-limit warning killed
+    # Python while it was starting or exiting, when it has no handler.
     if ((status == 75 || status == 128 + $(kill -l USR1))) && ! $is_ending &&
         [[ $(squeue --noheader --jobs="$(this_task)" --format=%T) != @(COMPLETING|CANCELLED) ]]; then
         echo "requeueing job $(this_task)"

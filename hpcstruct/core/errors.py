@@ -4,7 +4,7 @@ from os import PathLike
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
-EXIT_STOPPED = 75  # EX_TEMPFAIL: the same command will go on from the checkpoint
+EXIT_STOPPED = 75  # EX_TEMPFAIL: the same command will resume from the checkpoint
 
 
 class HpcstructError(Exception):
@@ -12,7 +12,7 @@ class HpcstructError(Exception):
 
     exit_status = EXIT_FAILED
     is_shared = False
-    """True once every rank is raising this error, so that they can exit in good order."""
+    """True once every rank is raising this error, so that all can exit without aborting MPI."""
 
 
 class InputError(HpcstructError):
@@ -31,6 +31,9 @@ class Stopped(HpcstructError):
 def bad_file(
     path: str | PathLike[str], cause: str, remedy: str, line: int | None = None
 ) -> InputError:
-    """Word an error as `FILE, line N: CAUSE. REMEDY.`; pass both without their full stops."""
+    """An error that reads `FILE, line N: CAUSE. REMEDY.`
+
+    Pass the cause and the remedy without their full stops.
+    """
     place = f"{path}, line {line}" if line is not None else f"{path}"
     return InputError(f"{place}: {cause}. {remedy}.")

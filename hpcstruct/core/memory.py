@@ -14,7 +14,7 @@ CACHE_LINE = 64
 
 
 def aligned_zeros(length: int, dtype: Any) -> Array:
-    """A zeroed flat array that starts on a cache line, so that a short row takes only one."""
+    """A flat array of zeros that starts on a cache line, so that short rows span fewer lines."""
     size = length * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
@@ -22,7 +22,10 @@ def aligned_zeros(length: int, dtype: Any) -> Array:
 
 
 def require_shared_memory(size: int) -> None:
-    """MPI maps shared windows from /dev/shm, and overrunning it is a crash with no message."""
+    """Raise unless /dev/shm has `size` bytes free.
+
+    MPI maps shared windows from there, and crashes with no message when it is full.
+    """
     if os.path.isdir("/dev/shm") and (free := shutil.disk_usage("/dev/shm").free) < size:
         raise HpcstructError(
             f"The ranks of a node need {format_bytes(size)} more of shared memory, but /dev/shm "

@@ -1,17 +1,17 @@
 """Sparse records: what models write, ranks exchange and learners read.
 
-A buffer is one flat int32 array, so it travels as one message. Word 0 counts the words in
-use. Records follow from word `FIRST`, each as
+A buffer is one flat int32 array, so it travels as one message. Its entries are called words,
+as in machine words. Word 0 counts the words in use. Records follow from word `FIRST`, each as
 
     header    HEADER words, the fields below
-    indices   RUNS int32, each the first of WIDTH consecutive weights
+    indices   RUNS int32; each is the first index of a run of WIDTH consecutive weights
     ends      GROUPS int32: group g is the runs from ends[g - 1] up to ends[g]
     values    float32 [CHANNELS, rows, WIDTH]: a row for each group or, with none, for each run
 
 A constraint is gold features minus a candidate's: WIDTH and CHANNELS are 1, there are no
 groups, and no index repeats. A gradient may repeat indices and take several records; its second
-channel, if any, is the Hessian-vector product. Groups let all the features of a word share one
-row, which spares most of the traffic between ranks.
+channel, if any, is the Hessian-vector product. Groups let all the features of a site share one
+row of values, which saves most of the traffic between ranks.
 """
 
 import numpy as np
@@ -20,12 +20,16 @@ from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch
 
+MAX_WEIGHTS = 2**31 - 1
+"""The most weights that a model may have, because records index them with int32."""
+
 USED = 0
 FIRST = 1
 
-EXAMPLE, RUNS, WIDTH, CHANNELS, GROUPS = range(5)  # int32 fields
-LOSS = 5  # float32 fields: the example's loss,
-MARGIN, NORM = 6, 7  # and a constraint's weights . values and Euclidean length
+# The fields of a header. The first five are int32, and the rest are float32.
+EXAMPLE, RUNS, WIDTH, CHANNELS, GROUPS = range(5)
+LOSS = 5  # the example's loss
+MARGIN, NORM = 6, 7  # a constraint's dot product with the weights, and its Euclidean length
 HEADER = 8
 
 
@@ -40,7 +44,7 @@ class Records:
         self.buffer[USED] = FIRST
 
     def starts(self) -> Array:
-        """Where each record begins, by example number and then in the order written."""
+        """Where each record begins, sorted by example number and then in the order written."""
         return starts_in_example_order(self.buffer)
 
 
@@ -70,7 +74,7 @@ def record_indices(buffer: Array, start: int) -> Array:
 
 @kernel(forceinline=True)
 def record_values(buffer: Array, start: int, channel: int) -> Array:
-    """Float32 [rows * width], a view."""
+    """A view of one channel of a record's values, float32 [rows * width]."""
     runs, groups = buffer[start + RUNS], buffer[start + GROUPS]
     size = (groups if groups else runs) * buffer[start + WIDTH]
     first = start + HEADER + runs + groups + channel * size
@@ -85,7 +89,10 @@ def record_ends(buffer: Array, start: int) -> Array:
 
 @kernel(forceinline=True, _nrt=False)
 def row_of_run(ends: Array, run: int, earlier_row: int) -> np.int64:
-    """The run's row of values, given that of an earlier run, or 0."""
+    """Which row of values a run uses. The search starts at `earlier_row`.
+
+    Pass the result for an earlier run of the same record, or 0.
+    """
     if not len(ends):
         return np.int64(run)
     row = np.int64(earlier_row)
@@ -133,7 +140,7 @@ def add_constraint(
     bits = 4
     while (1 << bits) < 4 * len(indices):
         bits += 1
-    seen = np.zeros(1 << bits, np.int32)  # open addressing; holds place + 1
+    seen = np.zeros(1 << bits, np.int32)  # a hash table of positions in `indices`, plus 1
     mask = np.uint64((1 << bits) - 1)
     distinct = 0
     for entry in range(len(indices)):
@@ -180,9 +187,10 @@ def next_record(buffer: Array, start: int) -> int:
 
 @kernel
 def starts_in_example_order(buffer: Array) -> Array:
-    """Int64 [records]. This order is what makes weights independent of the rank count.
+    """Where each record begins, int64 [records], sorted by example number.
 
-    A Shell sort, because Numba takes seconds to compile NumPy's.
+    Applying records in this order makes the weights independent of the number of ranks. The sort is
+    a Shell sort, because Numba takes seconds to compile NumPy's.
     """
     count, start = 0, np.int64(FIRST)
     while start < buffer[USED]:

@@ -1,4 +1,7 @@
-"""The order of an epoch. Seed and epoch number are the whole random state of training."""
+"""The order of the examples in an epoch.
+
+The seed and the epoch number are the only random state that training has.
+"""
 
 import numpy as np
 

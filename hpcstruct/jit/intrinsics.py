@@ -29,19 +29,22 @@ def _prefetching(for_writing: bool) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """prefetch(array, index): start loading that entry of a flat array. Never faults."""
+    """prefetch(array, index): start loading that entry of a flat array into the cache.
+
+    An index out of bounds is harmless.
+    """
     return types.void(array, index), _prefetching(for_writing=False)
 
 
 @intrinsic
 def prefetch_to_write(_: Any, array: Any, index: Any) -> Any:
-    """A `prefetch` that also takes the line from other cores, so that a store need not wait."""
+    """A `prefetch` that also takes the cache line from other cores, so a store need not wait."""
     return types.void(array, index), _prefetching(for_writing=True)
 
 
 @intrinsic
 def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
-    """atomic_add(array, index, amount): add without losing a racing write; return the old value."""
+    """atomic_add(array, index, amount): add atomically, and return the old value."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = context.cast(builder, arguments[2], signature.args[2], array.dtype)

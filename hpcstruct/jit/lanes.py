@@ -1,8 +1,8 @@
-"""Eight float64 values that kernels treat as one, in whatever registers the processor has.
+"""A SIMD vector of eight float64 values, its lanes, for use in kernels.
 
-A row of labels is too short for the compiler's own vectoriser to pay. Lanes take `+`, `-` and
-`*`. The order of operations is the code's, so results do not depend on the registers' width.
-All but `padded` is callable from kernels only.
+A row of labels is too short for the compiler to vectorise well, so kernels do it explicitly.
+Vectors support `+`, `-` and `*`. The code fixes the order of operations, so results do not depend
+on the width of the processor's registers. Only `padded` can be called from Python.
 """
 
 import math
@@ -58,7 +58,10 @@ def padded(count: int) -> int:
 
 @intrinsic
 def lane_zeros(_: Any, shape: Any) -> Any:
-    """lane_zeros(shape): float64 zeros on a cache line. Lanes across two load half as fast."""
+    """lane_zeros(shape): an array of float64 zeros that starts on a cache line.
+
+    A vector that straddles two cache lines loads half as fast.
+    """
     kind = types.Array(types.float64, len(shape), "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -93,7 +96,10 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, first: Any) -> Any:
-    """load(array, first): lanes from that flat place of a contiguous float32 or float64 array."""
+    """load(array, first): the LANES values from flat index `first` on.
+
+    The array is contiguous, and float32 or float64.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, vector = _pointer(context, builder, signature, arguments)
@@ -138,7 +144,7 @@ def spread(_: Any, number: Any) -> Any:
 
 @intrinsic
 def larger(_: Any, left: Any, right: Any) -> Any:
-    """larger(left, right): lane by lane; `right` where either is NaN."""
+    """larger(left, right): the maximum in each lane; `right` where either is NaN."""
     return _lanes(left, right), lambda _, builder, __, arguments: _larger(builder, *arguments)
 
 
@@ -149,13 +155,13 @@ def _fused(builder: Any, *operands: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """multiply_add(left, right, addend): in one rounding, on any processor that can."""
+    """multiply_add(left, right, addend): left * right + addend, fused if the processor can."""
     return _lanes(left, right, addend), lambda _, builder, __, operands: _fused(builder, *operands)
 
 
 @intrinsic
 def only_lanes(_: Any, lanes: Any, bits: Any) -> Any:
-    """only_lanes(lanes, bits): zero in each lane whose bit of the byte is clear."""
+    """only_lanes(lanes, bits): keep lane n if bit n of `bits` is set, and zero it otherwise."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         byte = context.cast(builder, arguments[1], bits, types.uint8)
@@ -198,9 +204,9 @@ def lanes_above(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def exp_lanes(_: Any, lanes: Any) -> Any:
-    """exp_lanes(x) for x <= 0, to 1e-13; exactly 0 below -700.
+    """exp_lanes(x): exp in each lane for x <= 0, accurate to 1e-13, and exactly 0 below -700.
 
-    With x = n log 2 + r, it is 2^n times a Taylor series in r.
+    Writing x = n log 2 + r with n whole, the result is 2^n times a Taylor series in r.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

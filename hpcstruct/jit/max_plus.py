@@ -1,7 +1,7 @@
 """The max-plus inner product in vector registers.
 
-Charts take it over a few entries at a time. The compiler's own vector loops start only on
-long runs, and only under `fastmath`.
+Chart parsing takes this product over only a few entries at a time. The compiler vectorises such a
+loop only under `fastmath`, and uses its vector code only on long inputs.
 """
 
 from typing import Any
@@ -18,8 +18,8 @@ LANES = 8
 def max_of_sums(_: Any, chart: Any, left: Any, right: Any, count: Any) -> Any:
     """max_of_sums(chart, left, right, count): max of chart[left + i] + chart[right + i].
 
-    Over i < count; -inf if there is none, and NaN never wins. `chart` is flat float32, and
-    must go on for LANES entries past both runs. Callable from kernels only.
+    The maximum is over 0 <= i < count. It ignores NaN, and is -inf if count is 0. `chart` is flat
+    float32, and must extend LANES entries past both ranges. Callable from kernels only.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

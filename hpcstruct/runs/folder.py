@@ -21,7 +21,7 @@ CHECKPOINT = "checkpoint.h5"
 PREVIOUS_CHECKPOINT = "checkpoint.previous.h5"
 METRICS = "metrics.jsonl"
 
-# In the order of removal, so that a clearing cut short leaves the newest checkpoint.
+# `clear` removes these in order, so the newest checkpoint survives if it is interrupted.
 _FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
 _PARTIAL = ".hpcstruct-{}.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -41,10 +41,11 @@ class RunFolder:
             with contextlib.ExitStack() as undo:
                 self._ownership = Ownership(self.path, self._warn)
                 undo.callback(self._ownership.release)
-                # This also defeats the rename of an older job that has just passed its check.
+                # Removing partial files also stops an older job that has just passed its
+                # ownership check: its rename then fails.
                 for partial in self.path.glob(_PARTIAL.format("*")):
                     partial.unlink(missing_ok=True)
-                with self._partial_file():
+                with self._partial_file():  # prove that the folder can be written
                     undo.pop_all()
         except OSError as error:
             is_file = isinstance(error, FileExistsError)
@@ -58,9 +59,10 @@ class RunFolder:
         self._ownership.release()
 
     def require_space(self, size: int) -> None:
-        """Refuse now unless the run's files, those already here included, can take `size` bytes.
+        """Raise unless the disk has room for the run's files to total `size` bytes.
 
-        At the peak there are three checkpoints: the previous, the newest and a partial one.
+        Files already here count towards that. At the peak there are three checkpoints: the
+        previous, the newest and a partial one.
         """
         try:
             disk = shutil.disk_usage(self.path)
@@ -80,7 +82,7 @@ class RunFolder:
         """The newest whole checkpoint, or None if the run has never written one."""
         faults: list[str] = []
         for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
-            if not self.holds(name):  # a kill between two renames leaves one
+            if not self.holds(name):  # a kill between the two renames leaves only the previous
                 continue
             try:
                 tree = read_tree(self.path / name, kind)
@@ -125,7 +127,7 @@ class RunFolder:
         text = "".join(json.dumps(line) + "\n" for line in lines).encode()
         with contextlib.suppress(OSError):
             if (self.path / METRICS).read_bytes() == text:
-                return  # so that a finished run needs no room
+                return  # a finished run can then be repeated on a full disk
         with self._replacing(METRICS) as file:
             file.write(text)
 
@@ -142,7 +144,10 @@ class RunFolder:
 
     @contextlib.contextmanager
     def _replacing(self, name: str, keep_as: str | None = None) -> Iterator[BinaryIO]:
-        """Yield a new file that becomes `name` once it is on the disk."""
+        """Yield a new file that becomes `name` once it is on the disk.
+
+        The file that it replaces is renamed to `keep_as`, if that is given.
+        """
         target = self.path / name
         with self._explaining(target), self._partial_file() as file:
             yield file
@@ -166,11 +171,12 @@ class RunFolder:
 
     @contextlib.contextmanager
     def _explaining(self, target: Path) -> Iterator[None]:
+        """Turn an OSError into a message that names `target` and a remedy."""
         try:
             yield
         except OSError as error:
             with contextlib.suppress(OSError):
-                self._ownership.check()  # a newer job removes this one's partial file
+                self._ownership.check()  # the cause may be that a newer job took the folder
             remedy = "Make room on the disk" if error.errno in _NO_ROOM else "Mend that"
             raise HpcstructError(
                 f"{target}: cannot be written ({error.strerror or error}). {remedy} and run the "

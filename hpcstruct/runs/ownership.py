@@ -25,7 +25,7 @@ _NAME_BYTES = 256
 
 
 class Ownership:
-    """Making one takes the folder. File system failures are raised as OSError."""
+    """Constructing this takes over the folder. File system failures are raised as OSError."""
 
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._folder = folder
@@ -37,7 +37,8 @@ class Ownership:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
             self._lock(warn)
-            # In place and at one length: the lock stays on this file, and a full disk has room.
+            # Overwrite in place, because the lock belongs to this very file. The length is fixed,
+            # so that overwriting needs no new space on a full disk.
             os.pwrite(self._descriptor, "\n".join(self._name).encode().ljust(_NAME_BYTES), 0)
             os.fsync(self._descriptor)
         except BaseException:
@@ -64,7 +65,7 @@ class Ownership:
         started, has_warned = time.monotonic(), False
         while self._is_locked_by_another():
             owner = self._read_name()
-            if self._succeeds(owner):
+            if self._is_earlier_attempt(owner):
                 return
             waited = time.monotonic() - started
             if waited >= PATIENCE_SECONDS:
@@ -84,7 +85,7 @@ class Ownership:
             pass
         return False
 
-    def _succeeds(self, owner: list[str]) -> bool:
+    def _is_earlier_attempt(self, owner: list[str]) -> bool:
         """Whether the owner is this job before a requeue, whose lock may outlive its node."""
         _, job, restarts, _ = owner
         is_earlier = restarts.isdecimal() and int(restarts) < self._restarts

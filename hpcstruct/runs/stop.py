@@ -1,4 +1,4 @@
-"""Turns signals and a time budget into a flag.
+"""Turns stop signals and a time budget into a request that a long job can poll.
 
 Only the standard library is imported, so the handlers can be in place before the slow imports.
 """
@@ -39,7 +39,7 @@ class StopRequest:
 
     @property
     def reason(self) -> str | None:
-        """Why to stop, such as `SIGUSR1` or `the time budget`; None to go on."""
+        """Why to stop, such as `SIGUSR1` or `the time budget`; None if there is no request."""
         if self._signal is not None:
             return self._signal
         if self._deadline is not None and time.monotonic() >= self._deadline:

@@ -22,7 +22,7 @@ def is_partial(column: Column, unknown: str) -> bool:
 
 
 def possible_labels(column: Column, unknown: str, labels: list[str]) -> Array:
-    """Bool [sites, labels]."""
+    """Which labels each site may take, bool [sites, labels]."""
     by_name = [np.isin(labels, name.split(OR)) | (name == unknown) for name in column.names]
     return np.array(by_name)[column.ids]
 
@@ -32,7 +32,7 @@ def gold_of(possible: Array) -> Array:
 
 
 def accuracy(data: Any, column: Column, unknown: str, predicted: Column) -> float:
-    """Over the sites that are not unknown. Any label of a set is right."""
+    """Accuracy over the sites whose label is not unknown. Any label of a set counts as right."""
     _known_labels(data, column, unknown)  # refuses what cannot be scored
     possible = possible_labels(column, unknown, predicted.names)
     is_right = possible[np.arange(len(possible)), predicted.ids]
@@ -56,9 +56,10 @@ def choose_scheme(data: Any, column: Column, settings: Settings) -> tuple[list[s
 def build_features(
     reader: SequenceInput, data: Any, column: Column, possible: Array, settings: Settings
 ) -> tuple[Vocabulary, Vocabulary]:
-    """The features of nodes and edges. Only labels that are given count as observed.
+    """The vocabularies of node and edge features. Only given labels count as observed.
 
-    Few neighbours may both be labelled, so plain transitions all get weights.
+    There may be few adjacent sites that are both labelled, so if the edge features are the same at
+    every site, every pair of labels gets a weight.
     """
     count, pairs, min_count = possible.shape[1], settings["pairs"], settings["min_count"]
     is_given = column.ids_in([settings["unknown_label"]]) < 0

@@ -16,11 +16,12 @@ from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
 
 CHOICES = ("auto", "none", "bio", "bioes")
 
-_POSITIONS = "IBESO"  # by 1 if a word opens its chunk + 2 if it closes it; then outside
+# A word's index here is 1 if it opens its chunk, plus 2 if it closes it, or 4 outside any chunk.
+_POSITIONS = "IBESO"
 
 
 def choose(data: Any, gold: Column, wanted: str) -> tuple[list[str], Tree, Array]:
-    """The labels to write, the scheme, and each site's gold state."""
+    """Apply `--tag-scheme`. Returns the output labels, the scheme, and each site's gold state."""
     names = gold.names
     own = name_of(names)
     if wanted in ("bio", "bioes"):
@@ -43,7 +44,10 @@ def name_of(labels: list[str]) -> str:
 
 
 def fitting(name: str, labels: list[str], possible: Array, offsets: Array) -> Tree:
-    """The scheme `name` if every sequence has a legal path among its possible labels, else none."""
+    """The scheme `name` if every sequence can obey it, and otherwise the scheme "none".
+
+    `possible`, bool [sites, labels], marks the labels that each site may take.
+    """
     legal, lengths = _legal(labels, name), np.diff(offsets)
     reached = possible.copy()
     reached[offsets[:-1]] &= legal[-1, :-1]
@@ -81,7 +85,10 @@ def _obeys(ids: Array, offsets: Array, legal: Array) -> bool:
 
 
 def _recoded(gold: Column, offsets: Array, own: str, wanted: str) -> tuple[list[str], Tree, Array]:
-    """Retag the chunks that the scorer sees, which also mends tags that break the scheme."""
+    """Retag the gold chunks in the scheme `wanted`.
+
+    Chunks are read as the scorer reads them, so tags that break the scheme are repaired.
+    """
     types: dict[str, int] = {}
     ends, kinds = find_chunks(gold, offsets, types)
     positions = (ends > 0).astype(np.int64)

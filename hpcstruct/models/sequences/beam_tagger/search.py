@@ -1,4 +1,4 @@
-"""Beam search over label sequences whose scores see the two labels before (Collins 2002)."""
+"""Beam search over label sequences, scoring each label with the two before (Collins 2002)."""
 
 from typing import NamedTuple
 
@@ -10,12 +10,15 @@ from hpcstruct.jit.lanes import LANES, lanes_above, load, spread
 
 
 class Beams(NamedTuple):
-    """Step t has sizes[t] items, best first. Step 0 is the start, whose label is L."""
+    """The beam after each step. Step t has sizes[t] items, best first.
+
+    Step 0 holds only the start, whose label is L, the number of labels.
+    """
 
     sizes: Array  # int64 [n + 1]
     scores: Array  # float64 [n + 1, width]
     labels: Array  # int32 [n + 1, width]
-    parents: Array  # int32 [n + 1, width]: places in the step before
+    parents: Array  # int32 [n + 1, width]: each item's predecessor in the step before
 
 
 @kernel(forceinline=True)
@@ -29,17 +32,20 @@ def new_beams(length: int, width: int) -> Beams:
 def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams: Beams) -> None:
     """Fill `beams`. O(n * width * L / LANES), plus O(width) for each item that enters a beam.
 
-    With the weights seen as rows W of L, label y after a, b scores nodes[t, y] + W[b, y] +
-    W[trigram_rows[a, b], y]. nodes is float64 [n, padded(L)]; trigram_rows is int32 [L + 1,
-    L + 1]. Items that end in the same two labels merge: only `k_best` of them stay, so an
-    unbounded beam is exact. Of equal items the earlier stays.
+    View the weights as a matrix W with L columns. At site t, label y after the labels a, b scores
+
+        nodes[t, y] + W[b, y] + W[trigram_rows[a, b], y]
+
+    `nodes` is float64 [n, padded(L)], and `trigram_rows` is int32 [L + 1, L + 1]. Of the items that
+    end in the same two labels only the best `k_best` stay. The others cannot win, so an unbounded
+    beam is exact. A tie goes to the earlier item.
     """
     sizes, scores, labels, parents = beams
     label_count, width, stride = len(trigram_rows) - 1, scores.shape[1], nodes.shape[1]
     sizes[0], scores[0, 0], labels[0, 0], parents[0, 0] = 1, 0.0, label_count, 0
     for step in range(len(nodes)):
         before, now = np.uint64(step), np.uint64(step + 1)
-        size, floor = 0, -np.inf
+        size, floor = 0, -np.inf  # once the beam is full, a new item must beat `floor`
         for item in range(sizes[before]):
             last = labels[before, item]
             earlier = labels[step - 1, np.uint32(parents[before, item])] if step else last
@@ -48,9 +54,9 @@ def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams
             for block in range(0, label_count, LANES):
                 history = load(weights, bigram + block) + load(weights, trigram + block)
                 local = load(nodes, step * stride + block) + history
-                hopeful = lanes_above(local + spread(scores[before, item]), spread(floor))
-                hopeful |= size == 0  # keeps a path even if the weights are not finite
-                if hopeful == 0:
+                above_floor = lanes_above(local + spread(scores[before, item]), spread(floor))
+                above_floor |= size == 0  # keep a path even if the weights are not finite
+                if above_floor == 0:
                     continue
                 for label in range(block, min(block + LANES, label_count)):
                     score = np.float64(weights[np.uint64(bigram + label)])
@@ -58,12 +64,12 @@ def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams
                     score = nodes[before, np.uint64(label)] + score + scores[before, item]
                     if size > 0 and not score > floor:
                         continue
-                    place, twins = size, 0
-                    for rival in range(size):
-                        if labels[now, rival] == label:
-                            twins += labels[before, np.uint32(parents[now, rival])] == last
-                            if twins == k_best:
-                                place = rival
+                    place, same_ending = size, 0
+                    for held in range(size):
+                        if labels[now, held] == label:
+                            same_ending += labels[before, np.uint32(parents[now, held])] == last
+                            if same_ending == k_best:
+                                place = held
                                 break
                     if place < size and not score > scores[now, place]:
                         continue
@@ -84,7 +90,7 @@ def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def trace(beams: Beams, step: int, item: int, path: Array) -> None:
-    """Write the `step` labels that lead to an item."""
+    """Write the `step` labels that lead to an item into `path`."""
     for place in range(step, 0, -1):
         path[place - 1] = beams.labels[place, item]
         item = beams.parents[place, item]

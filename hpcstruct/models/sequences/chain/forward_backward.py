@@ -33,24 +33,28 @@ from hpcstruct.models.sequences.chain.viterbi import edge_row
 
 SAFE_RANGE = 200.0
 SAFE_SHARE = 1e-100
-"""Nothing underflows while scores lie this near their maximum and no a is positive but less."""
+"""The scaled recursions cannot underflow if every finite score is within SAFE_RANGE of its row's
+maximum, and every positive entry of a is at least SAFE_SHARE."""
 
 
 Span = tuple[int, int]
-"""A first flat place, and the step to the next."""
+"""A strided range of an array: the first flat index, and the step."""
 
 
 class EdgeFactors(NamedTuple):
-    """M, for each row of edges. Sequences with the same shared row can share it too."""
+    """M = exp(edges), for each row of edges. Sequences that share their edges can reuse it."""
 
-    matrices: Array  # float64 [rows, L, padded(L)], each over its greatest entry
+    matrices: Array  # float64 [rows, L, padded(L)], each divided by its greatest entry
     transposes: Array
     log_scale: float  # the sum of those entries' logarithms
-    is_safe: bool
+    is_safe: bool  # whether every finite score is within SAFE_RANGE of its row's maximum
 
 
-class _Sweep(NamedTuple):
-    """The arrays of the recursions, which start at 0; or their derivatives, but for r's."""
+class _Recursions(NamedTuple):
+    """The arrays of the recursions above, initially 0.
+
+    A second instance holds the derivatives of a, b and g, and leaves r unused.
+    """
 
     a: Array
     b: Array
@@ -63,7 +67,7 @@ class _Sweep(NamedTuple):
 def edge_factors(edges: Array, labels: int) -> EdgeFactors:
     flat = lane_zeros(edges.shape)
     log_scale, is_safe = _exponentiate(edges, np.int64(len(edges) > 1), flat)
-    matrices, transposes = _squares(flat, labels)
+    matrices, transposes = _as_matrices(flat, labels)
     return EdgeFactors(matrices, transposes, log_scale, is_safe)
 
 
@@ -78,31 +82,31 @@ def forward_backward(
     is overwritten. A shared row of edges gets the sum over the sites. Padding comes out as 0.
     """
     labels = factors.matrices.shape[1]
-    sweep = _new_sweep(nodes, labels)
-    log_z, is_exact = _forward(nodes, factors, sweep)
+    tables = _new_recursions(nodes, labels)
+    log_z, is_exact = _forward(nodes, factors, tables)
     if not is_exact:
-        log_z, even_nodes, conditionals = _conditioned(nodes, edges, labels)
-        factors, sweep = edge_factors(conditionals, labels), _new_sweep(nodes, labels)
-        _forward(even_nodes, factors, sweep)
+        log_z, uniform_nodes, conditionals = _conditioned(nodes, edges, labels)
+        factors, tables = edge_factors(conditionals, labels), _new_recursions(nodes, labels)
+        _forward(uniform_nodes, factors, tables)
     channels = 2 if len(node_slopes) else 1
     at_nodes = lane_zeros((channels, nodes.shape[0], nodes.shape[1]))
     at_edges = lane_zeros((channels, edges.shape[0], edges.shape[1]))
-    _backward(factors, sweep, at_nodes[0], at_edges[0])
+    _backward(factors, tables, at_nodes[0], at_edges[0])
     if channels == 2:
-        slopes, dual = _sloped(factors, edge_slopes), _new_sweep(nodes, labels)
-        _differentiate(factors, slopes, sweep, dual, node_slopes, at_nodes[1], at_edges[1])
+        slopes, dual = _factor_slopes(factors, edge_slopes), _new_recursions(nodes, labels)
+        _differentiate(factors, slopes, tables, dual, node_slopes, at_nodes[1], at_edges[1])
     return log_z, at_nodes, at_edges
 
 
 @kernel(no_cpython_wrapper=True)
-def _new_sweep(nodes: Array, labels: int) -> _Sweep:
+def _new_recursions(nodes: Array, labels: int) -> _Recursions:
     rows = lane_zeros((4, nodes.shape[0], nodes.shape[1]))
-    return _Sweep(rows[0], rows[1], rows[2], rows[3], lane_zeros((labels, nodes.shape[1])))
+    return _Recursions(rows[0], rows[1], rows[2], rows[3], lane_zeros((labels, nodes.shape[1])))
 
 
 @kernel(no_cpython_wrapper=True)
-def _squares(flat: Array, labels: int) -> tuple[Array, Array]:
-    """Rows laid out like edges as padded matrices, and as their transposes."""
+def _as_matrices(flat: Array, labels: int) -> tuple[Array, Array]:
+    """Reshape each row of L * L values to a padded matrix. Returns these and their transposes."""
     both, size = lane_zeros((2, len(flat), labels, padded(labels))), np.uint64(labels)
     for row in range(len(flat)):
         for last in range(size):
@@ -114,8 +118,8 @@ def _squares(flat: Array, labels: int) -> tuple[Array, Array]:
 
 
 @kernel(no_cpython_wrapper=True)
-def _sloped(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
-    """M's derivative."""
+def _factor_slopes(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
+    """The derivative of M, given the derivative of the edge scores."""
     rows, labels, _ = factors.matrices.shape
     flat = lane_zeros((rows, edge_slopes.shape[1]))
     for row in range(rows):
@@ -123,7 +127,7 @@ def _sloped(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
             for label in range(labels):
                 slope = edge_slopes[edge_row(edge_slopes, row), last * labels + label]
                 flat[row, last * labels + label] = slope * factors.matrices[row, last, label]
-    matrices, transposes = _squares(flat, labels)
+    matrices, transposes = _as_matrices(flat, labels)
     return EdgeFactors(matrices, transposes, 0.0, factors.is_safe)
 
 
@@ -131,7 +135,7 @@ def _sloped(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
 def _add_rows(
     shares: Array, share_span: Span, rows: Array, row_span: Span, count: int, out: Array, site: int
 ) -> None:
-    """out[site] += the sum over k < count of share k times row k."""
+    """out[site] += the sum over k < count of (scalar k of `shares`) * (row k of `rows`)."""
     (first_share, share_step), (first_row, row_step) = share_span, row_span
     stride, block = out.shape[1], 0
     while block + 3 * LANES <= stride:  # three sums at once hide each other's latency
@@ -186,7 +190,10 @@ def _add_edges(left: Array, matrices: Array, right: Array, sums: Array, out: Arr
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def _exponentiate(scores: Array, first: int, factors: Array) -> tuple[float, bool]:
-    """Each row from `first` over its maximum. Returns the maxima's sum, and whether all is safe."""
+    """Set `factors` to exp(scores - the row's maximum), for the rows from `first` on.
+
+    Returns the sum of the maxima, and whether every finite score is within SAFE_RANGE of its own.
+    """
     stride, shifts, too_low = scores.shape[1], 0.0, 0
     for row in range(first, len(scores)):
         top = spread(-np.inf)
@@ -202,9 +209,9 @@ def _exponentiate(scores: Array, first: int, factors: Array) -> tuple[float, boo
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def _forward(nodes: Array, factors: EdgeFactors, sweep: _Sweep) -> tuple[float, bool]:
-    """Fill a and r. Returns log Z, and whether nothing can have underflowed."""
-    a, r, matrices = sweep.a, sweep.r, factors.matrices
+def _forward(nodes: Array, factors: EdgeFactors, tables: _Recursions) -> tuple[float, bool]:
+    """Fill a and r. Returns log Z, and False if a value may have underflowed."""
+    a, r, matrices = tables.a, tables.r, factors.matrices
     length, stride = nodes.shape
     log_z, is_exact = _exponentiate(nodes, np.int64(0), r)
     if length > 1:
@@ -219,15 +226,15 @@ def _forward(nodes: Array, factors: EdgeFactors, sweep: _Sweep) -> tuple[float, 
             arriving = load(r, at) * load(a, at) if site > 0 else load(r, at)
             store(a, at, arriving)
             total += arriving
-        normaliser, doubtful = lane_sum(total), 0
+        normaliser, has_tiny = lane_sum(total), 0
         inverse = spread(1 / normaliser)
         for at in range(here, here + stride, LANES):
             share, factor = load(a, at) * inverse, load(r, at) * inverse
             store(a, at, share)
             store(r, at, factor)
-            doubtful |= lanes_above(spread(SAFE_SHARE), share) & lanes_above(factor, spread(0.0))
-        for label in range(stride if doubtful else 0):
-            if a[site, label] == 0:  # no path reaches it, so nothing bounds its b
+            has_tiny |= lanes_above(spread(SAFE_SHARE), share) & lanes_above(factor, spread(0.0))
+        for label in range(stride if has_tiny else 0):
+            if a[site, label] == 0:  # no path reaches this label, so its b could overflow
                 r[site, label] = 0.0
             elif a[site, label] < SAFE_SHARE:
                 is_exact = False
@@ -239,13 +246,14 @@ def _forward(nodes: Array, factors: EdgeFactors, sweep: _Sweep) -> tuple[float, 
 
 @kernel(no_cpython_wrapper=True)
 def _conditioned(nodes: Array, edges: Array, labels: int) -> tuple[float, Array, Array]:
-    """Log Z, and scores of the same distribution under which every a but the last is even.
+    """The fallback after underflow: log Z, and new node and edge scores that are safe to scale.
 
-    They are log p(y[t - 1] | y[t]), from a forward pass in logarithms. This is exact for any
-    weights, but takes an exp for each pair of labels at each site.
+    The new scores define the same distribution. The edges are log p(y[t - 1] | y[t]), from a
+    forward pass in logarithms, which makes a[t] uniform at every site but the last. This is exact
+    for any weights, but takes an exp for each pair of labels at each site.
     """
     length = len(nodes)
-    sums, even = lane_zeros(nodes.shape), lane_zeros(nodes.shape)
+    sums, uniform = lane_zeros(nodes.shape), lane_zeros(nodes.shape)
     conditionals = lane_zeros((length, edges.shape[1]))
     for site in range(length):
         for label in range(nodes.shape[1]):
@@ -265,18 +273,18 @@ def _conditioned(nodes: Array, edges: Array, labels: int) -> tuple[float, Array,
                     top += np.log(total)
                 sums[site, label] += top
             is_plain = site + 1 < length and sums[site, label] > -np.inf
-            even[site, label] = 0.0 if is_plain else sums[site, label]
+            uniform[site, label] = 0.0 if is_plain else sums[site, label]
     top, total = -np.inf, 0.0
     for label in range(labels):
         top = max(top, sums[-1, label])
     for label in range(labels):
         total += np.exp(sums[-1, label] - top)
-    return top + np.log(total), even, conditionals
+    return top + np.log(total), uniform, conditionals
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def _backward(factors: EdgeFactors, sweep: _Sweep, at_nodes: Array, at_edges: Array) -> None:
-    a, b, g, r, sums = sweep
+def _backward(factors: EdgeFactors, tables: _Recursions, at_nodes: Array, at_edges: Array) -> None:
+    a, b, g, r, sums = tables
     length, stride = a.shape
     for site in range(length - 1, -1, -1):
         if site + 1 < length:
@@ -293,14 +301,18 @@ def _backward(factors: EdgeFactors, sweep: _Sweep, at_nodes: Array, at_edges: Ar
 def _differentiate(
     factors: EdgeFactors,
     slopes: EdgeFactors,
-    sweep: _Sweep,
-    dual: _Sweep,
+    tables: _Recursions,
+    dual: _Recursions,
     node_slopes: Array,
     at_nodes: Array,
     at_edges: Array,
 ) -> None:
-    """The product rule on each recursion. Shifting a site's slopes keeps log Z's slope at 0."""
-    a, b, g, r, sums = sweep
+    """Write the marginals' derivatives, by the product rule on each recursion.
+
+    Each site's node slopes are shifted by a constant so that the derivative of log Z is 0. The
+    shift leaves the marginals unchanged, and the normalisers c then need no derivative.
+    """
+    a, b, g, r, sums = tables
     da, db, dg, _, _ = dual
     matrices, transposes, _, _ = factors
     d_matrices, d_transposes, _, _ = slopes

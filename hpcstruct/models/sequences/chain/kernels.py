@@ -1,4 +1,4 @@
-"""The chain's work on examples: features to scores, inference, and back to features."""
+"""The chain's kernels: score examples, run inference, and write constraints or gradients."""
 
 from typing import NamedTuple
 
@@ -18,16 +18,21 @@ from hpcstruct.models.sequences.features.linear import (
 )
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 
-_BARRED, _PLAIN = np.True_, np.False_  # Python's would compile each callee once for each
+# Values for the `barred` argument. Numba treats Python's True and False as two literal types,
+# and would compile the called kernel once for each. NumPy's booleans share one type.
+_BARRED, _PLAIN = np.True_, np.False_
 
 
 class Structure(NamedTuple):
-    """A chain's states are its labels, or finer tags that are written as labels."""
+    """The parts of a chain that kernels need.
+
+    Its L states are its labels, or finer tags (such as BIOES) that are written as labels.
+    """
 
     nodes: PairTable
     edges: PairTable
     edges_vary: bool  # if not, every site but the first has the same edge features
-    node_bars: Array  # float64 [3, padded(L)]: -inf on states barred anywhere, first and last
+    node_bars: Array  # float64 [3, padded(L)]: -inf if forbidden at any, the first, the last site
     edge_bars: Array  # float64 [edge_stride(L)]: -inf on forbidden pairs
     written_as: Array  # int32 [L]: each state's label
 
@@ -50,7 +55,10 @@ def _span(chain: Structure, data: Sequences, example: int) -> tuple[int, int, in
 def node_scores(
     chain: Structure, data: Sequences, example: int, weights: Array, scale: float, barred: bool
 ) -> Array:
-    """An example's scores at scale * weights, for `inference`; -inf where `barred` and illegal."""
+    """An example's node scores under scale * weights, laid out as `viterbi.py` describes.
+
+    If `barred`, states that the tag scheme or `data.allowed` forbids score -inf.
+    """
     first, length, _ = _span(chain, data, example)
     bars, stride = chain.node_bars, chain.node_bars.shape[1]
     nodes = lane_zeros((length, stride))
@@ -73,7 +81,11 @@ def node_scores(
 def edge_scores(
     chain: Structure, data: Sequences, example: int, weights: Array, scale: float, barred: bool
 ) -> Array:
-    """Like `node_scores`. Unless edges vary, those of two or more sites serve every example."""
+    """An example's edge scores under scale * weights. If `barred`, forbidden pairs score -inf.
+
+    Unless `chain.edges_vary`, the result is one row that is the same for every example of two or
+    more sites. Callers then compute it for the first such example and reuse it.
+    """
     _, length, first_edge = _span(chain, data, example)
     stride = len(chain.edge_bars)
     edges = lane_zeros((length if chain.edges_vary else 1, stride))
@@ -111,9 +123,11 @@ def constraints(
     margin: float,
     buffer: Array,
 ) -> Array:
-    """The k best paths, with `margin` added for each wrong state, against gold.
+    """Append a constraint for each of an example's k best paths that violates the margin.
 
-    The loss is Hamming's, in units of any margin. An example's importance scales both sides.
+    Decoding is cost-augmented: each wrong state gains `margin` over the gold one. The loss is the
+    number of wrong states, times `margin` if that is positive. An example's importance multiplies
+    both its loss and its feature difference.
     """
     states, edges, has_edges = chain.nodes.width, lane_zeros((0, 0)), False
     for place in range(len(ids)):
@@ -154,7 +168,10 @@ def _difference(
     indices: Array,
     amounts: Array,
 ) -> tuple[int, int]:
-    """List gold's features less the path's. Returns the entries and the wrong states."""
+    """List the gold path's features minus those of `path` in `indices` and `amounts`.
+
+    Returns the number of entries listed and the number of wrong states.
+    """
     states, count, wrong = chain.nodes.width, int(np.int64(0)), 0
     for site in range(len(path)):
         right, found = np.int64(gold[site]), np.int64(path[site])
@@ -189,11 +206,12 @@ def gradients(
 ) -> tuple[float, Array]:
     """Add the gradients to `total` or, if that is empty, to `buffer`. Returns (loss, buffer).
 
-    The gradient is features . (marginals - gold). Along a `direction` that is not empty, its
-    derivative, the Hessian-vector product, is features . (the marginals' derivative).
+    The gradient is features . (marginals - gold). If `direction` is not empty, records also get the
+    Hessian-vector product, which is features . (the marginals' derivative along `direction`).
 
-    Where gold is negative, `possible` [sites, states] marks the states that may be right, and
-    the marginals among such paths stand in for gold. An `anchor` is added to the weights.
+    A negative gold state marks a partly labelled site. `possible` [sites, states] then marks the
+    states that may be right, and the marginals over the paths through them take the place of gold.
+    The scores use scale * weights, plus `anchor` (a warm start's weights) unless that is empty.
     """
     states, summed_loss = chain.nodes.width, 0.0
     edges = node_slopes = edge_slopes = lane_zeros((0, 0))
@@ -249,7 +267,7 @@ def gradients(
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def _confine(nodes: Array, gold: Array, possible: Array) -> bool:
-    """Bar the states that are not possible. Returns whether any site has several left."""
+    """Give -inf to the states that are not possible. Returns whether any site has several left."""
     is_open = False
     for site in range(len(gold)):
         is_open |= gold[site] < 0

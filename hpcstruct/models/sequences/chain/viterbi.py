@@ -14,7 +14,7 @@ from hpcstruct.jit.lanes import LANES, larger, load, padded, spread, store
 
 @kernel(forceinline=True)
 def edge_stride(labels: int) -> int:
-    """Room for L * L scores, and for reading the last L of them a lane at a time."""
+    """The length of a row of edges: L * L scores, padded so vector loads stay inside the row."""
     return padded(labels * labels + LANES)
 
 
@@ -57,7 +57,7 @@ def _maximise(nodes: Array, edges: Array, labels: int) -> None:
             for label in range(labels):
                 arriving = load(edges, matrix + label * labels + block)
                 arriving += spread(nodes[before, np.uint64(label)])
-                best, other = other, larger(best, arriving)  # two chains, to hide latency
+                best, other = other, larger(best, arriving)  # two maxima, to hide latency
             here = site * stride + block
             store(nodes, here, load(nodes, here) + larger(best, other))
 
@@ -66,7 +66,7 @@ def _maximise(nodes: Array, edges: Array, labels: int) -> None:
 def _through(
     best: Array, edges: Array, labels: int, paths: Array, rank: int, site: int, label: int
 ) -> float:
-    """The best score up to `label` at `site`, plus the edge from there into a path's rest."""
+    """The best score up to `label` at `site`, plus the edge into path `rank` at the next site."""
     score = best[np.uint64(site), np.uint64(label)]
     if site + 1 == len(best):
         return score
@@ -76,15 +76,21 @@ def _through(
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def _enumerate(
-    best: Array, edges: Array, labels: int, paths: Array, scores: Array, turns: Array
+    best: Array, edges: Array, labels: int, paths: Array, scores: Array, sidetracks: Array
 ) -> int:
-    """`turns` ranks the candidates, each as (the path it leaves, the site, its label there)."""
+    """Fill `paths` and `scores`, best first, from Viterbi's table `best`. Returns their number.
+
+    `sidetracks` [k, 3] holds the candidates in order of score. Each is (the better path that it
+    branches from, the site where it does, its label at that site).
+    """
     size, rank, limit = 1, np.int64(0), len(scores)
     while rank < size:
-        turn = turns[rank, 1] if rank else len(best)
-        for site in range(turn, len(best)):
-            paths[rank, site] = paths[turns[rank, 0], site] if site > turn else turns[rank, 2]
-        for site in range(turn - 1, -1, -1):
+        branch_site = sidetracks[rank, 1] if rank else len(best)
+        for site in range(branch_site, len(best)):
+            paths[rank, site] = (
+                paths[sidetracks[rank, 0], site] if site > branch_site else sidetracks[rank, 2]
+            )
+        for site in range(branch_site - 1, -1, -1):
             top, choice = -np.inf, 0
             for label in range(labels):
                 score = _through(best, edges, labels, paths, rank, site, label)
@@ -104,9 +110,9 @@ def _enumerate(
                 while scores[place - 1] < score:
                     scores[place] = scores[place - 1]
                     for field in range(3):
-                        turns[place, field] = turns[place - 1, field]
+                        sidetracks[place, field] = sidetracks[place - 1, field]
                     place -= 1
                 scores[place] = score
-                turns[place, 0], turns[place, 1], turns[place, 2] = rank, site, label
+                sidetracks[place, 0], sidetracks[place, 1], sidetracks[place, 2] = rank, site, label
         rank += 1
     return size

@@ -1,4 +1,4 @@
-"""The templates used when none are given. A model stores its own, so these may be tuned."""
+"""The default templates. A model stores its templates, so changing these breaks no model."""
 
 import re
 
@@ -13,12 +13,16 @@ _TAG = """
     x-3 x-2 x-1 x0 x1 x2 x3 x-2/x-1 x-1/x0 x0/x1 x1/x2 x-1/x1 x-2/x-1/x0 x-1/x0/x1 x0/x1/x2
     x0/word0 x-1/word0 x1/word0 x0/word-1 x0/word1 x-1/word-1 x1/word1 x-1/x0/word0 x0/x1/word0
 """
-# In short: a macro, then its row; `word` is the first column in lower case.
+# The lists above abbreviate a macro to its name and row: `lower-1` is %lower[-1,column], and
+# `suffix3:0` is %suffix3[0,column]. `word` is the first column in lower case.
 _SHORTHAND = re.compile(r"([a-z]+(?:\d(?=:))?):?(-?\d)")
 
 
 def builtin_templates(column_count: int) -> list[str]:
-    """Spelling and context for the first column, a word; n-grams for each other, a tag."""
+    """Spelling and context features of the first column, and n-grams of each other column.
+
+    The first column is taken to hold words, and the others tags.
+    """
     lines = ["Ubias"]
     for column in range(column_count):
         for name in (_TAG if column else _WORD).split():

@@ -1,4 +1,8 @@
-"""Templates applied to a corpus: each word type is hashed once, and a kernel joins the hashes."""
+"""Applies templates to a corpus, giving the key of each feature at each token.
+
+Each distinct word (a type) is hashed once, and a kernel joins the hashes as `names.py` describes.
+An atom is one macro of a template, such as %x[-1,0].
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,7 +23,11 @@ _COLUMN, _OFFSET, _FIRST_VALUE = 0, 1, 2
 
 
 class Expansion:
-    """`values` lists every text that an atom can take here: the padding, then type by type."""
+    """The templates applied to one corpus.
+
+    `values` lists every text that an atom can expand to: first the markers for positions beyond the
+    sentence, then each type's text under each (column, transform) that is used.
+    """
 
     def __init__(
         self, templates: Sequence[Template], columns: Sequence[Tokens], offsets: Array
@@ -47,7 +55,10 @@ class Expansion:
         return keys
 
     def origins(self, places: Array) -> Tree:
-        """What `feature_names` needs for the features at these flat places of `keys`."""
+        """What `feature_names` needs to name the features at these flat indices of `keys()`.
+
+        That is each feature's template, and the text of each of its atoms.
+        """
         tokens, templates = np.divmod(places, max(len(self._atom_starts) - 1, 1))
         atoms = np.empty(np.diff(self._atom_starts)[templates].sum(), np.int32)
         sentences = np.repeat(np.arange(len(self._offsets) - 1), np.diff(self._offsets))[tokens]
@@ -71,7 +82,7 @@ def feature_names(templates: Sequence[Template], origins: Tree) -> list[str]:
 
 
 def feature_keys(templates: Sequence[Template], origins: Tree) -> Array:
-    """The keys of `feature_names`, without spelling them out."""
+    """The keys of the names that `feature_names` returns, without building the strings."""
     atom_starts = np.cumsum([0, *(len(template.atoms) for template in templates)])
     texts = hash_parts([text for template in templates for text in template.texts])
     values = hash_parts(unpack_names(origins))
@@ -96,6 +107,7 @@ def _keys_of_origins(
 
 @kernel(forceinline=True, _nrt=False)
 def _value(atoms: Array, atom: int, types: Array, token: int, first: int, end: int) -> np.uint64:
+    """The index in `Expansion.values` of an atom's text at `token`, in sentence first:end."""
     place = token + atoms[atom, _OFFSET]
     if place < first:
         return np.uint64(MAX_OFFSET + place - first)
@@ -115,7 +127,11 @@ def _expand(
     values: Array,
     keys: Array,
 ) -> None:
-    """Hash each name from its parts' (h, BASE^len). O(tokens * atoms)."""
+    """Fill keys [tokens, templates]. O(tokens * atoms).
+
+    `texts` and `values` are the `hash_parts` of the templates' literal texts and of the atoms'
+    texts.
+    """
     for sentence in range(len(offsets) - 1):
         first, end = offsets[sentence], offsets[sentence + 1]
         for template in range(len(atom_starts) - 1):

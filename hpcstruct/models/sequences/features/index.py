@@ -7,10 +7,15 @@ from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch
 
 _AHEAD = 16
+"""How many keys ahead the hash table is prefetched."""
 
 
 def number_keys(keys: Array) -> tuple[Array, Array]:
-    """Return each key's row (int32, same shape) and each row's first flat place in `keys`."""
+    """Number the distinct keys as rows.
+
+    Returns each key's row (int32, shaped like `keys`), and the flat index in `keys` at which each
+    row first appears.
+    """
     flat = keys.reshape(-1)
     rows = np.empty(len(flat), np.int32)
     firsts = np.empty(len(flat), np.int64)
@@ -19,14 +24,17 @@ def number_keys(keys: Array) -> tuple[Array, Array]:
 
 
 def build_table(keys: Array) -> Array:
-    """Uint64 [2 * slots] for `find_rows`: (key, row + 1) pairs of the distinct `keys`."""
+    """A hash table for `find_rows`, uint64 [2 * slots]. The `keys` must be distinct.
+
+    Each slot holds (key, row + 1), so zero marks an empty one.
+    """
     table = np.zeros(2 << (2 * len(keys) + 1).bit_length(), np.uint64)
     _fill(table, keys)
     return table
 
 
 def find_rows(table: Array, keys: Array) -> Array:
-    """Each key's row (int32, same shape), or -1."""
+    """Each key's row (int32, shaped like `keys`), or -1 if the table lacks it."""
     rows = np.empty(keys.size, np.int32)
     _find(table, keys.reshape(-1), rows)
     return rows.reshape(keys.shape)
@@ -39,7 +47,7 @@ def _home(table: Array, key: int) -> np.uint64:
 
 @kernel(forceinline=True)
 def _slot(table: Array, key: int) -> int:
-    """Linear probing: the place of `key`, or the empty place where it belongs."""
+    """The slot that holds `key`, or the empty one where it belongs, by linear probing."""
     slot = np.int64(_home(table, key))
     while table[slot + 1] != 0 and table[slot] != key:
         slot = (slot + 2) & (len(table) - 1)

@@ -1,7 +1,8 @@
-"""The linear map from weights to the scores of outcomes at sites, and its transpose.
+"""The linear map from weights to each outcome's score at each site, and its transpose.
 
-Scores are float64 [sites, at least padded(width)]. Full rows are read a lane at a time, so the
-weights need LANES spare entries at their end.
+`pairs.py` defines outcomes, and full and partial rows. Scores are float64 [sites, at least
+padded(width)]. Full rows are read LANES weights at a time, so the weights need LANES spare entries
+at their end.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from hpcstruct.jit.lanes import LANES, load, only_lanes, spread, store
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 
 _AHEAD = 2
-"""Sites for which weights are fetched ahead."""
+"""How many sites ahead the weights are prefetched."""
 
 
 @kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
@@ -24,14 +25,14 @@ def entry_value(values: Array, entry: int) -> float:
 
 @kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
 def partial_row(table: PairTable, row: int) -> tuple[np.uint64, np.uint64]:
-    """The span of weights of a row that is not full."""
+    """The start and end of a partial row's weights."""
     place = np.uint64(row - table.full_rows)
     return np.uint64(table.starts[place]), np.uint64(table.starts[place + np.uint64(1)])
 
 
 @kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
 def _live_bits(table: PairTable, row: int, outcome: int) -> int:
-    """Which pairs of a full row have weights, in the block of lanes that holds `outcome`."""
+    """A bit for each of the LANES outcomes in `outcome`'s block, set if that pair is live."""
     return table.live[np.uint32(row), np.uint64(outcome >> 3)] if len(table.live) else 255
 
 
@@ -53,9 +54,11 @@ def _fetch_rows(sites: Sites, site: int, table: PairTable, weights: Array) -> No
 def score_sites(
     sites: Sites, first: int, table: PairTable, weights: Array, scale: float, scores: Array
 ) -> None:
-    """scores[n, y] = scale * sum of value * weight(row, y) over site first + n; 0 past `width`.
+    """Fill `scores` for the sites from `first` on. Columns past `table.width` become 0.
 
-    O(entries * width / LANES) for full rows, and O(pairs) for the others.
+        scores[n, y] = scale * sum of value * weight(row, y) over the entries of site first + n
+
+    The cost is O(entries * width / LANES) for full rows, and O(pairs) for partial rows.
     """
     bounds, rows, values = sites
     width, stride, base = table.width, scores.shape[1], np.uint64(table.starts[0])
@@ -94,9 +97,10 @@ def list_difference(
     amounts: Array,
     count: int,
 ) -> int:
-    """Append the site's features with outcome `gold`, less those with `other`, from `count`.
+    """Append the site's features with outcome `gold`, minus its features with outcome `other`.
 
-    Returns the new count, which grows by at most twice the site's entries.
+    They go into `indices` and `amounts` from position `count`. Returns the new count, which grows
+    by at most twice the site's entries.
     """
     bounds, rows, values = sites
     base = np.uint64(table.starts[0])
@@ -120,7 +124,10 @@ def list_difference(
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def add_features(sites: Sites, first: int, table: PairTable, amounts: Array, total: Array) -> None:
-    """total[weight(row, y)] += value * amounts[n, y] for site first + n; 0 past `width`."""
+    """The transpose of `score_sites`. `amounts` must be 0 past `table.width`.
+
+    total[weight(row, y)] += value * amounts[n, y], for each entry of site first + n
+    """
     bounds, rows, values = sites
     width, stride, base = table.width, amounts.shape[1], np.uint64(table.starts[0])
     for site in range(len(amounts)):
@@ -153,9 +160,10 @@ def record_features(
     loss: float,
     buffer: Array,
 ) -> Array:
-    """What `add_features` would add, for amounts [channels, n, stride], as two records.
+    """Append what `add_features` would add to `buffer` as records, and return the buffer.
 
-    The first has the full rows and the loss; the second has single weights.
+    `amounts` is [channels, sites, stride]. One record has the full rows and the loss. If there are
+    partial rows, a second record has their weights one by one.
     """
     bounds, channels = sites.bounds, len(amounts)
     runs = singles = np.int64(0)
@@ -184,7 +192,10 @@ def record_features(
 def _write_groups(
     sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
 ) -> None:
-    """A group for each site, as all its features have the value 1 and a weight for each outcome."""
+    """Write the full rows as one group for each site.
+
+    A site's features can share a row of values only if each has the value 1 and all pairs live.
+    """
     bounds, rows, _ = sites
     channels, length, stride = amounts.shape
     run, ends = np.int64(0), at + HEADER + words[at + RUNS]
@@ -203,7 +214,10 @@ def _write_groups(
 def _write_full_rows(
     sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
 ) -> None:
-    """Each run's last lanes spill into the next, which is written after it."""
+    """Write a row of values for each full row.
+
+    A row's last vector may overrun into the next row, which is written later and so corrects it.
+    """
     bounds, rows, values = sites
     channels, length, stride = amounts.shape
     target = at + HEADER + words[at + RUNS]

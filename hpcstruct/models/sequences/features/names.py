@@ -1,7 +1,8 @@
-"""Keys of named features, and lists of names as arrays. Stored models depend on these.
+"""The 64-bit keys of feature names, and lists of names packed as arrays.
 
-A key is a function of the whole name alone, yet a kernel can work it out from the hashes of
-the name's parts: a polynomial hash h has h(a + b) = h(a) * BASE^len(b) + h(b).
+A key depends only on the whole name, yet a kernel can compute it from the hashes of the name's
+parts, because a polynomial hash h has h(a + b) = h(a) * BASE^len(b) + h(b). Changing the hash or
+the packing would break stored models.
 """
 
 from collections.abc import Sequence
@@ -16,13 +17,13 @@ _BASE = 0xD1342543DE82EF95
 
 
 def hash_parts(parts: Sequence[str]) -> Array:
-    """Uint64 [len(parts), 2]: each one's h and BASE^len."""
+    """Uint64 [len(parts), 2]: h(part) and BASE^len(part) for each part."""
     points = np.frombuffer("".join(parts).encode("utf-32-le", "surrogatepass"), "<u4")
     return _hash_parts(points, np.fromiter(map(len, parts), np.int64, len(parts)))
 
 
 def name_keys(names: Sequence[str]) -> Array:
-    """Uint64 [len(names)]."""
+    """Each name's key, uint64 [len(names)]."""
     return _keys_of(hash_parts(names))
 
 

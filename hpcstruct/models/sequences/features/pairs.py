@@ -1,9 +1,11 @@
 """Which (feature, outcome) pairs have a weight, and where it is.
 
-An outcome is a label, or a pair of labels. A feature is a row of the table. Full rows come
-first and have a weight for every outcome; the others have one for each outcome seen with them.
-Since full rows are much quicker to read, a common feature gets one even if only observed pairs
-are wanted. The weights of its other pairs are then never updated, and stay zero.
+An outcome is a label, or a pair of labels. A feature is a row of the table, and an entry is one
+occurrence of a feature at a site. Full rows come first and have a weight for every outcome. Partial
+rows follow, and have a weight for each outcome seen with the feature.
+
+Full rows are much quicker to read, so a common feature gets one even under `--pairs observed`. Only
+its observed pairs are then live: the other weights are never updated, and stay zero.
 """
 
 from typing import NamedTuple
@@ -15,38 +17,48 @@ from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 
 FREQUENT = 4
-"""Occurrences from which `frequent` gives a feature a full row."""
+"""Under `--pairs frequent`, a feature seen this many times gets a full row."""
 FULL_ROW_BUDGET = 2**24
-"""The most weights that `frequent` spends on full rows, however many outcomes there are."""
+"""The most weights that `--pairs frequent` spends on full rows, however many outcomes there are."""
 COMMON = 32
-"""Occurrences from which a feature gets a full row for speed, unless it would be all but empty."""
-MAX_WEIGHTS = 2**31 - 2**24
+"""Under `--pairs observed`, a feature seen this often gets a full row, provided that at least
+1/16 of the row would be live."""
+MAX_TABLE_END = 2**31 - 2**24
+"""The weight index by which a table must end. It leaves a margin below `records.MAX_WEIGHTS`."""
 NO_VALUES = np.zeros(0, np.float32)
 
 
 class Occurrences(NamedTuple):
-    """Site s has the entries starts[s]:starts[s + 1]. No values stands for ones."""
+    """The features at each site. Site s has the entries starts[s]:starts[s + 1]."""
 
     starts: Array  # int64 [sites + 1]
     rows: Array  # int32 [entries]; negative for a feature that the model lacks
-    values: Array = NO_VALUES  # float32 [entries]
+    values: Array = NO_VALUES  # float32 [entries], or empty if every value is 1
 
 
 class Sites(NamedTuple):
-    """Site s has full rows from bounds[2s], and other rows from bounds[2s + 1] to [2s + 2]."""
+    """The features at each site, with the full rows first.
+
+    Site s has full rows in the entries bounds[2s]:bounds[2s + 1], and partial rows in bounds[2s +
+    1]:bounds[2s + 2].
+    """
 
     bounds: Array  # int64 [2 * sites + 1]
     rows: Array  # int32 [entries]
-    values: Array  # float32 [entries], or empty for ones
+    values: Array  # float32 [entries], or empty if every value is 1
 
 
 class PairTable(NamedTuple):
-    """Full row r starts at weight first + r * width; row full_rows + r at weight starts[r]."""
+    """Where each row's weights are. `width` is the number of outcomes.
+
+    Full row r starts at weight first + r * width. Partial row full_rows + r starts at weight
+    starts[r].
+    """
 
     width: int
     first: int
     full_rows: int
-    starts: Array  # int32 [other rows + 1]; the last is where the table's weights end
+    starts: Array  # int32 [partial rows + 1]; the last is where the table's weights end
     outcomes: Array  # int32: the outcome of weight starts[0] + n, rising within a row
     live: Array  # uint8 [full_rows, ceil(width / 8)]: a bit for each pair; no rows if all are live
 
@@ -54,10 +66,10 @@ class PairTable(NamedTuple):
 def lay_out(
     found: Occurrences, gold: Array, width: int, first: int, pairs: str, min_count: int
 ) -> tuple[PairTable, Array]:
-    """Return the table, and which row of `found` each of its rows is.
+    """Return the table, and for each of its rows the number that the row has in `found`.
 
-    `gold` has each site's outcome. The cut-off counts pairs if only observed pairs are wanted,
-    as CRFsuite's does, and otherwise features, as CRF++'s does.
+    `gold` has each site's outcome, and the weights start at `first`. Under `--pairs observed`,
+    `min_count` applies to pairs, as in CRFsuite. Otherwise it applies to features, as in CRF++.
     """
     counts = _count_rows(found.rows, found.rows.max(initial=-1) + 1)
     is_kept = counts >= max(min_count, 1)
@@ -80,10 +92,10 @@ def lay_out(
     full, others = np.flatnonzero(is_full), np.flatnonzero((sizes > 0) & ~is_full)
 
     starts = first + len(full) * width + np.concatenate([[0], np.cumsum(sizes[others])])
-    if starts[-1] > MAX_WEIGHTS:
+    if starts[-1] > MAX_TABLE_END:
         raise InputError(
             f"These features and labels need {starts[-1]:,} weights, and the limit is "
-            f"{MAX_WEIGHTS:,}. Use --pairs frequent, or raise --min-count."
+            f"{MAX_TABLE_END:,}. Use --pairs frequent, or raise --min-count."
         )
     in_full = is_full[rows]
     is_live = np.zeros((len(full) * is_masked.any(), width), bool)
@@ -96,7 +108,10 @@ def lay_out(
 
 
 def arrange(found: Occurrences, table: PairTable, kept: Array | None = None) -> Sites:
-    """Sort each site's entries for `table`. `kept` renumbers them as `lay_out` said."""
+    """Put each site's full rows before its partial rows, and drop features that `table` lacks.
+
+    If `found` is numbered as it was for `lay_out`, pass that function's second result as `kept`.
+    """
     renumbered = np.zeros(0, np.int32)
     if kept is not None:
         renumbered = np.full(found.rows.max(initial=0) + 1, -1, np.int32)

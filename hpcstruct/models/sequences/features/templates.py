@@ -59,6 +59,8 @@ TRANSFORMS: dict[str, Transform] = {
 
 
 class Atom(NamedTuple):
+    """One macro of a template: %transform[offset,column]."""
+
     column: int
     transform: str
     offset: int

@@ -1,4 +1,4 @@
-"""The union of an old and a new vocabulary, and where the old one's weights go in it."""
+"""Merges an old vocabulary with a new one for a warm start, and places the old weights."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.models.sequences.features.index import number_keys
 from hpcstruct.models.sequences.features.names import pack_names, unpack_names
-from hpcstruct.models.sequences.features.pairs import MAX_WEIGHTS, PairTable, pairs_of
+from hpcstruct.models.sequences.features.pairs import MAX_TABLE_END, PairTable, pairs_of
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
 
@@ -20,10 +20,10 @@ class Part(NamedTuple):
 def unite(
     old: Part, new: Part, width: int, first: int, is_observed: bool, atom_counts: list[int]
 ) -> tuple[Vocabulary, Array]:
-    """The union, with weights from `first`, and the place in it of each of `old`'s weights.
+    """Return the union, whose weights start at `first`, and the index in it of each old weight.
 
-    A row that is full in either is full, but if `is_observed` only their own pairs are live.
-    `atom_counts` has the macros of each template.
+    A row that is full in either part is full in the union. If `is_observed`, only the pairs that
+    are live in one of the parts are live. `atom_counts` is the number of macros in each template.
     """
     states = old.vocabulary.state, new.vocabulary.state
     keys = np.concatenate([state["keys"] for state in states])
@@ -38,9 +38,9 @@ def unite(
     codes = np.concatenate([old_codes, _codes(new, new_rows, width)])
     full_size = full_rows * width
     others = np.unique(codes[codes >= full_size])
-    if first + full_size + len(others) > MAX_WEIGHTS:
+    if first + full_size + len(others) > MAX_TABLE_END:
         raise InputError(
-            f"With these labels the model of --warm-start would need over {MAX_WEIGHTS:,} "
+            f"With these labels the model of --warm-start would need over {MAX_TABLE_END:,} "
             "weights. Check that the new data has its labels in the same column."
         )
     bounds = np.searchsorted(others, np.arange(full_rows, len(order) + 1) * width)
@@ -77,7 +77,10 @@ def _is_live(table: PairTable) -> Array:
 
 
 def _origins(old: Tree, new: Tree, chosen: Array, atom_counts: list[int]) -> Tree:
-    """What names the `chosen` among the old features followed by the new."""
+    """The origins (see `Vocabulary`) of the `chosen` features.
+
+    `chosen` indexes the old features followed by the new ones.
+    """
     names = unpack_names(old) + unpack_names(new)
     if "templates" not in old:
         return pack_names([names[number] for number in chosen.tolist()])

@@ -1,4 +1,4 @@
-"""A model's features of one kind: their keys, where they came from, and their weights' places."""
+"""A model's node features or edge features, and where their weights are."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -23,22 +23,31 @@ class Keyed(NamedTuple):
 
     starts: Array  # int64 [sites + 1]
     keys: Array  # uint64 [entries]
-    values: Array  # float32 [entries], or empty for ones
-    origins: Callable[[Array], Tree]  # what names the features at some entries
+    values: Array  # float32 [entries], or empty if every value is 1
+    origins: Callable[[Array], Tree]  # given some entries, returns their features' origins
 
 
 class Vocabulary:
+    """Maps feature keys to the rows of a `PairTable`.
+
+    The state holds each row's key, the table, and the origins: the data from which the features'
+    names can be rebuilt.
+    """
+
     def __init__(self, state: Tree) -> None:
         self.state = state
         self.table = PairTable(**state["table"])
         self.end = int(self.table.starts[-1])
-        """One past its last weight."""
+        """The index just past this vocabulary's last weight."""
 
     @classmethod
     def build(
         cls, keyed: Keyed, gold: Array, width: int, first: int, pairs: str, min_count: int
     ) -> tuple[Self, Sites]:
-        """Choose features from the training data, with weights from `first`, and encode it."""
+        """Choose the features from the training data, and encode that data with them.
+
+        The vocabulary's weights start at index `first`.
+        """
         rows, firsts = number_keys(keyed.keys)
         found = Occurrences(keyed.starts, rows, keyed.values)
         table, kept = lay_out(found, gold, width, first, pairs, min_count)
@@ -54,12 +63,12 @@ class Vocabulary:
         return len(self.state["keys"])
 
     def encode(self, keyed: Keyed) -> Sites:
-        """Features that the vocabulary lacks are dropped."""
+        """Turn keys into rows, dropping the features that the vocabulary lacks."""
         rows = find_rows(self._index, keyed.keys)
         return arrange(Occurrences(keyed.starts, rows, keyed.values), self.table)
 
     def weight(self, weights: Array, row: int, outcome: int) -> float:
-        """Zero for a pair that has no weight."""
+        """The weight of a (row, outcome) pair, or zero if the pair has none."""
         table = self.table
         if row < table.full_rows:
             return float(weights[table.first + row * table.width + outcome])
