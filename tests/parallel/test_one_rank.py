@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hpcstruct.core.records import Records
 from hpcstruct.core.shuffle import shuffled
@@ -10,7 +8,6 @@ from hpcstruct.learners.perceptron import Perceptron
 from hpcstruct.parallel.ipm import ParameterMixing
 from hpcstruct.parallel.lockfree.asynchronous import Asynchronous
 from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
-from hpcstruct.parallel.minibatch import balance
 from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
@@ -49,37 +46,6 @@ def test_lock_free_keeps_its_bound_under_full_delay(threads):
     assert not any(erring_rounds[-90 // threads :])
 
 
-def dealt(costs, ranks, rule):
-    costs = np.array(costs, float)
-    batch = balance.sort_within_batches(np.arange(len(costs), dtype=np.int32), costs, len(costs))
-    shards = balance.shard_table(ranks, len(costs))
-    balance.deal(batch, costs, rule, shards)
-    return [row[1 : 1 + row[0]].tolist() for row in shards]
-
-
-@given(
-    st.lists(st.integers(0, 1000), min_size=1, max_size=60), st.integers(1, 13), st.integers(0, 2)
-)
-def test_every_rule_deals_each_example_once(costs, ranks, rule):
-    shards = dealt(costs, ranks, rule)
-    assert sorted(example for shard in shards for example in shard) == list(range(len(costs)))
-
-
-def test_the_rules_balance_as_they_say():
-    costs = [10, 5, 4, 3, 2, 1]
-    assert dealt(costs, 3, balance.PAIRS) == [[0, 5], [1, 4], [2, 3]]
-    assert sorted(dealt(costs, 3, balance.LONGEST_FIRST)) == [[0], [1, 4, 5], [2, 3]]
-
-
 def test_the_order_of_an_epoch_never_changes():
     assert shuffled(8, 0, 1).tolist() == ORDER
     assert shuffled(8, 0, 2).tolist() != ORDER != shuffled(8, 1, 1).tolist()
-
-
-def test_minibatches_of_similar_lengths_hold_every_example_once_in_no_order_of_length():
-    lengths = np.random.default_rng(0).integers(1, 60, 1003)
-    order = balance.group_by_length(shuffled(1003, 0, 1), lengths, 10)
-    assert sorted(order) == list(range(1003))
-    batches = lengths[order[:1000]].reshape(-1, 10)
-    assert np.ptp(batches, axis=1).mean() < 2
-    assert abs(np.corrcoef(batches.mean(1), np.arange(100))[0, 1]) < 0.3

@@ -13,7 +13,7 @@ from mpi4py import MPI
 from hpcstruct.core.types import Array
 from hpcstruct.mpi.mpi_team import MpiTeam
 from hpcstruct.mpi.team import Team
-from hpcstruct.parallel.lockfree.tickets import Tickets
+from hpcstruct.parallel.lockfree.step_counter import Tickets
 
 EXAMPLES_PER_DRAW = 8
 INBOX_BYTES = 1 << 19

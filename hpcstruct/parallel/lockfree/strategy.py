@@ -10,7 +10,7 @@ from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.sparse import SparseLearner, add_records
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
-from hpcstruct.parallel.lockfree.tickets import Tickets
+from hpcstruct.parallel.lockfree.step_counter import Tickets
 from hpcstruct.parallel.lockfree.updates import Update, pack, unpack
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
