@@ -1,10 +1,11 @@
-"""Reading text files however they were saved: packed, piped, in any encoding or line ending."""
+"""Reading text files and pipes, whatever their compression, encoding and line ends."""
 
 import bz2
 import codecs
 import contextlib
 import gzip
 import io
+import json
 import lzma
 import os
 import re
@@ -37,18 +38,22 @@ _NOT_TEXT = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
     rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
 }
-# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-_JOINED_MARK = re.compile(r"(?<![^\r\n])\ufeff(?![ \t])")
+_BYTE_ORDERS = ("-le", "-be")
+_SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in the wrong byte order.
+# Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number
+# can then be counted in the decoded text.
+_UNDECODABLE = "\udfff"
+codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))
+_MARK_AT_LINE_START = re.compile(r"(?<![^\r\n])\ufeff(?![ \t])")
 
 
 def name_of(path: str) -> str:
-    """What messages call an input."""
+    """The name of an input in messages."""
     return "standard input" if path == "-" else path
 
 
 def read_text(path: str, encoding: str | None = None) -> str:
-    """A whole file, with every line ending as a line feed."""
+    """A whole file, with every line end turned into a line feed."""
     return "".join(map(with_line_feeds, read_chunks(path, encoding)))
 
 
@@ -63,33 +68,34 @@ def read_lines(
 def read_chunks(
     path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH, is_eager: bool = False
 ) -> Iterator[str]:
-    """Runs of whole lines with their own line ends. The input is read once; `-` is stdin.
+    """Yield runs of whole lines, with their line ends unchanged. `-` is standard input.
 
-    With `is_eager`, a pipe's or a terminal's lines come when it pauses, however few they are.
+    With `is_eager`, the lines from a pipe or a terminal are yielded whenever the input pauses.
     """
     name, lines_done, rest = name_of(path), 0, ""
-    try:
-        for text in _decode(path, encoding, is_eager):
-            rest += text
-            if "\0" in text:
-                line = lines_done + count_line_ends(rest[: rest.index("\0")]) + 1
-                remedy = "Give a text file; if this is one, name its encoding with --encoding"
-                raise bad_file(name, "this is binary data (a zero byte), not text", remedy, line)
-            sure = rest.rstrip("\r")  # a final CR may be the start of a CRLF
-            cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
-            # In a tiny input, a last line without a line end counts in telling the format.
-            waits = is_eager and not lines_done and cut < len(rest) < _HEAD_BYTES
-            if cut and not waits:
-                yield _without_marks(rest[:cut])
-                lines_done += count_line_ends(rest[:cut])
-                rest = rest[cut:]
-            if len(rest) > max_line:
-                cause = f"the line is longer than the limit of {max_line:,} characters"
-                raise bad_file(name, cause, "Check that this is the right file", lines_done + 1)
-    except _Undecodable as error:
-        remedy = "Name the file's encoding with --encoding, such as cp1252 or latin-1"
-        line = lines_done + count_line_ends(rest + error.text_before) + 1
-        raise bad_file(name, f"the text is not {error.encoding.upper()}", remedy, line) from None
+    with open_bytes(path, is_eager) as (head, stream):
+        for magic, (kind, remedy) in _NOT_TEXT.items():
+            if re.match(magic, head, re.DOTALL):
+                raise bad_file(name, f"this is {kind}, not text data", remedy)
+        encoding = _choose_encoding(head, encoding)
+        pieces = iter(lambda: stream.read1(CHUNK_BYTES), b"")
+        try:
+            for text in codecs.iterdecode(pieces, encoding, errors=__name__):
+                rest += text
+                _check_text(name, encoding, rest, lines_done + 1)
+                sure = rest.rstrip("\r")  # A final CR may be the start of a CRLF.
+                cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
+                # Keep a tiny input in one chunk, since its last line helps to recognise the format.
+                waits = is_eager and not lines_done and cut < len(rest) < _HEAD_BYTES
+                if cut and not waits:
+                    yield _without_marks(rest[:cut])
+                    lines_done += count_line_ends(rest[:cut])
+                    rest = rest[cut:]
+                if len(rest) > max_line:
+                    cause = f"the line is longer than the limit of {max_line:,} characters"
+                    raise bad_file(name, cause, "Check that this is the right file", lines_done + 1)
+        except UnicodeError:  # For example, --encoding utf-16 needs a byte-order mark.
+            raise _wrong_encoding(name, encoding, lines_done + 1) from None
     if rest := _without_marks(rest):
         yield rest
 
@@ -112,7 +118,7 @@ def count_line_ends(text: str) -> int:
 
 @contextlib.contextmanager
 def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.BufferedReader]]:
-    """An input's first bytes, and a stream of all of it. Both are unpacked if need be."""
+    """An input's first bytes, and a stream of all of it. Both are decompressed if necessary."""
     name = name_of(path)
     if path == "-" and sys.stdin is None:
         raise bad_file(name, "it is closed", "Name a file instead")
@@ -145,11 +151,14 @@ def is_stream(path: str) -> bool:
 
 
 class _Eager(io.RawIOBase):
-    """Once a line has come, a read ends at the next pause, or after a moment's trickle."""
+    """A stream whose reads return early, so that an interactive user gets an answer.
+
+    Once a whole line has arrived, a read ends when the input pauses or after `_GATHER_SECONDS`.
+    """
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
-        self._has_ended = False  # a terminal says so only once
+        self._has_ended = False  # A terminal reports the end of input only once.
 
     def readinto(self, buffer: Any) -> int:
         size, deadline = 0, None
@@ -187,59 +196,42 @@ def _look_ahead(stream: Any) -> tuple[bytes, io.BufferedReader]:
     return first[:_HEAD_BYTES], io.BufferedReader(_Replay(first, stream))
 
 
-class _Undecodable(Exception):
-    def __init__(self, encoding: str, text_before: str) -> None:
-        self.encoding = encoding
-        self.text_before = text_before
-
-
-def _decode(path: str, encoding: str | None, is_eager: bool) -> Iterator[str]:
-    with open_bytes(path, is_eager) as (head, stream):
-        for magic, (kind, remedy) in _NOT_TEXT.items():
-            if re.match(magic, head, re.DOTALL):
-                raise bad_file(name_of(path), f"this is {kind}, not text data", remedy)
-        encoding = _choose_encoding(head, encoding)
-        decoder = codecs.getincrementaldecoder(encoding)()
-        while True:
-            data = stream.read1(CHUNK_BYTES)
-            try:
-                text = decoder.decode(data, final=not data)
-            except UnicodeError as error:
-                if b"\0" in data and encoding not in _WIDE_ENCODINGS:
-                    yield data.decode("latin-1")  # to be refused as binary, which says more
-                before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-                raise _Undecodable(encoding, before.decode(encoding, "replace")) from None
-            yield text
-            if not data:
-                return
-
-
 def _choose_encoding(head: bytes, named: str | None) -> str:
-    """A byte-order mark outranks the named encoding, which serves a job's other files."""
-    if named is not None:
-        try:
-            "a".encode(named)
-        except (LookupError, ValueError):
-            raise InputError(
-                f"--encoding is {named!r}, which is not a text encoding. "
-                "Use a name such as utf-8, cp1252, latin-1 or gb18030."
-            ) from None
-    for encoding in ("utf-8", *_WIDE_ENCODINGS):
-        if head.startswith("\ufeff".encode(encoding)):
-            return encoding
-    if b"\0" in head:
-        # Without a mark, only the right width and byte order give printable text in which most
-        # of the bytes that look like blanks are blanks.
-        blanks = len(re.findall(b"[\t\n\r ]", head))
-        for encoding in _WIDE_ENCODINGS:
-            with contextlib.suppress(UnicodeError):
-                text = codecs.getincrementaldecoder(encoding)().decode(head)
-                found = len(re.findall("[\t\n\r ]", text))
-                if 2 * found > blanks and not re.search("[\0-\b]", text):
-                    return encoding
-    return named or "utf-8"
+    """A file that shows its Unicode form overrides --encoding, which may be meant for another.
+
+    Without a byte-order mark the byte order is a guess, so a named byte order is trusted more.
+    """
+    named = "utf-8" if named is None else named
+    try:
+        "a".encode(named)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"--encoding is {named!r}, which is not a text encoding. "
+            "Use a name such as utf-8, cp1252, latin-1 or gb18030."
+        ) from None
+    found = json.detect_encoding(head)
+    both_give_order = all(
+        each.endswith(_BYTE_ORDERS) for each in (found, codecs.lookup(named).name)
+    )
+    return named if found == "utf-8" or both_give_order else found
+
+
+def _check_text(name: str, encoding: str, text: str, first_line: int) -> None:
+    if (place := text.find("\0")) >= 0:
+        remedy = "Give a text file; if this is one, name its --encoding, such as utf-16-le"
+        line = first_line + count_line_ends(text[:place])
+        raise bad_file(name, "this is binary data (a zero byte), not text", remedy, line)
+    for sign in _UNDECODABLE + _SWAPPED_LINE_FEED * encoding.startswith("utf-16-"):
+        if (place := text.find(sign)) >= 0:
+            raise _wrong_encoding(name, encoding, first_line + count_line_ends(text[:place]))
+
+
+def _wrong_encoding(name: str, encoding: str, line: int) -> InputError:
+    cause = f"the text is not {encoding.removesuffix('-sig').upper()}"
+    remedy = "Name the file's encoding with --encoding, such as cp1252, latin-1 or utf-16-le"
+    return bad_file(name, cause, remedy, line)
 
 
 def _without_marks(lines: str) -> str:
-    """Drop byte-order marks, which `cat` also leaves at the start of inner lines."""
-    return _JOINED_MARK.sub("", lines) if "\ufeff" in lines else lines
+    """Drop the byte-order marks that joining files with `cat` leaves at the start of lines."""
+    return _MARK_AT_LINE_START.sub("", lines) if "\ufeff" in lines else lines

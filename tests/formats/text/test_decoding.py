@@ -75,6 +75,34 @@ def test_a_wrong_encoding_is_refused_at_its_line(saved, monkeypatch, chunk_bytes
     assert read_text(path, "cp1252") == "one\ntwo\ncafé au lait\n"
 
 
+@pytest.mark.parametrize("first_word", ["Привет", "日本", "一", "\U0001f600"])
+@pytest.mark.parametrize("encoding", WIDE)
+def test_unmarked_text_in_other_scripts_is_never_misread(saved, encoding, first_word):
+    written = f"{first_word} O\n{CLEAN}"
+    path = saved(written.encode(encoding))
+    assert read_text(path, encoding) == written
+    try:
+        assert read_text(path) == written
+    except InputError as error:
+        assert re.search("line 1: .*--encoding", str(error))
+
+
+@pytest.mark.parametrize("chunk_bytes", [5, 4096])
+@pytest.mark.parametrize("encoding", ["utf-8", *WIDE])
+def test_damaged_unicode_is_refused_at_its_line(saved, monkeypatch, encoding, chunk_bytes):
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
+    good = "\ufeff" + "word\n" * 300
+    cut_short = (good + "日").encode(encoding)[:-1]
+    for data in (cut_short, (good + "\udc00a\n").encode(encoding, "surrogatepass")):
+        with pytest.raises(InputError, match=r"line 301: the text is not UTF-\d+\. "):
+            read_text(saved(data))
+
+
+def test_a_named_encoding_that_needs_a_mark_is_refused_without_one(saved):
+    with pytest.raises(InputError, match="line 1: the text is not UTF-16"):
+        read_text(saved(b"ab O\n\n"), "utf-16")
+
+
 def test_a_mark_outranks_the_named_encoding(saved):
     assert read_text(saved(CLEAN.encode("utf-8-sig")), "latin-1") == CLEAN
 
