@@ -11,7 +11,7 @@ from hpcstruct.corpora.pinned import pinned_corpora
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
 
-_SITE = "https://github.com"
+_GITHUB = "https://github.com"
 _EXAMPLES = (
     "hpcstruct fetch en_ewt conll2000",
     "HPCSTRUCT_DATA=/scratch/corpora hpcstruct fetch UD_German-GSD",
@@ -35,23 +35,26 @@ def _parser() -> command.Parser:
         help="one of the corpora above, or the repository of any Universal Dependencies treebank",
     )
     parser.add_argument(
-        "--mirror", metavar="URL", default=_SITE, help=f"a site with the same paths as {_SITE}"
+        "--mirror",
+        metavar="URL",
+        default=_GITHUB,
+        help=f"download from this server, which must have the same paths as {_GITHUB}",
     )
     return parser
 
 
 def _fetch_all(arguments: argparse.Namespace) -> None:
     from hpcstruct.corpora.fetching import fetch, resolve
-    from hpcstruct.corpora.transfer import Site
+    from hpcstruct.corpora.transfer import Server
     from hpcstruct.runs.progress import Progress
     from hpcstruct.training.locations import data_folders
 
     if not arguments.mirror.startswith(("https://", "http://")):
         raise InputError(f"--mirror is {arguments.mirror!r}, but must be an http(s):// address.")
     progress = Progress("bar" if sys.stdout.isatty() else "lines")
-    site = Site(arguments.mirror, progress)
+    server = Server(arguments.mirror, progress)
     for corpus in [resolve(name) for name in arguments.names]:
-        done = fetch(corpus, data_folders()[0], site)
+        done = fetch(corpus, data_folders()[0], server)
         progress.say(f"{done.title} is in {done.folder}.")
         progress.say(f"  Licence: {done.licence}\n  Credit: {done.credit}")
         if not done.is_pinned:

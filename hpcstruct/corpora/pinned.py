@@ -17,7 +17,7 @@ class PinnedFile:
 
 @dataclass(frozen=True)
 class PinnedCorpus:
-    """`name` is its folder. A treebank's `title` is the name of its repository."""
+    """`name` is also the name of its folder. A treebank's `title` is the name of its repository."""
 
     name: str
     title: str
@@ -35,7 +35,7 @@ def pinned_corpora() -> dict[str, PinnedCorpus]:
 
 
 def corpus_holding(path: str) -> PinnedCorpus | None:
-    """The corpus that has a file such as `en_ewt/dev.conllu`, whatever folder precedes that."""
+    """The pinned corpus, if any, that a path ending like `en_ewt/dev.conllu` belongs to."""
     file = PurePath(path)
     corpus = pinned_corpora().get(file.parent.name)
     return corpus if corpus and any(each.name == file.name for each in corpus.files) else None

@@ -39,7 +39,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def site(monkeypatch):
+def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.asked, server.cut_at = {}, [], None
@@ -55,17 +55,17 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def fetch(site, data, monkeypatch, capsys):
+def fetch(server, data, monkeypatch, capsys):
     def run(*names):
         monkeypatch.setenv("HPCSTRUCT_DATA", str(data))
-        assert call_command("fetch", *names, "--mirror", site.url) == 0
+        assert call_command("fetch", *names, "--mirror", server.url) == 0
         return capsys.readouterr().out
 
     return run
 
 
 @pytest.fixture
-def toy(site, monkeypatch):
+def toy(server, monkeypatch):
     def pinned(name, source, member, content):
         return PinnedFile(name, source, member, len(content), hashlib.sha256(content).hexdigest())
 
@@ -76,9 +76,9 @@ def toy(site, monkeypatch):
         PinnedFile("LICENSE", "r/LICENSE"),
     )
     monkeypatch.setitem(pinned_corpora(), "toy", PinnedCorpus("toy", "Toy", "CC0", "Us", files))
-    site.files["r/train"] = TRAIN
-    site.files["r/a.zip"] = packed(".zip", {"x/d.txt": DEV, "x/other": b"?"})
-    site.files["r/a.tar.gz"] = packed(".gz", {"t.txt": TEST})
+    server.files["r/train"] = TRAIN
+    server.files["r/a.zip"] = packed(".zip", {"x/d.txt": DEV, "x/other": b"?"})
+    server.files["r/a.tar.gz"] = packed(".gz", {"t.txt": TEST})
 
 
 def packed(kind, members):
@@ -103,22 +103,32 @@ def held(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-def test_a_corpus_is_fetched_once_with_its_terms(toy, fetch, site, data):
+def test_a_proxy_is_honoured(server, data, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("HPCSTRUCT_DATA", str(data))
+    with pytest.raises(InputError, match="no released treebank"):
+        call_command("fetch", "UD_German-GSD", "--mirror", server.url)
+    assert server.asked == [f"{server.url}/{GERMAN}"[1:]]  # Only a proxy is sent the whole address.
+
+
+def test_a_corpus_is_fetched_once_with_its_terms(toy, fetch, server, data):
     assert "Licence: CC0\n  Credit: Us" in fetch("toy")
     assert held(data) == {"toy/train": TRAIN, "toy/dev": DEV, "toy/test": TEST}
-    site.asked.clear()
-    assert re.search("already whole.*CC0", fetch("toy"), re.DOTALL)
-    assert site.asked == []
+    server.asked.clear()
+    assert re.search("already complete.*CC0", fetch("toy"), re.DOTALL)
+    assert server.asked == []
 
 
-def test_only_a_changed_file_is_fetched_again_and_it_is_kept(toy, fetch, site, data):
-    site.files["r/LICENSE"] = b"terms"
+def test_only_a_changed_file_is_fetched_again_and_it_is_kept(toy, fetch, server, data):
+    server.files["r/LICENSE"] = b"terms"
     fetch("toy")
-    site.asked.clear()
+    server.asked.clear()
     for edit in (b"first", b"second"):
         (data / "toy/dev").write_bytes(edit)
         fetch("toy")
-    assert site.asked == ["r/a.zip"] * 2
+    assert server.asked == ["r/a.zip"] * 2
     found = held(data / "toy")
     assert [found[f"dev{end}"] for end in ("", ".old", ".old1")] == [DEV, b"first", b"second"]
 
@@ -136,23 +146,23 @@ def test_only_a_changed_file_is_fetched_again_and_it_is_kept(toy, fetch, site, d
     ],
     ids=range(7),
 )
-def test_a_wrong_download_leaves_nothing(toy, fetch, site, data, source, body, message, left):
-    site.files = {key: value for key, value in (site.files | {source: body}).items() if value}
+def test_a_wrong_download_leaves_nothing(toy, fetch, server, data, source, body, message, left):
+    server.files = {key: value for key, value in (server.files | {source: body}).items() if value}
     with pytest.raises(HpcstructError, match=message):
         fetch("toy")
     assert sorted(held(data / "toy")) == left
 
 
-def test_a_broken_connection_leaves_the_old_file(toy, fetch, site, data):
+def test_a_broken_connection_leaves_the_old_file(toy, fetch, server, data):
     (data / "toy").mkdir(parents=True)
     (data / "toy/train").write_bytes(b"mine")
-    site.cut_at = 7
-    with pytest.raises(HpcstructError, match="cut off after 7 bytes"):
+    server.cut_at = 7
+    with pytest.raises(HpcstructError, match=r"download failed.*7 bytes read"):
         fetch("toy")
     assert held(data) == {"toy/train": b"mine"}
 
 
-def test_any_treebank_is_fetched_by_its_repository(fetch, site, tmp_path, data):
+def test_any_treebank_is_fetched_by_its_repository(fetch, server, tmp_path, data):
     members = {
         "top/de_gsd-ud-train-b.conllu": DEV,
         "top/de_gsd-ud-train-a.conllu": TRAIN,
@@ -163,11 +173,11 @@ def test_any_treebank_is_fetched_by_its_repository(fetch, site, tmp_path, data):
         "top/../../de_gsd-ud-dev.conllu": b"no",
         str(tmp_path / "de_gsd-ud-dev.conllu"): b"no",
     }
-    site.files[GERMAN] = packed(".gz", members)
+    server.files[GERMAN] = packed(".gz", members)
     for _ in range(2):
         said = fetch("UD_German-GSD")
         assert "Licence: CC BY-SA 4.0\n  Credit: The GSD team\n  No checksum is pinned" in said
-    assert site.asked == [GERMAN]
+    assert server.asked == [GERMAN]
     assert len(held(tmp_path)) == 4
     (data / "de_gsd/test.conllu").unlink()
     fetch("UniversalDependencies/UD_German-GSD")
@@ -175,11 +185,18 @@ def test_any_treebank_is_fetched_by_its_repository(fetch, site, tmp_path, data):
     assert (found["train.conllu"], found["test.conllu"]) == (TRAIN + DEV, TEST)
 
 
-def test_an_archive_that_unpacks_past_the_limit_is_refused(fetch, site, data, monkeypatch):
+def test_an_archive_that_unpacks_past_the_limit_is_refused(fetch, server, data, monkeypatch):
     monkeypatch.setattr(transfer, "MAX_BYTES", 100_000)
-    site.files[GERMAN] = packed(".gz", {"top/de_gsd-ud-test.conllu": bytes(1_000_000)})
+    server.files[GERMAN] = packed(".gz", {"top/de_gsd-ud-test.conllu": bytes(1_000_000)})
     with pytest.raises(HpcstructError, match="larger than the limit"):
         fetch("UD_German-GSD")
+    assert held(data) == {}
+
+
+def test_a_download_past_the_limit_is_refused(toy, fetch, data, monkeypatch):
+    monkeypatch.setattr(transfer, "MAX_BYTES", len(TRAIN) - 1)
+    with pytest.raises(HpcstructError, match="r/train: it is larger than the limit"):
+        fetch("toy")
     assert held(data) == {}
 
 
@@ -197,25 +214,25 @@ def test_unknown_names(fetch, name, message):
 
 
 @pytest.mark.parametrize("name", list(pinned_corpora()))
-def test_the_pinned_checksums_are_those_of_the_real_corpora(fetch, site, data, name):
+def test_the_pinned_checksums_are_those_of_the_real_corpora(fetch, server, data, name):
     corpus, archives, wanted = pinned_corpora()[name], defaultdict(dict), {}
     for file in (file for file in corpus.files if file.sha256):
         assert re.fullmatch(r"[\w-]+/[\w-]+/raw/[0-9a-f]{40}/.+", file.source)
-        site.files[file.source] = wanted[file.name] = corpus_path(
+        server.files[file.source] = wanted[file.name] = corpus_path(
             f"{name}/{file.name}"
         ).read_bytes()
         if file.member:
             archives[file.source][file.member] = wanted[file.name]
-    site.files |= {source: packed(source, members) for source, members in archives.items()}
+    server.files |= {source: packed(source, members) for source, members in archives.items()}
     fetch(corpus.title if corpus.title.startswith("UD_") else name)
     assert held(data / name) == wanted
 
 
-def test_the_command_fills_data_by_default(site, tmp_path):
-    site.files[GERMAN] = packed(".gz", {"top/de_gsd-ud-test.conllu": TEST})
-    flags = "UD_German-GSD", "--mirror", site.url
+def test_the_command_fills_data_by_default(server, tmp_path):
+    server.files[GERMAN] = packed(".gz", {"top/de_gsd-ud-test.conllu": TEST})
+    flags = "UD_German-GSD", "--mirror", server.url
     done = run_command("fetch", *flags, cwd=tmp_path, env={"HPCSTRUCT_DATA": ""}, ranks=2)
-    assert (done.returncode, site.asked) == (0, [GERMAN])
+    assert (done.returncode, server.asked) == (0, [GERMAN])
     assert (tmp_path / "data/de_gsd/test.conllu").read_bytes() == TEST
 
 
