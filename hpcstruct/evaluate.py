@@ -32,14 +32,18 @@ def _parser() -> command.Parser:
     )
     add = parser.add_argument
     add("gold", metavar="GOLD", help="the file with the right answers")
-    add("predicted", metavar="PREDICTED", help="its predictions; - is standard input")
+    add("predicted", metavar="PREDICTED", help="the file with the predictions; - is standard input")
     add("--json", action="store_true", help="print the scores as one JSON object")
     add(
         "--details",
         action="store_true",
         help="add each label's scores and the commonest confusions",
     )
-    add("--strict", action="store_true", help="add strict_f1, which drops ill-formed chunks")
+    add(
+        "--strict",
+        action="store_true",
+        help="add strict_f1, an F1 that ignores ill-formed chunks, such as a stray I-NP",
+    )
     add(
         "--label",
         metavar="COLUMN",

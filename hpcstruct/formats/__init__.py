@@ -1,1 +1,1 @@
-"""Files to corpora and back, and the HDF5 files."""
+"""Reading and writing datasets, and storing models and checkpoints in HDF5."""

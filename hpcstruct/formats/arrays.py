@@ -18,12 +18,12 @@ from hpcstruct.formats.text.decoding import name_of
 
 _SUFFIXES = {".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".hdf": "hdf5"}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_HDF5_STARTS = (0, 512, 1024, 2048)  # a header of the user's, such as MATLAB's, may come first
+_HDF5_STARTS = (0, 512, 1024, 2048)  # A user block, such as MATLAB's header, may come first.
 _PLAIN_KINDS = "biufSU"
 
 
 def array_format(path: str) -> str | None:
-    """`npz` or `hdf5`, by content; None for anything else, pipes and missing files too."""
+    """`npz` or `hdf5`, judged by content; None for other files, missing files and pipes."""
     if not os.path.isfile(path):
         return None
     with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -51,7 +51,7 @@ def read_arrays(path: str) -> dict[str, Array]:
 @contextlib.contextmanager
 def open_datasets(path: str) -> Iterator[dict[str, Any]]:
     """An HDF5 file's datasets of numbers or text, unread, for a caller that reads slices."""
-    import h5py  # it takes a tenth of a second, which text need not pay
+    import h5py  # The import takes a tenth of a second, which reading text should not pay.
 
     if array_format(path) != "hdf5":
         cause = "this is neither an npz nor an HDF5 file"
@@ -64,7 +64,7 @@ def open_datasets(path: str) -> Iterator[dict[str, Any]]:
         raise bad_file(path, cause, "Save named arrays with numpy.savez or h5py")
     datasets = {}
 
-    def note(name: str, item: Any) -> None:
+    def collect(name: str, item: Any) -> None:
         if not isinstance(item, h5py.Dataset) or item.shape is None:
             return
         if item.external or item.is_virtual:
@@ -75,7 +75,7 @@ def open_datasets(path: str) -> Iterator[dict[str, Any]]:
     with contextlib.ExitStack() as stack:
         with damage_as_error(path):
             root = stack.enter_context(h5py.File(path, "r", locking=False))
-            root.visititems(note)  # which follows no link to another file
+            root.visititems(collect)  # This follows no link to another file.
         yield datasets
 
 
@@ -83,7 +83,8 @@ def write_arrays(
     path: str | None, arrays: Mapping[str, Array], default_format: str = "npz"
 ) -> None:
     """Write in the format that the name's ending gives. None is standard output."""
-    memory = io.BytesIO()  # both writers seek, and HDF5 cannot recover from a failed write
+    # Build the file in memory: both writers seek, and HDF5 cannot recover from a failed write.
+    memory = io.BytesIO()
     if _SUFFIXES.get(Path(path or "").suffix.lower(), default_format) == "npz":
         with zipfile.ZipFile(memory, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, array in arrays.items():
@@ -100,7 +101,7 @@ def write_arrays(
 
 
 def require_array(path: str, arrays: Mapping[str, Array], name: str, meaning: str) -> Array:
-    """`arrays[name]`, or an error that lists the names that there are."""
+    """`arrays[name]`, or an error that lists the arrays in the file."""
     if name not in arrays:
         found = ", ".join(map(repr, list(arrays)[:8])) + ", ..." * (len(arrays) > 8)
         cause = f"there is no array {name!r} (found: {found or 'none'})"
@@ -109,7 +110,7 @@ def require_array(path: str, arrays: Mapping[str, Array], name: str, meaning: st
 
 
 def finite_reals(path: str, name: str, array: Array) -> Array:
-    """`array` as contiguous float32. The first value that is not finite there is named."""
+    """`array` as contiguous float32. A value that is not finite in float32 is refused."""
     if array.dtype.kind not in "biuf":
         raise bad_file(path, f"{name} holds text, not numbers", "Save it as numbers")
     with np.errstate(over="ignore"):
@@ -123,7 +124,7 @@ def finite_reals(path: str, name: str, array: Array) -> Array:
 
 
 def whole_numbers(path: str, name: str, array: Array) -> Array:
-    """`array` as int64. The first value that is not whole is named."""
+    """`array` as int64. A value that is not a whole number is refused."""
     if array.dtype.kind not in "biuf":
         raise bad_file(path, f"{name} holds text, not numbers", "Save it as whole numbers")
     with np.errstate(invalid="ignore"):
@@ -162,6 +163,6 @@ def damage_as_error(path: str) -> Iterator[None]:
         yield
     except (HpcstructError, MemoryError):
         raise
-    except Exception as error:  # the libraries report damage as any of a dozen types
+    except Exception as error:  # The libraries raise many types of exception for damage.
         cause = f"the file is damaged or cut short ({error})"
         raise bad_file(path, cause, "Copy or save it again") from None

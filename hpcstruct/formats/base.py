@@ -1,4 +1,4 @@
-"""What the layers above may ask of any input, be it text, arrays or images."""
+"""The interfaces that every input offers, whether it is text, arrays or images."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -17,7 +17,7 @@ class Dataset(Protocol):
         """Size and format for the screen: `4 sentences, 26 words (CoNLL-U)`."""
 
     def fingerprint(self) -> str:
-        """A digest of the content, blind to how the file was saved. It never changes."""
+        """A digest of the content, however it was saved. Checkpoints rely on it not changing."""
 
 
 class Block(Protocol):
@@ -33,7 +33,7 @@ class Source(Protocol):
     def blocks(self) -> Iterator[Block]: ...
 
     def writer(self, output: str | None) -> AbstractContextManager[Callable[[Any], None]]:
-        """Takes each block's rendered predictions in order. None is standard output.
+        """Give a function that writes each block's predictions. None means standard output.
 
         An existing `output` is replaced only when the context ends without an error.
         """

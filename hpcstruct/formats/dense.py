@@ -37,14 +37,14 @@ class DenseSequences:
     features: Array  # float32 [sites, features]
     columns: dict[str, Column]  # `y`, if there are labels
     has_text_labels: bool = False
-    first_row: int = 0  # in the file
+    first_row: int = 0  # The row of the file at which this block starts.
 
     @classmethod
     def of(cls, path: str, arrays: dict[str, Array]) -> Self:
-        features = require_array(path, arrays, "X", "the features, a row for each site,")
+        features = require_array(path, arrays, "X", "the features, a row for each item,")
         if features.ndim < 2 or features.size == 0:
             cause = f"X has the shape {features.shape}"
-            raise bad_file(path, cause, "Give it a row of features for each site")
+            raise bad_file(path, cause, "Give it a row of features for each item")
         features = finite_reals(path, "X", features).reshape(len(features), -1)
         lengths = require_array(path, arrays, "lengths", "each sequence's number of rows")
         offsets = _offsets(path, lengths, len(features))
@@ -79,7 +79,7 @@ class DenseSequences:
         return bad_file(f"{self.path}, row {self.first_row + site}", cause, remedy)
 
     def parse(self) -> Self:
-        """It is its own `Block`."""
+        """These arrays need no parsing, so they serve as both `Block` and `Dataset`."""
         return self
 
 
@@ -91,7 +91,7 @@ def read_sequences(path: str, format: str | None = None, encoding: str | None = 
 
 
 class DenseSource:
-    """Its writer stores every array of the input, with the predictions as `y`."""
+    """A file of arrays to label. The output copies its arrays, with the predictions as `y`."""
 
     def __init__(self, path: str, keeps_labels: bool = False) -> None:
         self._arrays = read_arrays(path)
@@ -118,7 +118,7 @@ class DenseSource:
 
 
 def _vector(path: str, name: str, array: Array) -> Array:
-    """A row or a column will do, since MATLAB has no other vectors."""
+    """Accept a matrix of one row or one column too, since MATLAB saves vectors that way."""
     if array.size != max(array.shape, default=1):
         raise bad_file(path, f"{name} has the shape {array.shape}", "Save it as a plain vector")
     return array.reshape(-1)

@@ -1,8 +1,9 @@
 """Models and checkpoints as HDF5 files. docs/checkpoints.md gives the layout.
 
-Every array is a dataset at its path in the tree, and all else is JSON in one more dataset.
+A tree is a nested dict of arrays and JSON values. Every array is stored as a dataset at its
+path in the tree, and the other values as JSON in one more dataset.
 HDF5 checksums its own structures, and each dataset carries a CRC-32 of its values. HDF5 sees
-only Python file objects, so it takes no locks and never meets a failed write.
+only Python file objects, so it takes no locks and a failed write can be hidden from it.
 """
 
 import json
@@ -18,9 +19,9 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.types import Array, Tree
 
-try:  # the same streams and checksums as zlib's, several times faster
+try:  # ISA-L gives zlib's format and checksums several times faster.
     from isal.isal_zlib import compress, crc32
-except ImportError:  # it is not built for every processor
+except ImportError:  # It is not built for every processor.
     compress, crc32 = zlib.compress, zlib.crc32
 
 VERSION = 1
@@ -29,7 +30,7 @@ KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife")
 _JSON = "tree.json"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SUPERBLOCK_BYTES = 48
-_LAYOUT = ("v110", "v110")  # the oldest in which chunk indexes have checksums too
+_LAYOUT = ("v110", "v110")  # This is the oldest layout whose chunk indexes have checksums.
 _CHUNK_BYTES = 1 << 19
 _COMPRESS_FROM_BYTES = 1 << 12
 _SAMPLES, _SAMPLE_VALUES = 16, 2048
@@ -38,7 +39,7 @@ _NUMERIC = "biuf"
 
 
 class UnreadableFile(InputError):
-    """A truncated, damaged or foreign file, for which an older copy may stand in."""
+    """A truncated, damaged or foreign file, in whose place a caller may try an older copy."""
 
     def __init__(self, path: str | os.PathLike[str], kind: str, cause: str) -> None:
         remedy = f"Give a whole {kind} file that hpcstruct wrote"
@@ -49,7 +50,7 @@ class UnreadableFile(InputError):
 def write_tree(file: BinaryIO, kind: str, tree: Tree) -> None:
     """Write to an empty file opened as "w+b". A failed write raises its plain OSError.
 
-    Models are compressed, which all but drops their zero weights. Checkpoints are not: their
+    Models are compressed, so zero weights take almost no room. Checkpoints are not: their
     arrays go from memory to the file with no copy.
     """
     if kind not in KINDS:
@@ -73,7 +74,7 @@ def write_tree(file: BinaryIO, kind: str, tree: Tree) -> None:
 def read_tree(path: str | os.PathLike[str], kind: str, with_arrays: bool = True) -> Tree:
     """Read and verify a whole file. Its arrays are writable and start on a cache line.
 
-    Without `with_arrays` they are None, and a file of any size is read at once.
+    If `with_arrays` is false, the arrays are left as None, so even a large file is read quickly.
     """
     try:
         with open(path, "rb") as file:
@@ -91,7 +92,7 @@ def array_bytes(tree: Tree) -> int:
 
 
 class _DeferredErrors:
-    """A file that keeps its first failure for later.
+    """A file wrapper that hides the first failure from HDF5 and keeps it in `error`.
 
     After a failed write HDF5 cannot close the file, and may crash when the process exits.
     """
@@ -154,7 +155,7 @@ def _write_array(root: h5py.File, name: str, array: Array, compressed: bool) -> 
         )
         for first in range(0, len(array), rows):
             chunk = array[first : first + rows]
-            if len(chunk) < rows:  # HDF5 stores whole chunks only
+            if len(chunk) < rows:  # HDF5 stores only whole chunks.
                 padding = np.zeros((rows - len(chunk), *array.shape[1:]), array.dtype)
                 chunk = np.concatenate([chunk, padding], dtype=array.dtype)
             corner = (first,) + (0,) * (array.ndim - 1)
@@ -165,14 +166,14 @@ def _write_array(root: h5py.File, name: str, array: Array, compressed: bool) -> 
 
 
 def _packed(array: Array, shuffle: bool) -> bytes:
-    """HDF5's shuffle puts the first bytes of all values first, then the second ones, and so on."""
+    """Compress a chunk. HDF5's shuffle filter groups the bytes by their position in a value."""
     if shuffle:
         array = array.reshape(-1).view(np.uint8).reshape(-1, array.itemsize).T.copy()
     return compress(_bytes_of(array), 1)
 
 
 def _packs_better_shuffled(array: Array) -> bool:
-    """It suits indices and dense weights, but not weights scattered among zeros."""
+    """Try a sample, since shuffling helps indices and dense weights but not sparse weights."""
     flat = array.reshape(-1)
     firsts = range(0, len(flat), max(len(flat) // _SAMPLES, _SAMPLE_VALUES))
     sample = np.concatenate([flat[first : first + _SAMPLE_VALUES] for first in firsts])
@@ -182,7 +183,7 @@ def _packs_better_shuffled(array: Array) -> bool:
 def read_open_tree(
     file: BinaryIO, path: str | os.PathLike[str], kind: str, with_arrays: bool = True
 ) -> Tree:
-    """`read_tree` on a file that is open, or in memory. Errors call it `path`."""
+    """`read_tree` on a file that is open, or in memory. `path` names it in errors."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if not _SIGNATURE.startswith(file.read(len(_SIGNATURE))):
@@ -206,7 +207,7 @@ def read_open_tree(
     except MemoryError:
         cause = f"the {kind} does not fit in memory"
         raise bad_file(path, cause, "Give the job more memory") from None
-    except Exception as error:  # h5py reports damage as any of half a dozen types
+    except Exception as error:  # h5py raises many types of exception for damage.
         if "truncated file" in str(error):
             raise truncated from None
         detail = error.args[0] if len(error.args) == 1 else error

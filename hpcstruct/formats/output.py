@@ -29,20 +29,20 @@ _DESCRIPTOR = re.compile(r"/dev/(stderr|fd/\d+)|/proc/self/fd/\d+")
 
 @contextlib.contextmanager
 def text_writer(path: str | None) -> Iterator[Callable[[str], None]]:
-    """Writes UTF-8 with line ends as given, packed if the name ends in .gz, .bz2 or .xz."""
+    """Writes UTF-8 with line ends as given, compressed if the name ends in .gz, .bz2 or .xz."""
     with open_output(path) as file, contextlib.ExitStack() as stack:
         pack = _PACKERS.get(Path(path or "").suffix)
         stream = stack.enter_context(pack(file)) if pack else file
 
         def write(text: str) -> None:
             stream.write(text.encode())
-            file.flush()  # a reader may be waiting for this answer before it sends more
+            file.flush()  # The caller may wait for this output before it sends more input.
 
         yield write
 
 
 def refuse_terminal(path: str | None, ending: str) -> None:
-    """For binary output, before the work that makes it."""
+    """Refuse to write binary output to a terminal. Call this before computing the output."""
     if path in _STANDARD_OUTPUT and sys.stdout.isatty():
         raise InputError(f"The output is not text. Name a file for it, as in -o labels{ending}.")
 
@@ -73,7 +73,7 @@ def open_output(path: str | None) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
-    target = Path(os.path.realpath(path))  # so that a link stays a link
+    target = Path(os.path.realpath(path))  # Replace a symbolic link's target, not the link.
     if target.exists() and not os.access(target, os.W_OK):
         raise bad_file(path, "the output is read-only", "Choose another file")
     partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
@@ -90,7 +90,7 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _removed_on_termination(partial: Path) -> Iterator[None]:
-    """A scheduler's SIGTERM runs no `finally`, and would leave a large hidden file behind."""
+    """Remove `partial` on a scheduler's SIGTERM, which would skip every `finally` block."""
 
     def terminate(number: int, _: object) -> None:
         partial.unlink(missing_ok=True)

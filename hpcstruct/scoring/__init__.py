@@ -1,4 +1,4 @@
-"""Predictions against gold, in per cent."""
+"""Scores of predictions against gold labels, in per cent."""
 
 from hpcstruct.scoring.labels import label_scores
 from hpcstruct.scoring.trees import attachment_scores

@@ -37,13 +37,13 @@ class LabelPair:
         return cls(wanted, found, np.array([0, len(gold)]))
 
     def numbered(self) -> tuple[list[str], Array, Array]:
-        """The names in either, and the gold and predicted ids among those."""
+        """The label names of both columns, and the gold and predicted labels as indices to them."""
         names = list(dict.fromkeys(self.gold.names + self.predicted.names))
         return names, self.gold.ids_in(names), self.predicted.ids_in(names)
 
 
 def strict_f1(labels: LabelPair | None, gold_path: str, notes: list[str]) -> float:
-    """Adds to `notes` if some gold chunks are ill-formed."""
+    """The F1 of well-formed chunks. It adds to `notes` if some gold chunks are ill-formed."""
     if labels is None or not are_chunk_tags(labels.gold.names):
         cause = "the labels are not chunk tags such as B-NP"
         raise bad_file(name_of(gold_path), cause, "Leave out --strict, or check --label")
@@ -52,7 +52,9 @@ def strict_f1(labels: LabelPair | None, gold_path: str, notes: list[str]) -> flo
         for is_strict in (False, True)
     )
     if 2 * well_formed < total:
-        cause = "most chunks do not open with B, as in IOB1, so none can be told ill-formed"
+        cause = (
+            "most chunks do not open with B, as in IOB1, so ill-formed ones cannot be told apart"
+        )
         raise bad_file(name_of(gold_path), cause, "Leave out --strict, or convert the tags to IOB2")
     if well_formed < total:
         notes.append(
@@ -64,7 +66,7 @@ def strict_f1(labels: LabelPair | None, gold_path: str, notes: list[str]) -> flo
 def break_down(
     labels: LabelPair | None, relations: LabelPair | None, is_strict: bool = False
 ) -> dict[str, Any]:
-    """JSON values: those tables that the data allows."""
+    """The tables of `--details` that apply to the data, as JSON values."""
     tables: dict[str, Any] = {}
     if labels is not None:
         tables["labels"] = _by_label(labels)
@@ -141,5 +143,5 @@ def _shown(name: str) -> str:
 
 
 def _width(text: str) -> int:
-    """In a terminal's cells."""
+    """The width in a terminal, where an East Asian wide character takes two cells."""
     return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)

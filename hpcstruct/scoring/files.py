@@ -22,7 +22,7 @@ SCORERS = {
     "crfsuite": "scoring.sequences:score_sequences",
     "arrays": "scoring.sequences:score_sequences",
 }
-"""By a dataset's `format`: a function from gold, predicted and `--label` to an `Evaluation`."""
+"""Each format's scorer, which takes gold data, predictions and `--label` to an `Evaluation`."""
 
 _SAME_TEXT = "Predict from the gold file, so that both have the same sentences and words"
 
@@ -35,8 +35,9 @@ class Evaluation:
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     labels: LabelPair | None = None
-    """What `accuracy` compared, as `relations` are what `las` did."""
+    """The labels that `accuracy` compared."""
     relations: LabelPair | None = None
+    """The relations that `las` compared."""
 
 
 def score_files(
@@ -62,7 +63,7 @@ def score_files(
 
 
 def _read_predictions(path: str, format: str | None, encoding: str | None) -> Any:
-    """`predict` writes UTF-8 whatever it read, so the gold file's encoding is second choice."""
+    """Try UTF-8 before the gold file's encoding, because `predict` always writes UTF-8."""
     try:
         return read_sequences(path, format)
     except InputError:
@@ -104,7 +105,7 @@ def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evalu
 
 
 def score_columns(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluation:
-    """Predictions stand in the label's column, or last if the files differ in width."""
+    """Take predictions from the label's column, or from the last if the files' widths differ."""
     label = list(gold.columns)[-1] if label is None else label
     _check_label(gold, label)
     answer = label if len(predicted.columns) == len(gold.columns) else list(predicted.columns)[-1]
@@ -115,7 +116,7 @@ def score_columns(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluat
 
 
 def check_alignment(gold: Corpus, predicted: Corpus, words: str | None) -> None:
-    """Refuse at the first word where the sentence ends, or the columns `words`, differ."""
+    """Refuse files that differ in their sentence boundaries or in the column named `words`."""
     shared = min(gold.offsets[-1], predicted.offsets[-1])
     opens = [np.isin(np.arange(shared), each.offsets) for each in (gold, predicted)]
     other_word = np.zeros(shared, bool)

@@ -19,7 +19,7 @@ def site_scores(gold: Array, predicted: Array) -> dict[str, float]:
 
 
 def paired_sites(gold: Grids, predicted: Grids) -> tuple[Array, Array]:
-    """The labels of both, flat. Grids are paired by name, unless there is one of each."""
+    """Both sets of labels, flat. Grids are paired by name, unless there is one of each."""
     guesses = dict(zip([p.name for p in predicted.pictures], predicted.labels(), strict=True))
     if len(gold) == len(predicted) == 1:
         guesses = {gold.pictures[0].name: predicted.labels()[0]}

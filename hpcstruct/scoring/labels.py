@@ -44,8 +44,8 @@ def count_chunks(
 ) -> tuple[list[str], Array]:
     """The chunk types, and [3, types]: how many of each are gold, predicted, and right.
 
-    A chunk is right if its first word, last word and type all are. Strictly, a chunk must open
-    with B, S or U, and close with E, L, S or U if the gold tags mark ends.
+    A chunk is right if its first word, last word and type all are. With `is_strict`, it must
+    open with B, S or U, and close with E, L, S or U if the gold tags mark ends.
     """
     types: dict[str, int] = {}
     gold_ends, gold_types = find_chunks(gold, offsets, types)

@@ -124,7 +124,7 @@ def test_no_flipped_bit_changes_what_is_read(save, kind):
         damaged[place] ^= 1 << place % 8
         path.write_bytes(damaged)
         try:
-            assert_same(read_tree(path, kind), tree)  # the bit was padding
+            assert_same(read_tree(path, kind), tree)  # The flipped bit was padding.
         except UnreadableFile:
             caught += 1
     assert caught > 200

@@ -1,4 +1,4 @@
-"""Grids in named arrays: X and y, with any suffix or group in common, such as X_7 and Y_7."""
+"""Grids in named arrays. Features X pair with labels y of the same suffix or group (X_7, Y_7)."""
 
 import contextlib
 import os
@@ -40,8 +40,8 @@ class _Pair:
 class ArraySource:
     """`path` is FILE, or FILE:PART for the arrays whose suffix or group starts with PART.
 
-    `channels` settles whether an X of three axes without a y is one grid or a stack. `arrays`
-    stand in for the file's.
+    An X with three axes and no y may be one grid or a stack; the model's number of `channels`
+    decides which. If `arrays` are given, no file is read.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class ArraySource:
 
     @contextlib.contextmanager
     def writer(self, output: str | None) -> Iterator[Callable[[dict[str, Array]], None]]:
-        """Writes the chosen features as they came, each with its predicted labels."""
+        """Write the chosen feature arrays unchanged, each with its predicted labels."""
         refuse_terminal(output, ".npz")
         predicted: dict[str, Array] = {}
         yield predicted.update
@@ -131,7 +131,7 @@ def split_part(path: str) -> tuple[str, str]:
 
 
 def _pair_up(path: str, arrays: dict[str, Array]) -> dict[str, _Pair]:
-    """By what the names share, in natural order, so that the file's own order does not count."""
+    """Pair arrays by group and suffix, sorted naturally so that the file's order is ignored."""
     pairs: dict[str, _Pair] = {}
     for found in filter(None, map(_NAME.fullmatch, arrays)):
         key = ((found["group"] or "") + found["suffix"].lstrip("_-")).rstrip("/")

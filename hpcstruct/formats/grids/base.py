@@ -17,9 +17,9 @@ class Picture:
     """One grid. A label belongs to a pixel, or to a square cell of pixels."""
 
     name: str
-    """Pairs a prediction with its gold."""
+    """The key that pairs a predicted grid with its gold grid."""
     place: str
-    """How an error names it."""
+    """The grid's location, for error messages."""
     pixels: Array | None
     """Finite numbers [height, width, channels]."""
     labels: Array | None
@@ -31,7 +31,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Grids:
-    """A `Dataset`, and its own `Block`."""
+    """Grids need no parsing, so this serves as both `Dataset` and `Block`."""
 
     path: str
     format: str

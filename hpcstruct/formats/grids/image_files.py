@@ -24,7 +24,7 @@ MAX_PIXELS = 1 << 24
 
 
 def read_image(path: Path) -> Array:
-    """Red, green and blue from 0 to 255, [height, width, 3]. Grey fills all three."""
+    """Red, green and blue from 0 to 255, [height, width, 3]. A grey level is repeated."""
     image = _load(path)
     if image.mode[0] in "IF":
         grey = finite_reals(str(path), "the pixel at ", np.asarray(image))
@@ -33,7 +33,7 @@ def read_image(path: Path) -> Array:
 
 
 def read_mask(path: Path) -> Array:
-    """Int64 [rows, columns]."""
+    """A mask's labels, as int64 [rows, columns]."""
     image = _load(path)
     if image.format in ("JPEG", "MPO") or image.mode == "F":
         raise bad_file(path, "a mask needs exact whole values", "Export it again as PNG")
@@ -71,7 +71,7 @@ def _on_black(image: Any) -> Array:
 
 
 def _load(path: Path) -> Any:
-    """Upright, as a viewer shows it."""
+    """Load an image and apply its EXIF rotation, as a viewer does."""
     pillow = _pillow()
     too_large = bad_file(path, f"the image has over {MAX_PIXELS:,} pixels", "Scale it down")
     try:
@@ -88,7 +88,7 @@ def _load(path: Path) -> Any:
         raise
     except pillow.Image.DecompressionBombError:
         raise too_large from None
-    except Exception as error:  # decoders report damage as many types
+    except Exception as error:  # Decoders raise many types of exception for damage.
         cause = f"the image cannot be read ({getattr(error, 'strerror', None) or error})"
         raise bad_file(path, cause, "Copy or export it again") from None
 

@@ -98,7 +98,7 @@ def read_masks(path: str) -> Grids:
 
 
 def _files_under(root: Path, subfolder: str) -> dict[str, Path]:
-    """Image files by name without the ending, sorted. Hidden files are passed over."""
+    """Image files by name without the ending, sorted. Hidden files are skipped."""
     if not root.is_dir():
         return {root.stem: root}
     folder = root / subfolder if (root / subfolder).is_dir() else root

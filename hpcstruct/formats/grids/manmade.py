@@ -14,7 +14,7 @@ _MASKS = {
 _IN_BOTH_PARTS = frozenset(
     {"138045", "15067", "174060", "228034", "243000", "243075", "251014", "292046", "382023"}
 )
-"""These photos are left out of training, so that the test part keeps its usual 129."""
+"""These photos are in both parts. Training omits them, so the test part keeps its usual 129."""
 
 
 def recognises(folder: Path) -> bool:
@@ -22,7 +22,7 @@ def recognises(folder: Path) -> bool:
 
 
 def read_pictures(folder: Path, photos: dict[str, Path]) -> list[Picture]:
-    """A block of 16 x 16 pixels is 255 if it shows structure of either kind, edgy or smooth."""
+    """Label a 16 x 16 block 255 if either mask, of edgy or of smooth structure, marks it."""
     pictures = []
     for name, photo in photos.items():
         if folder.name == "totalImagesTrain" and name in _IN_BOTH_PARTS:
@@ -30,6 +30,6 @@ def read_pictures(folder: Path, photos: dict[str, Path]) -> list[Picture]:
         pixels = read_image(photo)
         masks = [folder.parent / _MASKS[folder.name].format(kind=k, name=name) for k in (1, 2)]
         labels = np.maximum(*map(read_mask, masks))
-        is_portrait = pixels.shape[0] > pixels.shape[1]  # its masks are stored transposed
+        is_portrait = pixels.shape[0] > pixels.shape[1]  # Such a photo's masks are transposed.
         pictures.append(Picture(name, str(photo), pixels, labels.T if is_portrait else labels))
     return pictures

@@ -23,7 +23,7 @@ def open_grids(
 
 
 def holds_grids(path: str) -> bool:
-    """Arrays with `lengths` are sequences."""
+    """Whether `path` holds grids. A file with an array `lengths` holds sequences instead."""
     file, part = split_part(path)
     if part and (file == shapes.NAME or array_format(file)):
         return True
@@ -31,7 +31,7 @@ def holds_grids(path: str) -> bool:
 
 
 def read_labelled_grids(path: str) -> Grids:
-    """For scoring, which needs no features."""
+    """Read grids for scoring, which needs their labels but not their features."""
     return read_masks(path) if _is_images(path) else ArraySource(path).read()
 
 

@@ -13,18 +13,18 @@ NOISE = 1.0
 
 
 def noisy_shapes(part: str) -> dict[str, Array]:
-    """X, float32 [images, 64, 64], is y, which is 0 or 1, plus noise."""
+    """Labels y of 0 or 1, and features X = y + noise, as float32. Both are [images, 64, 64]."""
     if part not in PARTS:
         known = ", ".join(f"{NAME}:{each}" for each in PARTS)
         raise bad_file(f"{NAME}:{part}", "the generated data has no such part", f"Use {known}")
     count, seed = PARTS[part]
-    random = np.random.RandomState(seed)  # whose stream NumPy promises never to change
+    random = np.random.RandomState(seed)  # NumPy promises never to change this stream.
     clean = np.array([_drawing(random) for _ in range(count)], np.uint8)
     return {"X": (clean + NOISE * random.normal(size=clean.shape)).astype(np.float32), "y": clean}
 
 
 def _drawing(random: np.random.RandomState) -> Array:
-    """Turned ellipses, rectangles and diamonds; where two overlap, they cancel."""
+    """Rotated ellipses, rectangles and diamonds; where two overlap, they cancel."""
     rows, columns = np.indices((SIZE, SIZE))
     drawing = np.zeros((SIZE, SIZE), bool)
     for _ in range(random.randint(3, 7)):

@@ -17,25 +17,29 @@ LARGEST_VALUE = 1e38
 Item = Mapping[str, Any] | Iterable[str]
 
 _Entries = tuple[Iterable[int], Array, list[tuple[str, float]]]
-"""Each item's number of entries, each entry's number, and each number's name and value."""
+"""The count of entries in each item, the ID of each entry, and the name and value of each ID."""
 _PLAIN_VALUES = (str, int, float, np.number, np.bool_)
 _flat = itertools.chain.from_iterable
 
 
 def numbering() -> dict[Any, int]:
-    """A dict that numbers each new key that is looked up."""
+    """A dict that gives each new key the next number, from 0, when it is first looked up."""
     return defaultdict(itertools.count().__next__)
 
 
 @dataclass(eq=False)
 class AttributeSequences:
-    """Sequence i has the items offsets[i]:offsets[i + 1]; item j the entries starts[j]:[j + 1]."""
+    """Sequences of items, each a list of entries. An entry is an attribute with its value.
+
+    Sequence i has the items offsets[i]:offsets[i + 1], and item j has the entries
+    starts[j]:starts[j + 1].
+    """
 
     format: ClassVar[str] = "crfsuite"
 
     path: str
     offsets: Array  # int64 [sequences + 1]
-    importance: Array  # float64 [sequences]: how many times each counts
+    importance: Array  # float64 [sequences]: each sequence's weight in training
     columns: dict[str, Column]  # `label`, if there are labels
     starts: Array  # int64 [items + 1]
     attributes: Column  # each entry's name; names may repeat
@@ -101,7 +105,7 @@ class AttributeSequences:
 
 
 def _flat_entries(items: list[Any]) -> _Entries | None:
-    """The usual cases, with Python code run for each distinct entry only."""
+    """A fast path for lists and flat dicts, which converts each distinct entry only once."""
     kinds = set(map(type, items))
     if kinds <= {list, tuple}:
         ids, names = _numbered(_flat(items))
@@ -110,7 +114,7 @@ def _flat_entries(items: list[Any]) -> _Entries | None:
         return None
     try:
         ids, pairs = _numbered(_flat(map(dict.items, items)))
-    except TypeError:  # a list or a dict as a value
+    except TypeError:  # A value is a list or a dict, which cannot be hashed.
         return None
     entries = [
         (name + ":" + value, 1.0) if isinstance(value, str) else (name, float(value))

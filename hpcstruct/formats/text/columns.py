@@ -23,7 +23,7 @@ _SPREADSHEET_ROWS = {
 
 
 class ColumnLayout:
-    """The separator and the number of columns, which the start of a file fixes for all of it."""
+    """The separator and the number of columns, as found at the start of a file."""
 
     def __init__(self, sample: str) -> None:
         by_tabs, by_spaces = (word_widths(Lines(sample, at_spaces)) for at_spaces in (False, True))
@@ -63,7 +63,7 @@ class ColumnLayout:
 
 
 def _spreadsheet_fault(sample: str) -> str | None:
-    """Why the text is a spreadsheet's export, whose rows would pass for words unnoticed."""
+    """Describe any sign of a spreadsheet's export, whose rows would be misread as words."""
     rows = [line for line in split_lines(sample)[:200] if line.strip()]
     for pattern, fault in _SPREADSHEET_ROWS.items():
         matches = sum(re.fullmatch(pattern, row) is not None for row in rows)
@@ -73,7 +73,7 @@ def _spreadsheet_fault(sample: str) -> str | None:
 
 
 def word_widths(lines: Lines) -> Array:
-    """The numbers of fields on the lines that are surely words, or else on those that may be."""
+    """The number of fields on each word's line. Lines that start with `#` count only if all do."""
     is_row = (lines.counts > 0) & ~lines.starting_with(_DOCUMENT_START)
     is_word = is_row & ~lines.starting_with(b"#")
     return lines.counts[is_word if is_word.any() else is_row]

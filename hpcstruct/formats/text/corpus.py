@@ -51,8 +51,8 @@ class Column:
 class Corpus:
     """Sentence i has the words `offsets[i]:offsets[i + 1]`.
 
-    `columns` are made when first used. Their values are in Unicode's composed form (NFC), so
-    that a word is the same word however its accents were saved.
+    Each of the `columns` is built when first used. Values are in Unicode's composed form (NFC),
+    so that a word is the same word however its accents were saved.
     """
 
     def __init__(self, path: str, format: str, table: Table, places: dict[str, int]) -> None:
@@ -94,7 +94,7 @@ class Corpus:
         return bad_file(self.path, cause, remedy, self.line_of(word))
 
     def heads(self) -> Array:
-        """Int32 [words], 1-based in the sentence; 0 is the root, which may have several words."""
+        """Int32 [words], 1-based in the sentence; 0 is the root, which may head several."""
         if self._heads is None:
             self._heads = self._read_heads()
             self._refuse_cycles(self._heads)
@@ -122,7 +122,7 @@ class Corpus:
         raise self.refusal(word, cause, "Give the ID of a word in the sentence, or 0 for the root")
 
     def _refuse_cycles(self, heads: Array) -> None:
-        """Double each word's jump towards the root; only those in or under a cycle miss it."""
+        """Find cycles by pointer jumping: only words in or under a cycle never reach the root."""
         lengths, root = np.diff(self.offsets), len(heads)
         firsts = np.repeat(self.offsets[:-1], lengths)
         above = np.append(np.where(heads > 0, firsts + heads - 1, root), root)
@@ -140,7 +140,7 @@ class Corpus:
         raise self.refusal(word, cause, "Correct a HEAD, so that every word leads to the root")
 
     def render(self, changes: Mapping[str, Column]) -> str:
-        """The text as it was read, but for `changes`.
+        """The text as it was read, with the columns in `changes` replaced.
 
         In a column file, a change to the column one past the last appends it. If a new value could
         hold a space and spaces separate the columns, tabs take their place.
@@ -153,8 +153,9 @@ class Corpus:
         places = {str(width): width} if self.format == "columns" else {}
         places |= self._places
         pool, size = [table.data], len(table.data)
-        # Each word's row lists spans as start, end, start, end: the text that is kept up to a
-        # change, then the new value, which lies in the pool after the text.
+        # The output is a series of spans of `pool`, which holds the text and then the new values.
+        # Each change has four edges: where the kept text stops, where the new value starts and
+        # ends, and where the kept text resumes.
         edges = np.empty((len(table.lines), len(changes), 4), np.int64)
         for slot, name in enumerate(sorted(changes, key=places.__getitem__)):
             column, place = changes[name], places[name]
@@ -172,7 +173,7 @@ class Corpus:
         return gather(codes, spans[::2], spans[1::2]).tobytes().decode()
 
     def _with_tabs(self) -> Table:
-        """Every field keeps its place: a tab replaces the first blank after it."""
+        """Turn the first blank after each field into a tab, so that no field's offset changes."""
         data = self._table.data
         if self.format == "conllu":
             data = _RANGE_OR_EMPTY_NODE_ROW.sub(lambda row: row[0].replace(b" ", b"\t"), data)
@@ -193,7 +194,7 @@ class _Columns(Mapping[str, Column]):
         return self._made[name]
 
     def _make(self, place: int) -> Column:
-        from hpcstruct.formats.text.distinct import number_spans  # late, as it loads Numba
+        from hpcstruct.formats.text.distinct import number_spans  # This import loads Numba.
 
         table = self._table
         ids, firsts = number_spans(table.bytes, table.starts[:, place], table.ends[:, place])

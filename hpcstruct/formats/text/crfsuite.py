@@ -26,7 +26,7 @@ _SAMPLE_LINES = 1000
 
 @dataclass(eq=False)
 class CrfsuiteData(AttributeSequences):
-    """Kept with the text that it was read from."""
+    """Attribute sequences, with their file's text so that predictions can be written into it."""
 
     lines: Array  # int64 [items]
     first_line: int
@@ -39,7 +39,7 @@ class CrfsuiteData(AttributeSequences):
         return bad_file(self.path, cause, remedy, self.line_of(item))
 
     def render(self, changes: Mapping[str, Column]) -> str:
-        """The text as it was read, but for the labels."""
+        """The text as it was read, with the labels replaced."""
         labels = changes["label"]
         names = [name.replace("\\", "\\\\").replace(":", "\\:") for name in labels.names]
         pieces = _LINE_END.split("".join(self.texts))
@@ -56,18 +56,18 @@ class CrfsuiteLayout:
 
     @classmethod
     def recognises(cls, sample: str) -> bool:
-        """Tab-separated columns fit too, so ask for signs that a column file does not give."""
+        """A column file with tabs is valid CRFsuite data too, so look for what sets them apart."""
         lines = split_lines(sample)[:_SAMPLE_LINES]
         if any(line.startswith(_WEIGHT + ":") for line in lines):
             return True
         rows = [line.rstrip().split("\t") for line in lines if "\t" in line.rstrip()]
         fields = [field for row in rows for field in row[1:] if field]
         if not fields or len({row[0] for row in rows}) > len(set(fields)):
-            return False  # the first fields are words, not labels
+            return False  # The first fields are words, not labels.
         widths = Counter(len(row) - row.count("") for row in rows)
         is_ragged = len(widths) > 2 and max(widths.values()) < 0.8 * len(rows)
         if len(widths) == 1 and not any(_LIKE_AN_ATTRIBUTE.match(row[-1]) for row in rows):
-            return False  # the last fields are labels
+            return False  # The last fields are labels.
         return is_ragged or 2 * sum(map(bool, map(_LIKE_AN_ATTRIBUTE.match, fields))) > len(fields)
 
     def parse(self, path: str, texts: Iterable[str], first_line: int) -> CrfsuiteData:
@@ -78,7 +78,7 @@ class CrfsuiteLayout:
 
 
 class _Reader:
-    """Numbers the fields as they come, and takes each different one apart only once."""
+    """Numbers the fields as it reads, so that each distinct field is parsed only once."""
 
     def __init__(self, path: str, first_line: int) -> None:
         self._path = path

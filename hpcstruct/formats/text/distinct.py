@@ -20,7 +20,11 @@ def number_spans(codes: Array, starts: Array, ends: Array) -> tuple[Array, Array
 def _number(
     codes: Array, starts: Array, ends: Array, slots: Array, ids: Array, firsts: Array
 ) -> int:
-    """Open addressing on the spans' bytes; a slot holds a number + 1. O(bytes)."""
+    """Fill `ids` [spans] and `firsts` [spans], and return the count of distinct spans.
+
+    `slots` is a zeroed hash table with linear probing, whose size is a power of two. A used
+    slot holds a span's number plus 1. The expected cost is linear in the spans' bytes.
+    """
     count, mask = 0, np.uint64(len(slots) - 1)
     for span in range(len(starts)):
         start, length = starts[span], ends[span] - starts[span]

@@ -21,7 +21,7 @@ class Lines:
 
     def __init__(self, text: str, at_spaces: bool) -> None:
         self.data = text.encode()
-        # The line feed closes the last line; the tab keeps it from pairing with a final CR.
+        # The added LF ends the last line. The tab stops it from forming a CRLF with a final CR.
         self.bytes = codes = np.frombuffer(self.data + b"\t\n", np.uint8)
         is_cut = (codes == _TAB) | (codes == _LF) | (codes == _CR)
         ends = np.flatnonzero(is_cut | (codes == _SPACE) if at_spaces else is_cut)
@@ -56,7 +56,7 @@ class Lines:
         return found
 
     def text_of(self, line: int, field: int | None = None) -> str:
-        """One field of a line that is not blank, or all from its first to its last."""
+        """The text of one field of a non-blank line or, by default, of all its fields."""
         first = self.firsts[line] + (field or 0)
         last = first + self.counts[line] - 1 if field is None else first
         return self.data[self.starts[first] : self.ends[last]].decode()
@@ -73,7 +73,7 @@ class Table:
 
     data: bytes
     starts: Array
-    """[words, columns], as is `ends`."""
+    """The byte offset of each field, [words, columns]. `ends` has the same shape."""
     ends: Array
     lines: Array
     """Each word's line number in its file."""
@@ -93,14 +93,14 @@ class Table:
 
 
 WordFinder = Callable[[Lines, int], tuple[Array, Array]]
-"""From a piece of text and its first line's number to the indices of its word lines, and
-whether each opens a sentence. It refuses word lines of the wrong width."""
+"""Takes a piece of text and its first line's number. Returns the indices of the lines that are
+words, and whether each opens a sentence. It refuses a word with the wrong number of columns."""
 
 
 def tabulate(
     texts: Iterable[str], first_line: int, at_spaces: bool, width: int, find_words: WordFinder
 ) -> Table:
-    """Join consecutive pieces of whole sentences. Piece by piece, the work stays in cache."""
+    """Build one table from pieces of whole sentences, each small enough for the CPU's cache."""
     data, starts, ends, numbers, opens = [], [], [], [], []
     size = 0
     for text in texts:
@@ -126,7 +126,7 @@ def tabulate(
 
 
 def gather(codes: Array, starts: Array, ends: Array) -> Array:
-    """The spans `codes[starts[i]:ends[i]]`, end to end. The last code repeats past the end."""
+    """The spans `codes[starts[i]:ends[i]]`, end to end. An overrun reads the last byte."""
     lengths = ends - starts
     places = np.repeat(ends - np.cumsum(lengths), lengths)
     places += np.arange(len(places))
@@ -147,7 +147,7 @@ def whole_numbers(codes: Array, starts: Array, ends: Array) -> Array:
 
 
 def usual(counts: Array) -> int:
-    """The most frequent count; of equals, the one that comes first."""
+    """The most frequent count; a tie goes to the one that comes first."""
     return int(counts[np.argmax(np.bincount(counts)[counts])]) if len(counts) else 1
 
 

@@ -92,7 +92,7 @@ class ListedCorpus(Corpus):
 
 
 def place_of(path: str, offsets: Array, site: int) -> str:
-    """A site as Python indexes it, such as `train[3][0]`."""
+    """A word's place as Python indexes it, such as `train[3][0]`."""
     example = np.searchsorted(offsets, site, side="right") - 1
     return f"{path}[{example}][{site - offsets[example]}]"
 

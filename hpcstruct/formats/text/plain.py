@@ -21,7 +21,7 @@ _LINES_IN_A_BLOCK = 500
 
 @dataclass(frozen=True)
 class PlainBlock:
-    """Lines that are not blank, each with its number. `format` is what they are read as."""
+    """Lines that are not blank, each with its number. They are parsed into `format`."""
 
     format: str
     path: str
@@ -32,7 +32,7 @@ class PlainBlock:
         rows: list[str] = []
         for number, line in self.lines:
             words = list(filter(None, line.replace("\t", " ").split(" ")))
-            if len(words) == 1:  # then no-break or ideographic spaces may be the separators
+            if len(words) == 1:  # No-break or ideographic spaces may separate the words.
                 words = line.split()
             if len(words) > MAX_SENTENCE_WORDS:
                 cause = f"this sentence is longer than the limit of {MAX_SENTENCE_WORDS:,} words"
@@ -56,7 +56,7 @@ class PlainBlock:
 
 @dataclass(frozen=True)
 class PlainSource:
-    """`chunks` are runs of whole lines. No block waits for the next of them."""
+    """`chunks` are runs of whole lines. Blocks never span chunks, so none waits for input."""
 
     format: str
     path: str

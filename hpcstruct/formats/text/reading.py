@@ -22,7 +22,7 @@ TEXT_FORMATS = {
 """Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""
 
 PLAIN_TEXT = "text"
-"""The format of a sentence a line, which has no labels: see `formats.unlabelled`."""
+"""The format with one sentence per line. It has no labels, and `unlabelled.py` opens it."""
 
 _LONE_CR = r"\r(?!\r?\n)"
 _TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?:\n|{_LONE_CR})[ \t]*(?:\r?\r?\n|{_LONE_CR})")
@@ -31,13 +31,13 @@ _SURE_WORD = re.compile(r"(?<![^\r\n])[ \t]*(?!-DOCSTART-|[0-9]+[-.][0-9]+\t)[^ 
 
 
 class Layout(Protocol):
-    """A format, with all that the start of a file decides about the rest. It is pickled."""
+    """A format's parser, set up from the start of a file. It is pickled for other ranks."""
 
     def __init__(self, sample: str) -> None: ...
 
     @classmethod
     def recognises(cls, sample: str) -> bool:
-        """`sample` is the file's first block."""
+        """Whether a file whose first block is `sample` is in this format."""
 
     def parse(self, path: str, texts: Iterable[str], first_line: int) -> Any:
         """The `Dataset` of one or more consecutive blocks, which keep their own line ends."""
@@ -104,7 +104,7 @@ class TextSource:
         for text in self._texts:
             block = TextBlock(self.layout, self.path, text, line)
             if isinstance(text, _Unfinished):
-                block.parse()  # which names the fault better, if there is any other
+                block.parse()  # If the text has another fault, report that instead.
                 cause = f"there is no sentence end in the next {count_line_ends(text):,} lines"
                 raise bad_file(self.path, cause, "Put a blank line after each sentence", line)
             yield block
@@ -123,7 +123,7 @@ def read_corpus(path: str, format: str | None = None, encoding: str | None = Non
 
 
 class _Unfinished(str):
-    """The start of a sentence too long to wait for the end of."""
+    """Text in which no sentence ended within the limit on lines."""
 
 
 def _cut_at_sentence_ends(chunks: Iterator[str]) -> Iterator[str]:
@@ -147,9 +147,10 @@ def _cut_at_sentence_ends(chunks: Iterator[str]) -> Iterator[str]:
 
 
 def _with_words(texts: Iterator[str], waits: bool) -> Iterator[str]:
-    """Join texts that may hold no word to a neighbour, so that no model meets an empty block.
+    """Merge each text that may hold no word into a neighbour, so that no block is empty.
 
-    Unless it `waits` to see what follows each text, the last may still have no word.
+    With `waits`, a text is held back until the next is seen. Without it, as for a pipe, a text
+    is yielded at once, so the last one may have no word.
     """
     held: list[str] = []
     has_word = False

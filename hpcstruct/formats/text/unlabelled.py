@@ -16,7 +16,7 @@ from hpcstruct.formats.text.fields import Lines, usual
 from hpcstruct.formats.text.plain import PlainSource
 from hpcstruct.formats.text.reading import PLAIN_TEXT, TextSource
 
-_TELLING_LINE = re.compile(r"(?<![^\r\n])[ \t]*(?!# |###|#\w+ ?=|-DOCSTART-)[^ \t\r\n]")
+_CONTENT_LINE = re.compile(r"(?<![^\r\n])[ \t]*(?!# |###|#\w+ ?=|-DOCSTART-)[^ \t\r\n]")
 _IF_TEXT = f"If each line is a sentence, add --format {PLAIN_TEXT}"
 
 
@@ -47,19 +47,19 @@ def open_unlabelled(
 
 
 def _take_sample(chunks: Iterator[str]) -> str:
-    """Blank lines and comments do not tell the format, so wait for more."""
+    """Read until there is a line that shows the format, as blank lines and comments do not."""
     sample = ""
     for chunk in chunks:
         sample += chunk
-        if _TELLING_LINE.search(chunk) or len(sample) > CHUNK_BYTES:
+        if _CONTENT_LINE.search(chunk) or len(sample) > CHUNK_BYTES:
             break
     return sample
 
 
 def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
-    """Lines split by spaces may be sentences or rows, so say which they were taken for."""
+    """Lines split by spaces may be sentences or rows, so tell the user which was assumed."""
     rows = [line for line in split_lines(sample) if line.strip()]
-    if not _TELLING_LINE.search(sample) or 2 * sum("\t" in row for row in rows) >= len(rows):
+    if not _CONTENT_LINE.search(sample) or 2 * sum("\t" in row for row in rows) >= len(rows):
         return False
     if ConllLayout.recognises(sample):
         _check_rows(name, sample, ConllLayout(sample))
@@ -71,7 +71,7 @@ def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
     filled = (lines.counts > 0).nonzero()[0]
     has_gap = filled[-1] - filled[0] >= len(filled)
     if plain.format == "conllu":
-        # Such a model is seldom given a column file, so a few lines of one length are no sign.
+        # Such a model is seldom given a column file, so a few equally long lines prove nothing.
         fits = len(widths) > 1 and width in plain.widths
         is_table = share > 0.5 if fits else share >= 0.8 and has_gap and len(widths) >= 4
     else:
@@ -81,7 +81,7 @@ def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
         return True
     if width not in plain.widths:
         cause = f"this looks like a file of {counted(width, 'column')}, which the model cannot take"
-        raise bad_file(name, cause, f"Give data like that it was trained on. {_IF_TEXT}")
+        raise bad_file(name, cause, f"Give data like the model's training data. {_IF_TEXT}")
     _check_rows(name, sample, ColumnLayout(sample))
     if not has_gap:
         _say(f"{name} is read as {counted(width, 'column')}, a word a line. {_IF_TEXT}.")

@@ -65,7 +65,7 @@ def test_the_clean_column_file():
 
 def test_fingerprints_never_change_but_follow_the_annotation(saved):
     found = [read_corpus(str(path)).fingerprint()[:8] for path in CLEAN.values()]
-    assert found == ["711587c6", "88517878"]  # checkpoints hold them
+    assert found == ["711587c6", "88517878"]  # Checkpoints store these digests.
     for old, new in [("NN", "NNP"), ("\n\n#", "\n#"), ("The DT", "Th eDT")]:
         assert read_corpus(saved(COLUMNS.replace(old, new, 1))).fingerprint()[:8] != found[1]
 
