@@ -1,4 +1,4 @@
-"""Constraints or gradients in, weight change out. No loop and no MPI."""
+"""Learners turn constraints or gradients into changes of the weights. They use no MPI."""
 
 LEARNERS = {
     "perceptron": "learners.perceptron:Perceptron",

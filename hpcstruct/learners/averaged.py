@@ -25,17 +25,11 @@ class AveragedLearner(SparseLearner):
             "average_power",
             int,
             1,
-            "1 averages the weights of all steps alike; more favours late steps",
+            "1 averages the weights of all steps alike; higher values favour later steps",
             minimum=1,
             maximum=8,
         ),
     )
-
-    sum_over_stripes: Callable[[Array], None] | None = None
-    """Set when each of several learners is given only a stripe of every record's entries.
-
-    It replaces an array by its sum over those learners, which all call it in the same step.
-    """
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
@@ -53,6 +47,22 @@ class AveragedLearner(SparseLearner):
     def write_weights(self, out: Array) -> None:
         total = float(max(self.clock, 1)) ** self._power
         _write_mean(self.weights, self.accumulator, total, out)
+
+
+class StripedLearner(AveragedLearner):
+    """An averaged learner that declares, by this base class, that ranks may split its update.
+
+    Each rank's learner then gets every record's header, but only the entries in its own stripe
+    of the weights. `coefficients` must still give what it would for whole records, so anything
+    that it computes from the entries must go through `sum_over_stripes`.
+    """
+
+    sum_over_stripes: Callable[[Array], None] | None = None
+    """Set by a strategy that splits the update. It sums an array in place over the stripes.
+
+    The learners of all stripes must call it in the same step. Sum integers, so that the result
+    does not depend on the number of stripes.
+    """
 
 
 @kernel

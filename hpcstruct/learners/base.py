@@ -12,7 +12,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
 
 Allocate = Callable[[int, Any], Array]
-"""(length, dtype) to a zeroed flat array."""
+"""Takes a length and a dtype, and returns a zeroed flat array."""
 
 
 class DivergedError(HpcstructError):
@@ -29,9 +29,9 @@ class Problem:
     allocate_published: Allocate = np.zeros
     allocate_private: Allocate = np.zeros
     site_count: int = 0
-    """Words or grid cells in all examples, against which a loss is judged to have exploded."""
+    """Words or grid cells in all examples. It scales the first gain and the divergence test."""
     replicas: int = 1
-    """Learners that each see a share of the steps and are averaged, as in parameter mixing."""
+    """How many learners share the steps and are then averaged, as in parameter mixing."""
 
 
 class Learner(ABC):
@@ -46,7 +46,7 @@ class Learner(ABC):
 
     k_best = 1
     clock = 0
-    """Steps taken in all epochs, those without an update too."""
+    """The number of steps taken in all epochs, including steps that made no update."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem = problem
@@ -59,10 +59,10 @@ class Learner(ABC):
     @classmethod
     @abstractmethod
     def bytes_per_weight(cls, settings: Settings) -> int:
-        """For the memory estimate."""
+        """The bytes that this learner holds per weight, for the memory estimate."""
 
     def state(self) -> Tree:
-        """Live arrays, not copies."""
+        """What a checkpoint stores. The arrays are the learner's own, not copies."""
         return {**self.published, **self.private, "clock": self.clock}
 
     def restore(self, state: Tree) -> None:
@@ -81,7 +81,7 @@ class OnlineLearner(Learner):
     def scale_at(self, clock: int) -> float:
         """Decoding sees `scale * weights` at this step of the current epoch.
 
-        Any rank can ask, so it depends on the clock and the settings alone.
+        Ranks that never step also call this, so it may depend on the clock and the settings alone.
         """
         return 1.0
 
@@ -94,7 +94,7 @@ class OnlineLearner(Learner):
         return None
 
     def end_epoch(self) -> None:
-        """Called with no rank decoding. It may change every published entry."""
+        """Called while no rank is decoding. It may change every published entry."""
 
 
 class BatchLearner(Learner):
@@ -111,5 +111,5 @@ class BatchLearner(Learner):
     def iterate(self, evaluate: Callable[[], tuple[float, Array]]) -> None:
         """`evaluate` gives the unregularised loss and float64 gradient at `self.weights`.
 
-        It may raise instead. The state is then fit to store, and the next call goes on.
+        If `evaluate` raises, the state can still be stored, and the next call resumes from it.
         """

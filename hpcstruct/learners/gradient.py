@@ -24,13 +24,15 @@ GAINS = (
         "site_gain",
         float,
         20.0,
-        f"without --gain, it is this over a minibatch's sites, counted as {FEWEST_SITES} at least",
+        "sets the first gain to this value divided by the words or grid cells in a minibatch "
+        f"(counted as at least {FEWEST_SITES}); ignored with --gain",
         minimum=0,
     ),
 )
 
 EXPLOSION = 10.0
-"""Nats per site, and the multiple of the untrained loss, past which a run has diverged."""
+"""A run has diverged once an epoch's loss exceeds both this many nats per site and this multiple
+of the untrained model's loss."""
 
 
 def steps_per_epoch(problem: Problem) -> int:
@@ -38,7 +40,10 @@ def steps_per_epoch(problem: Problem) -> int:
 
 
 def first_gain(problem: Problem, settings: Settings) -> float:
-    """Features that most sites have curve a minibatch's loss in proportion to its sites."""
+    """The first step size: --gain, or else --site-gain divided by the sites in a minibatch.
+
+    Features that occur at most sites make the loss's curvature grow with the number of sites.
+    """
     if settings["gain"] is not None:
         return settings["gain"]
     sites = problem.site_count * problem.batch_size / problem.example_count
@@ -65,8 +70,8 @@ class LossWatch:
         epoch = clock // steps_per_epoch(self._problem)
         self._total = loss + (self._total if epoch == self._epoch else 0.0)
         self._epoch = epoch
-        # Neither yardstick is safe alone: the first examples may be short, and examples may
-        # carry weights.
+        # Neither limit is safe alone. The untrained loss is estimated from the first examples,
+        # which may be short, and the count of sites ignores the examples' weights.
         if self._total > EXPLOSION * max(self._untrained, self._problem.site_count):
             raise self._diverged(f"the loss has grown to {self._total:.3g}")
 

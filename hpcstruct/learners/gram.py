@@ -13,7 +13,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch
 
-_INDEX, _OLDER, _RECORD, _VALUE = range(4)  # an entry's fields
+_INDEX, _OLDER, _RECORD, _VALUE = range(4)  # the columns of the hash table's `entries`
 _AHEAD = 16
 
 
@@ -30,7 +30,7 @@ def _fixed_point_scale(buffer: Array, starts: Array) -> float:
 def dot_products(buffer: Array, starts: Array, scratch: Array) -> tuple[Array, Array]:
     """Int64 [n (n + 1) / 2]: the lower triangle, by rows, for the n constraints at `starts`.
 
-    Also returns the uint32 `scratch`, or a larger one: fresh memory would fault at every step.
+    Also returns the uint32 `scratch`, or a larger one: reusing it avoids page faults.
     A hash table chains the entries that share an index, so the cost is the number of
     entries plus the number of such pairs, not n times the entries.
     """
@@ -57,14 +57,16 @@ def dot_products(buffer: Array, starts: Array, scratch: Array) -> tuple[Array, A
     newest, entries = scratch[:slots], scratch[slots : slots + words].reshape(-1, 4)
     for slot in range(slots):
         newest[slot] = 0
-    walkers, entered = np.empty((longest, 2), np.uint32), np.int64(0)
+    cursors, inserted = np.empty((longest, 2), np.uint32), np.int64(0)
     for record in range(count):
         indices = record_indices(buffer, starts[record])
         values = record_values(buffer, starts[record], 0)
-        walking = _enter(indices, values, record, bits, newest, entries, entered, walkers)
+        active = _insert(indices, values, record, bits, newest, entries, inserted, cursors)
         row = products[record * (record + 1) // 2 :]
-        _walk(indices, values, scale, entries, entries.view(np.float32), walkers, walking, row)
-        entered += len(indices)
+        _add_products(
+            indices, values, scale, entries, entries.view(np.float32), cursors, active, row
+        )
+        inserted += len(indices)
     return products, scratch
 
 
@@ -74,23 +76,25 @@ def _slot(index: int, bits: int) -> np.uint64:
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def _enter(
+def _insert(
     indices: Array,
     values: Array,
     record: int,
     bits: int,
     newest: Array,
     entries: Array,
-    entered: int,
-    walkers: Array,
+    inserted: int,
+    cursors: Array,
 ) -> np.uint64:
-    """Chain a record's entries, numbered from `entered` + 1; `newest` has each hash's latest.
+    """Insert a record's entries into the hash table, numbered from `inserted` + 1.
 
-    Each entry that has an older one leaves (its place, that one) in `walkers`. Returns their count.
+    `newest` holds each slot's latest entry, and each entry links to the next older one, or to 0.
+    Every entry whose slot was occupied adds a row to `cursors`: its place in the record and that
+    older entry. Returns the number of rows.
     """
-    walking = np.uint64(0)
+    active = np.uint64(0)
     for place in range(len(indices)):
-        index, entry = np.uint32(indices[place]), np.uint64(entered + place + 1)
+        index, entry = np.uint32(indices[place]), np.uint64(inserted + place + 1)
         prefetch(newest, _slot(indices[min(place + _AHEAD, len(indices) - 1)], bits))
         slot = _slot(indices[place], bits)
         older = newest[slot]
@@ -99,39 +103,39 @@ def _enter(
         entries[entry, _INDEX], entries[entry, _OLDER] = index, older
         entries[entry, _RECORD] = record
         entries[entry, _VALUE] = np.float32(values[place]).view(np.uint32)
-        walkers[walking, 0], walkers[walking, 1] = place, older
-        walking += np.uint64(older != 0)
-    return walking
+        cursors[active, 0], cursors[active, 1] = place, older
+        active += np.uint64(older != 0)
+    return active
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def _walk(
+def _add_products(
     indices: Array,
     values: Array,
     scale: float,
     entries: Array,
     reals: Array,
-    walkers: Array,
-    walking: np.uint64,
+    cursors: Array,
+    active: np.uint64,
     row: Array,
 ) -> None:
-    """Add a record's products with the older ones to its `row`.
+    """Add a record's products with the earlier records to its `row` of the triangle.
 
-    All its chains advance a link at a time, so that no load waits for another and no branch
-    depends on a chain's length.
+    The cursors follow their hash chains together, a link at a time, so that no load waits for
+    another and no branch depends on a chain's length.
     """
-    while walking:
+    while active:
         left = np.uint64(0)
-        for walker in range(walking):
-            place, entry = walkers[walker, 0], walkers[walker, 1]
+        for cursor in range(active):
+            place, entry = cursors[cursor, 0], cursors[cursor, 1]
             product = np.int64(scale * values[place] * reals[entry, _VALUE])
             is_same = entries[entry, _INDEX] == np.uint32(indices[place])
             row[entries[entry, _RECORD]] += product * is_same
             older = entries[entry, _OLDER]
             prefetch(entries, 4 * older)
-            walkers[left, 0], walkers[left, 1] = place, older
+            cursors[left, 0], cursors[left, 1] = place, older
             left += np.uint64(older != 0)
-        walking = left
+        active = left
 
 
 @kernel

@@ -17,7 +17,7 @@ Evaluate = Callable[[], tuple[float, Array]]
 SUFFICIENT_DECREASE = 1e-4
 MAX_TRIALS = 20
 RESOLUTION = 1e-9
-"""A relative change of the objective that float32 weights and scores can no longer show."""
+"""Relative changes of the objective below this are lost in float32 weights and scores."""
 PERIOD = 10
 """Convergence is judged over this many iterations, since single ones vary."""
 
@@ -29,21 +29,21 @@ class _Search:
     """The optimiser's state apart from its vectors."""
 
     objectives: list[float] = field(default_factory=list)
-    """At the latest accepted points, oldest first."""
+    """The objective at the latest accepted points, oldest first."""
     slots: list[int] = field(default_factory=list)
     """The rows that hold correction pairs, oldest first."""
     curvatures: list[float] = field(default_factory=list)
-    """s . y of each."""
+    """s . y of each pair, where s is the step and y the change of the gradient."""
     scaling: float = 1.0
     length: float = 1.0
     trials: int = 0
-    """The next step length and the failures so far, with which a paused search goes on."""
+    """Failed trials so far. A paused line search resumes from this and the step `length`."""
 
 
 class Lbfgs(BatchLearner):
     """Minimises loss + c1 |w|_1 + c2 |w|^2.
 
-    The corrections start from a learnt diagonal, not from a multiple of the identity, because
+    The initial inverse Hessian is a learnt diagonal, not a multiple of the identity, because
     frequent features curve the loss far more than rare ones.
 
     Every trial point is rounded to float32 first, and the line search and the correction
@@ -108,7 +108,8 @@ class Lbfgs(BatchLearner):
         if not search.objectives:
             self._begin(evaluate)
         while not self.converged and not self._descend(evaluate):
-            # Stale corrections may be to blame. If there are none, no step helps.
+            # The line search failed. Retry without the correction pairs, which may be stale; if
+            # there were none, no step lowers the objective.
             self.converged = not search.slots
             search.slots, search.curvatures = [], []
         recent = search.objectives = search.objectives[-PERIOD - 1 :]
@@ -163,20 +164,21 @@ class Lbfgs(BatchLearner):
         """Shorten the step until Armijo's condition holds; give the objective and gradient."""
         search, objective = self._search, self.objective
         while search.trials < MAX_TRIALS:
-            promised = kernels.move(
+            predicted = kernels.move(
                 self.weights, self._origin, self._direction, self._downhill, search.length, self._c1
             )
-            if 0 <= promised <= RESOLUTION * abs(self.objective):
+            if 0 <= predicted <= RESOLUTION * abs(self.objective):
                 return None
             shrink = 0.1
-            if promised > 0:  # else projection onto the orthant has turned the step uphill
+            if predicted > 0:  # else projection onto the orthant has turned the step uphill
                 loss, gradient = evaluate()
                 objective = loss + kernels.penalty(self.weights, self._c1, self._c2)
                 if math.isfinite(objective):
                     gained = self.objective - objective
-                    if gained >= SUFFICIENT_DECREASE * promised:
+                    if gained >= SUFFICIENT_DECREASE * predicted:
                         return objective, gradient
-                    shrink = max(shrink, promised / (2 * (promised - gained)))  # a parabola's foot
+                    # Go to the minimum of the parabola through the known values and slope.
+                    shrink = max(shrink, predicted / (2 * (predicted - gained)))
             search.length *= shrink
             search.trials += 1
         if not math.isfinite(objective):

@@ -1,4 +1,7 @@
-"""L-BFGS's passes over float32 vectors. They are its serial part, so each does all it can."""
+"""L-BFGS's passes over float32 vectors, each O(weights).
+
+They run on rank 0 while the other ranks wait, so each fuses several operations into one loop.
+"""
 
 import math
 
@@ -7,8 +10,8 @@ import numpy as np
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 
-FADING = 0.9
-"""What an iteration leaves of the earlier ones' evidence about each weight's curvature."""
+DECAY = 0.9
+"""The factor by which each iteration decays the sums of squares in `refit_diagonal`."""
 _FLOOR = 1e-20
 _VECTORISED_SUMS = {"reassoc", "contract"}
 
@@ -61,7 +64,7 @@ def move(
     weights: Array, origin: Array, direction: Array, downhill: Array, length: float, c1: float
 ) -> float:
     """Step from `origin`, within its orthant under L1; return the first-order decrease."""
-    promised = 0.0
+    predicted = 0.0
     for at in range(len(weights)):
         old, slope = origin[at], downhill[at]
         new = old + np.float32(length) * direction[at]
@@ -69,18 +72,18 @@ def move(
         stays = (c1 == 0) | ((new > 0) & (side > 0)) | ((new < 0) & (side < 0))
         new = new if stays else np.float32(0)
         weights[at] = new
-        promised += (np.float64(new) - old) * slope
-    return promised
+        predicted += (np.float64(new) - old) * slope
+    return predicted
 
 
 @kernel(fastmath=_VECTORISED_SUMS)
 def take_gradient(
     kept: Array, of_loss: Array, weights: Array, c2: float, step: Array, change: Array
 ) -> float:
-    """Replace the smooth gradient `kept`, fill its `change` y, and return s . y.
+    """Store the gradient of loss + L2 penalty in `kept` and its change y in `change`.
 
-    y leaves out the weights that stood still, so that those which L1 holds at zero do not
-    blur the curvature among the others.
+    Returns s . y for the `step` s. y is zero for weights that did not move, so that those which
+    L1 holds at zero do not distort the curvature estimate for the others.
     """
     curvature = 0.0
     for at in range(len(kept)):
@@ -101,17 +104,17 @@ def refit_diagonal(
     change: Array,
     curvature: float,
 ) -> float:
-    """Update the first guess D at the inverse Hessian, and return y . D y.
+    """Update the diagonal initial estimate D of the inverse Hessian, and return y . D y.
 
     |s| / |y| over recent iterations estimates a weight's inverse curvature. Overlapping
     features make that too extreme, so D is its square root.
     """
-    fading, floor, norm = np.float32(FADING), np.float32(_FLOOR), np.float32(curvature**-0.5)
+    decay, floor, norm = np.float32(DECAY), np.float32(_FLOOR), np.float32(curvature**-0.5)
     total = 0.0
     for at in range(len(diagonal)):
         moved, changed = norm * step[at], norm * change[at]
-        step_squares[at] = above = fading * step_squares[at] + moved * moved + floor
-        change_squares[at] = below = fading * change_squares[at] + changed * changed + floor
+        step_squares[at] = above = decay * step_squares[at] + moved * moved + floor
+        change_squares[at] = below = decay * change_squares[at] + changed * changed + floor
         diagonal[at] = guess = np.sqrt(np.sqrt(above / below))
         total += np.float64(guess * change[at]) * change[at]
     return total

@@ -7,26 +7,26 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.records import LOSS, MARGIN
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.learners.averaged import AveragedLearner
+from hpcstruct.learners.averaged import StripedLearner
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.gram import dot_products, gram_matrix
 from hpcstruct.learners.hildreth import hildreth
 
-MAX_CONSTRAINTS = 4096  # a step costs about the square of this
+MAX_CONSTRAINTS = 4096  # the cost of a step grows with the square of their number
 
 
-class Mira(AveragedLearner):
-    """Makes the smallest change that gives every constraint a margin of its loss."""
+class Mira(StripedLearner):
+    """Makes the smallest change that gives every constraint a margin of at least its loss."""
 
     name = "mira"
     options = (
-        *AveragedLearner.options,
+        *StripedLearner.options,
         Option("k_best", int, 1, "candidates per example", minimum=1, maximum=64),
         Option(
             "max_step",
             float,
             1.0,
-            "cap on each constraint's multiplier, which tames contradictory examples",
+            "cap on each constraint's multiplier, to limit the effect of contradictory examples",
             minimum=1e-9,
         ),
     )

@@ -3,10 +3,10 @@
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.learners.averaged import AveragedLearner
+from hpcstruct.learners.averaged import StripedLearner
 
 
-class Perceptron(AveragedLearner):
+class Perceptron(StripedLearner):
     """Adds the mean of the minibatch's violated feature differences."""
 
     name = "perceptron"

@@ -10,7 +10,7 @@ from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain, steps_
 from hpcstruct.learners.sparse import SparseLearner
 
 SMALLEST_SCALE = 1e-20
-"""The stored weights are the true ones over the scale, and must fit float32."""
+"""The stored weights are the true ones divided by the scale, and must fit float32."""
 
 
 class Sgd(SparseLearner):
@@ -28,7 +28,7 @@ class Sgd(SparseLearner):
             "schedule",
             str,
             "gentle",
-            "how the gain falls: gentle is gain / (1 + epochs / 2), inverse is gain / steps",
+            "how the step size falls: gentle is gain / (1 + epochs / 2), inverse is gain / steps",
             choices=("gentle", "fixed", "inverse"),
         ),
     )
@@ -83,7 +83,7 @@ class Sgd(SparseLearner):
         return step
 
     def _plan(self, epoch: int) -> None:
-        """Tabulate an epoch: each step's gain, and the scale before each step and after all."""
+        """Compute each step's gain in an epoch, and the scale before each step and at the end."""
         self._planned_epoch = epoch
         self._gains = self._gains_at(epoch * self._steps + np.arange(self._steps))
         count, batch_size = self.problem.example_count, self.problem.batch_size

@@ -23,7 +23,7 @@ NEGLIGIBLE = 1e-12
 SMALLEST_GAIN = 1e-12
 
 Rates = tuple[np.float32, np.float32, np.float32]
-"""The penalty's share 2 c2 b / N, the meta-gain and the trace decay."""
+"""The L2 factor 2 c2 b / N for b of N examples, the meta-gain and the trace decay."""
 
 
 class Smd(OnlineLearner):
@@ -96,8 +96,8 @@ def _step(
 ) -> None:
     """One step on float32 [d] arrays. `sums` [2 d] is zero before and after. O(d + entries).
 
-    The few weights with a data gradient are stepped aside and written back afterwards, so
-    that the pass over all weights streams three arrays, not five.
+    The few weights that the records touch are stepped in a scratch array and written back at the
+    end. The pass over all weights then applies only the penalty, and need not read `sums`.
     """
     most = min(_sum_records(sums, buffer, starts), len(weights))
     places = np.empty(most, np.uint32)
@@ -130,7 +130,7 @@ def _step(
 
 @kernel
 def _sum_records(sums: Array, buffer: Array, starts: Array) -> int:
-    """Add both channels to `sums`, interleaved, and count the entries."""
+    """Add the gradients and Hessian-vector products to `sums`, interleaved; count the entries."""
     entries = 0
     for start in starts:
         indices, width = record_indices(buffer, start), buffer[start + WIDTH]

@@ -22,10 +22,10 @@ PREFETCH_AHEAD = 24
 
 
 class SparseLearner(OnlineLearner):
-    """A step is linear in its records, so ranks can mix, race or ship such steps.
+    """A step is linear in its records, so ranks can add steps in any order, or average them.
 
-    Those strategies set `clock` themselves, call `coefficients`, and add to `targets`.
-    They average the targets when they mix, just before `end_epoch`.
+    The lock-free strategies set `clock` themselves, call `coefficients`, and add to `targets`.
+    Parameter mixing averages the ranks' targets just before `end_epoch`.
     """
 
     @abstractmethod

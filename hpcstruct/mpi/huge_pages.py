@@ -1,7 +1,7 @@
-"""Huge pages for shared windows, which NumPy's private arrays get by themselves.
+"""Huge pages for MPI's shared windows. NumPy already asks for them for its own arrays.
 
-Without them most look-ups of hashed weights also miss the address cache, so each of several
-ranks is slower than one alone. This needs Linux 6.1; elsewhere both functions do nothing.
+With small pages, most look-ups of hashed weights also miss the TLB, so a rank that uses shared
+weights is slower than a lone process. This needs Linux 6.1; elsewhere it has no effect.
 """
 
 import ctypes
@@ -18,23 +18,26 @@ _MREMAP_TO_FIXED_ADDRESS = 3
 
 
 def realigned(shared: Array) -> Array:
-    """The same shared bytes, mapped again where address and file offset agree modulo 2 MB."""
+    """Map the same shared bytes again, at an address that huge pages can back.
+
+    Linux requires the address and the offset in the backing file to agree modulo 2 MB.
+    """
     if sys.platform != "linux" or shared.nbytes < 2 * HUGE_PAGE:
         return shared
     offset = _file_offset(shared)
     if offset is None:
         return shared
-    # Dropping this reservation also unmaps what is mapped over it.
+    # When this reservation is garbage-collected, the mapping placed over it is removed too.
     room = np.frombuffer(mmap.mmap(-1, shared.nbytes + 2 * HUGE_PAGE, mmap.MAP_PRIVATE), np.uint8)
     skip = (offset - room.ctypes.data) % HUGE_PAGE
-    lead = offset % mmap.PAGESIZE
+    within_page = offset % mmap.PAGESIZE
     mremap = ctypes.CDLL(None).mremap
     mremap.restype = ctypes.c_void_p
-    target = room.ctypes.data + skip - lead
+    target = room.ctypes.data + skip - within_page
     mapped = mremap(
-        ctypes.c_void_p(shared.ctypes.data - lead),
+        ctypes.c_void_p(shared.ctypes.data - within_page),
         ctypes.c_size_t(0),  # an old size of zero duplicates a shared mapping
-        ctypes.c_size_t(shared.nbytes + lead),
+        ctypes.c_size_t(shared.nbytes + within_page),
         _MREMAP_TO_FIXED_ADDRESS,
         ctypes.c_void_p(target),
     )
@@ -42,7 +45,7 @@ def realigned(shared: Array) -> Array:
 
 
 def use_huge_pages(shared: Array) -> None:
-    """Merge the touched pages of a `realigned` array. One rank's call serves the node."""
+    """Merge a `realigned` array's touched pages into huge ones, for all ranks of the node."""
     skip = -shared.ctypes.data % HUGE_PAGE
     size = (shared.nbytes - skip) // HUGE_PAGE * HUGE_PAGE
     if sys.platform == "linux" and size > 0:

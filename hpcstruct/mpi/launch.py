@@ -8,7 +8,8 @@ import warnings
 from hpcstruct.core.errors import InputError
 from hpcstruct.mpi.team import Team
 
-# Innermost launcher first. SLURM_NTASKS is left out: a lone process in a batch script has it.
+# The first variable that is set wins, so mpirun's come before those of a SLURM job around it.
+# SLURM_NTASKS is left out, because a lone process in a batch script has it too.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 _LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
@@ -21,7 +22,7 @@ def launched_rank() -> int:
 
 @functools.cache
 def join_team() -> Team:
-    """The job's ranks. A lone process never loads an MPI library."""
+    """Return the team of all the job's ranks. A lone process never loads an MPI library."""
     launched = _first_set(_SIZES)
     if launched is None and not launched_rank() and "PMIX_RANK" not in os.environ:
         launched = 1
@@ -30,7 +31,8 @@ def join_team() -> Team:
     if ranks_outnumber_cores():
         # Otherwise waiting MPICH ranks spin on the cores that the working ranks need.
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-    # MPICH's device collectives spin even so, and in 5.0 a first broadcast may never arrive.
+    # MPICH's device collectives spin despite that setting, and in MPICH 5.0 their first
+    # broadcast may never arrive.
     os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
     world = _start_mpi()
     if world > 1:
@@ -47,14 +49,14 @@ def join_team() -> Team:
 
 
 def _start_mpi() -> int:
-    """Return the number of ranks that the library sees."""
+    """Initialise MPI, and return the number of ranks that the library sees."""
     try:
         import mpi4py
 
-        # Open MPI 4 has no one-sided communication over TCP at the default level.
+        # Open MPI 4 has no one-sided communication over TCP at mpi4py's default thread level.
         mpi4py.rc.thread_level = "funneled"
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # a mismatch gets our own message
+            warnings.simplefilter("ignore", RuntimeWarning)  # `join_team` reports a mismatch
             from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise InputError(
@@ -66,7 +68,7 @@ def _start_mpi() -> int:
 
 def ranks_outnumber_cores() -> bool:
     try:
-        # The launcher's cores, since each rank may be bound to one of them.
+        # Count the launcher's cores, since this rank may be bound to a single one.
         cores = len(os.sched_getaffinity(os.getppid()))
     except (AttributeError, OSError):
         cores = os.cpu_count() or 1

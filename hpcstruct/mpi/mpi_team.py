@@ -22,7 +22,7 @@ PIECE_BYTES = 1 << 26
 """Arrays travel in pieces: MPI counts overflow at 2 GB, and reductions copy their input."""
 
 _SPIN_SECONDS = 0.002
-_NAP_SECONDS = 0.0005
+_SLEEP_SECONDS = 0.0005
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,10 @@ class _ArrayShape:
 
 
 class MpiTeam(Team):
-    """`leaders` joins the first rank of each node, and is null on the other ranks."""
+    """`world` connects all ranks, `node_comm` those of one node, and `leaders` the nodes.
+
+    A node's leader is its first rank. On the other ranks `leaders` is the null communicator.
+    """
 
     def __init__(self, world: MPI.Intracomm = MPI.COMM_WORLD) -> None:
         self.world = world.Dup()
@@ -52,7 +55,7 @@ class MpiTeam(Team):
         spin_until = time.perf_counter() + _SPIN_SECONDS
         while not request.Test():
             if time.perf_counter() > spin_until:
-                time.sleep(_NAP_SECONDS)
+                time.sleep(_SLEEP_SECONDS)
 
     def broadcast(self, value: T) -> T:
         return self._objects.bcast(value)
@@ -66,13 +69,13 @@ class MpiTeam(Team):
     def gather_to_all(self, value: T) -> list[T]:
         return self.world.allgather(value)
 
-    def start_vote(self, wish: bool) -> Callable[[], bool]:
-        wishes = np.array([wish], np.int32)
-        request = self.world.Iallreduce(MPI.IN_PLACE, wishes, MPI.MAX)
+    def start_vote(self, yes: bool) -> Callable[[], bool]:
+        votes = np.array([yes], np.int32)
+        request = self.world.Iallreduce(MPI.IN_PLACE, votes, MPI.MAX)
 
         def outcome() -> bool:
             request.Wait()
-            return bool(wishes[0])
+            return bool(votes[0])
 
         return outcome
 
@@ -85,7 +88,7 @@ class MpiTeam(Team):
             self.world.Allreduce(MPI.IN_PLACE, piece)
 
     def sum_on_node(self, array: Array) -> None:
-        """Collective on one node only."""
+        """Sum the array in place over the ranks of this node, which alone call it."""
         self.node_comm.Allreduce(MPI.IN_PLACE, array)
 
     def node_array(self, length: int, dtype: Any) -> Array:
@@ -101,7 +104,7 @@ class MpiTeam(Team):
         self.together(lambda: require_shared_memory(size) if must_check else None)
 
     def local_array(self, length: int, dtype: Any) -> Array:
-        """A `node_array` that is collective on one node only."""
+        """Like `node_array`, but only the ranks of this node call it."""
         if self.node_size == 1:
             return super().node_array(length, dtype)
         size = length * np.dtype(dtype).itemsize
@@ -144,7 +147,7 @@ class MpiTeam(Team):
         while len(self._releases) > kept:
             self._releases.pop()()
 
-    def spread(self, array: Array) -> None:
+    def broadcast_to_nodes(self, array: Array) -> None:
         if self.node_count > 1:
             self.node_comm.Barrier()
             if self.is_node_leader:
@@ -152,7 +155,7 @@ class MpiTeam(Team):
         self.node_comm.Barrier()
 
     def broadcast_to_leaders(self, array: Array) -> None:
-        """Collective among the leaders only."""
+        """Overwrite each node leader's array with rank 0's. Only the leaders call it."""
         for piece in _pieces(array):
             self.leaders.Bcast(piece)
 
@@ -169,7 +172,7 @@ class MpiTeam(Team):
         ]
         for view, array in zip(views, arrays, strict=False):
             view[...] = array
-        self.spread(memory)
+        self.broadcast_to_nodes(memory)
         return _fill_in(outline, iter(views))
 
     def abort(self, status: int) -> None:
@@ -183,7 +186,7 @@ def _pieces(array: Array) -> Iterator[Array]:
 
 
 def _outline(value: Any, arrays: list[Array]) -> Any:
-    """The tree with `...` for each array, which goes to `arrays`."""
+    """Return the tree with `...` in place of each array, and append those to `arrays`."""
     if isinstance(value, dict):
         return {key: _outline(child, arrays) for key, child in value.items()}
     if isinstance(value, np.ndarray):

@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 
 class Team:
-    """Every method is collective. Those on objects pickle them, so they stay out of steps."""
+    """All ranks must call a method together, unless its docstring says otherwise.
+
+    Methods that take Python objects pickle them, which is too slow for use in a training step.
+    """
 
     rank = 0
     size = 1
@@ -36,7 +39,7 @@ class Team:
         return f"{ranks} on {self.node_count} node{'s' * (self.node_count > 1)}"
 
     def rest(self) -> None:
-        """A barrier for long waits: it sleeps, leaving the cores to the ranks that work."""
+        """Wait for all ranks. A long wait sleeps, leaving the cores to ranks that still work."""
 
     def broadcast(self, value: T) -> T:
         return value
@@ -51,9 +54,9 @@ class Team:
     def gather_to_all(self, value: T) -> list[T]:
         return [value]
 
-    def start_vote(self, wish: bool) -> Callable[[], bool]:
-        """Return at once. Calling the result waits, and says whether any rank had the wish."""
-        return lambda: wish
+    def start_vote(self, yes: bool) -> Callable[[], bool]:
+        """Start a vote without blocking. The returned function waits; True if any voted yes."""
+        return lambda: yes
 
     def broadcast_array(self, array: Array) -> None:
         """Overwrite every rank's contiguous array with rank 0's."""
@@ -71,10 +74,10 @@ class Team:
 
     @contextlib.contextmanager
     def memory_scope(self) -> Iterator[None]:
-        """Arrays from `node_array` and `share` are freed at its end: keep no view of them."""
+        """On exit, free the arrays that `node_array` and `share` made inside. Keep no views."""
         yield
 
-    def spread(self, array: Array) -> None:
+    def broadcast_to_nodes(self, array: Array) -> None:
         """Copy rank 0's `node_array` to the other nodes; return when all ranks may read it."""
 
     def share(self, tree: Tree | None) -> Tree:

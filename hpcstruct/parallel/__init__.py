@@ -1,4 +1,4 @@
-"""Who decodes what, and how updates meet. Only this layer imports mpi4py."""
+"""Strategies: which rank decodes which examples, and how the ranks' updates are combined."""
 
 STRATEGIES = {
     "minibatch": ("parallel.minibatch.strategy:Minibatch", "parallel.full_batch:FullBatch"),

@@ -13,12 +13,12 @@ from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.phases import PhaseClock
 
 ShouldPause = Callable[[int], bool]
-"""Told the examples done in this epoch, it says whether this rank wants all to pause."""
+"""Takes the number of examples done in this epoch; True if this rank wants all to pause."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """What is to be trained, and by whom."""
+    """The model, data and learner to train, and the ranks that do it."""
 
     team: Team
     model: Model
@@ -37,7 +37,7 @@ class Strategy(ABC):
     name: ClassVar[str]
     options: ClassVar[tuple[Option, ...]] = ()
     defaults: ClassVar[Settings] = {}
-    """Settings that suit it better than a model's usual ones."""
+    """Defaults that replace the model's under this strategy."""
     accepts: ClassVar[type[Learner]]
     """The kind of learner that it can drive. Strategies for different kinds may share a name."""
 
@@ -54,7 +54,7 @@ class Strategy(ABC):
 
     @classmethod
     def bytes_per_weight(cls, task: Task) -> int:
-        """The most that one node holds, for the memory estimate."""
+        """The most bytes that one node holds per weight, for the memory estimate."""
         return task.learner_class.bytes_per_weight(task.settings)
 
     def warm_up(self) -> None:  # noqa: B027
@@ -62,7 +62,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def start(self, state: Tree | None) -> None:
-        """Begin afresh, or from a `state` that any number of ranks left. Rank 0 has it."""
+        """Begin afresh, or from rank 0's `state`, which any number of ranks may have saved."""
 
     @abstractmethod
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
@@ -73,7 +73,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def state(self) -> Tree:
-        """All that `start` needs to go on, complete on rank 0."""
+        """Everything that `start` needs to resume. Only rank 0's result is complete."""
 
     def write_weights(self, out: Array) -> None:
         """Fill rank 0's `out` with the weights to predict with."""
@@ -85,5 +85,5 @@ class Strategy(ABC):
         return {}
 
     def advice(self, phase_seconds: dict[str, float]) -> str | None:
-        """How a finished run whose time went like this could use its ranks better."""
+        """Suggest how to use the ranks better, given the seconds that a run spent per phase."""
         return None

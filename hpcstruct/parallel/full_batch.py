@@ -11,15 +11,18 @@ from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
 _EVALUATE, _ENDED, _INTERRUPTED = range(3)
 _LOSS, _PAUSE_VOTES, _FAILURES = -3, -2, -1
-"""What travels behind the gradient, so that one Allreduce carries everything."""
+"""Places after the gradient in the summed array, so that one Allreduce carries everything."""
 
 
 class _InterruptedError(Exception):
-    """Unwinds the learner's line search, which it can take up again."""
+    """Leaves the learner's line search, which the next call of `iterate` resumes."""
 
 
 class FullBatch(Strategy):
-    """An epoch is one iteration. Rank counts agree to rounding, as the sum's order differs."""
+    """An epoch is one iteration of the learner.
+
+    The order of summation depends on the number of ranks, so results agree only to rounding.
+    """
 
     name = "minibatch"
     accepts = BatchLearner
@@ -35,7 +38,7 @@ class FullBatch(Strategy):
         self.learner = task.learner_class(problem, task.settings)
         self._shard = shard_of(self.costs, self.team.rank, self.team.size)
         self._sums = np.zeros(weight_count + 3)
-        self._order = np.zeros(1, np.int64)
+        self._command = np.zeros(1, np.int64)
         self._evaluations = 0
         self._failure: HpcstructError | None = None
 
@@ -54,13 +57,13 @@ class FullBatch(Strategy):
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
         if self.team.is_root:
-            order = self._share_order(self._iterate(should_pause))
+            command = self._broadcast_command(self._iterate(should_pause))
         else:
-            while (order := self._share_order(_EVALUATE)) == _EVALUATE:
+            while (command := self._broadcast_command(_EVALUATE)) == _EVALUATE:
                 self._sum_gradients(should_pause)
-        if order == _INTERRUPTED:
+        if command == _INTERRUPTED:
             self.team.together(self._raise_failure)
-        return order == _ENDED
+        return command == _ENDED
 
     def state(self) -> Tree:
         return {"learner": self.learner.state(), "evaluations": self._evaluations}
@@ -77,13 +80,16 @@ class FullBatch(Strategy):
         self.converged = self.learner.converged
 
     def _iterate(self, should_pause: ShouldPause) -> int:
-        """Rank 0's side. A pause waits for one evaluation, so every call makes progress."""
+        """Run one iteration on rank 0, and return the command that ends it on the other ranks.
+
+        A pause takes effect only after an evaluation, so every call makes progress.
+        """
         self._sums[_PAUSE_VOTES] = 0
 
         def evaluate() -> tuple[float, Array]:
             if self._sums[_PAUSE_VOTES]:
                 raise _InterruptedError
-            self._share_order(_EVALUATE)
+            self._broadcast_command(_EVALUATE)
             self._sum_gradients(should_pause)
             if self._sums[_FAILURES]:
                 raise _InterruptedError
@@ -100,15 +106,15 @@ class FullBatch(Strategy):
         self.converged = self.learner.converged
         return _ENDED
 
-    def _share_order(self, order: int) -> int:
-        """Rank 0's order, on every rank, with the weights that go with it."""
-        self._order[0] = order
-        self.team.broadcast_array(self._order)
+    def _broadcast_command(self, command: int) -> int:
+        """Return rank 0's command on every rank. `_EVALUATE` also sends the current weights."""
+        self._command[0] = command
+        self.team.broadcast_array(self._command)
         self.phases.lap(UPDATING if self.team.is_root else WAITING)
-        if self._order[0] == _EVALUATE:
-            self.team.spread(self.learner.weights)
+        if self._command[0] == _EVALUATE:
+            self.team.broadcast_to_nodes(self.learner.weights)
             self.phases.lap(COMMUNICATING)
-        return int(self._order[0])
+        return int(self._command[0])
 
     def _sum_gradients(self, should_pause: ShouldPause) -> None:
         sums = self._sums
@@ -133,7 +139,7 @@ class FullBatch(Strategy):
 
 
 def shard_of(costs: Array, rank: int, size: int) -> Array:
-    """Int32 numbers of a run of consecutive examples with about 1 / size of the cost."""
+    """The rank's int32 example numbers: a consecutive range with about 1 / size of the cost."""
     middles = np.cumsum(costs) - costs / 2
     owners = np.minimum(middles * size // (costs.sum() or 1), size - 1)
     return np.flatnonzero(owners == rank).astype(np.int32)

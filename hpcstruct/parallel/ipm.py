@@ -20,8 +20,9 @@ EXAMPLES_PER_VOTE = 64
 class ParameterMixing(OnlineStrategy):
     """Each rank runs an online epoch on its shard with private weights; then they are mixed.
 
-    Rank r of S takes steps r, r + S, ... of the epoch. Its clock moves by S a step, the same
-    on every rank, so mixing the averaging accumulators like the weights averages correctly.
+    Rank r of S takes steps r, r + S, ... of the epoch. Its clock advances by S per step and reads
+    the same on every rank. Mixing the averaging accumulators in the same way as the weights
+    therefore gives the correct average.
     """
 
     name = "ipm"
@@ -32,7 +33,7 @@ class ParameterMixing(OnlineStrategy):
             "mixing",
             str,
             "uniform",
-            "weigh the ranks' weights equally, or by their errors",
+            "average the ranks' weights equally, or in proportion to each rank's errors",
             choices=("uniform", "errors"),
         ),
     )
@@ -60,10 +61,10 @@ class ParameterMixing(OnlineStrategy):
         order, team = self.epoch_order(epoch), self.team
         epoch_clock = (epoch - 1) * self.step_count
         failure: HpcstructError | None = None
-        rounds = max(1, EXAMPLES_PER_VOTE // self.batch_size)
+        steps_per_vote = max(1, EXAMPLES_PER_VOTE // self.batch_size)
         vote = None
         while self.position < self.step_count:
-            end = min(self.position + rounds * team.size, self.step_count)
+            end = min(self.position + steps_per_vote * team.size, self.step_count)
             try:
                 for first in range(self.position, end - team.rank, team.size):
                     self.learner.clock = epoch_clock + first
@@ -71,9 +72,9 @@ class ParameterMixing(OnlineStrategy):
             except HpcstructError as error:
                 failure = failure or error
             self.position = end
-            wish = should_pause(end * self.batch_size) or failure is not None
-            # Reading each vote one round late lets the ranks drift instead of waiting.
-            earlier, vote = vote, team.start_vote(wish)
+            wants_pause = should_pause(end * self.batch_size) or failure is not None
+            # Reading each vote one round late spares a fast rank from waiting for a slow one.
+            earlier, vote = vote, team.start_vote(wants_pause)
             pause = earlier is not None and earlier()
             self.phases.lap(WAITING)
             if pause:
@@ -118,9 +119,10 @@ class ParameterMixing(OnlineStrategy):
     def _mix(self, arrays: dict[str, Any]) -> None:
         if self.team.size == 1:
             return
-        tallies = np.array(self.team.gather_to_all((self.errors_unmixed, self.steps_unmixed > 0)))
-        # A rank without a shard has no say. With no errors at all, the ranks agree anyway.
-        says = next((column for column in tallies.T if column.any()), np.ones(self.team.size))
+        counts = np.array(self.team.gather_to_all((self.errors_unmixed, self.steps_unmixed > 0)))
+        # Weigh the ranks by their errors if any were counted, and otherwise equally among those
+        # that took a step.
+        shares = next((column for column in counts.T if column.any()), np.ones(self.team.size))
         for array in arrays.values():
-            array *= array.dtype.type(says[self.team.rank] / says.sum())
+            array *= array.dtype.type(shares[self.team.rank] / shares.sum())
             self.team.sum_to_all(array)

@@ -1,4 +1,4 @@
-"""What the strategies for online learners share: the epoch's steps, and decoding one."""
+"""What the strategies for online learners share: cutting an epoch into steps, and decoding."""
 
 from typing import Any, cast
 
@@ -37,7 +37,8 @@ class OnlineStrategy(Strategy):
     def warm_up(self) -> None:
         learner = self.make_learner(np.zeros, np.zeros)
         self.records.clear()
-        # Not the cheapest example, which may be too short to get wrong and to learn from.
+        # Take an example of median cost. The cheapest may be too short to get wrong, and then
+        # the update's kernels would not run.
         typical = np.argsort(self.costs)[len(self.costs) // 2 :][:1].astype(np.int32)
         self.decode(typical, learner.published, learner)
         learner.step(self.records.buffer, self.records.starts(), 1)

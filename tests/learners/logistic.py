@@ -38,7 +38,7 @@ class Logistic:
         return (chances * (1 - chances) * (inputs @ direction)) @ inputs
 
     def records(self, weights, direction, ids):
-        """Runs of two weights, each given twice at half its value, as indices may repeat."""
+        """Gradient records of width 2. Each index comes twice at half value, to test repeats."""
         records = Records()
         for example in ids:
             loss, gradient = self.loss_and_gradient(weights, [example])

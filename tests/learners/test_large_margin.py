@@ -47,7 +47,7 @@ def test_mira_step_equals_a_general_qp_solver(seed, count):
     np.testing.assert_allclose(mira.weights, solved.x, atol=2e-5)
 
 
-def test_the_cap_tames_contradictory_constraints():
+def test_the_cap_limits_contradictory_constraints():
     mira = make_mira(2, cap=0.5)
     records = as_records([[1, 1], [-1, -1], [0, 0]], [1, 3, 1], mira.weights)
     assert mira.coefficients(records.buffer, records.starts(), 3).tolist() == [0.5, 0.5]

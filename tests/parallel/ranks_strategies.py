@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
+from hpcstruct.core.records import record_values
 from hpcstruct.core.shuffle import shuffled
+from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.learners.mira import Mira
 from hpcstruct.learners.perceptron import Perceptron
@@ -18,8 +20,7 @@ from hpcstruct.parallel.ipm import ParameterMixing
 from hpcstruct.parallel.lockfree import one_sided
 from hpcstruct.parallel.lockfree.asynchronous import Asynchronous
 from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
-from hpcstruct.parallel.minibatch import balance
-from hpcstruct.parallel.minibatch import root_node as crew
+from hpcstruct.parallel.minibatch import balance, root_node
 from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
@@ -32,7 +33,7 @@ def team(monkeypatch):
     # Small enough that the toy's arrays and messages travel in several pieces.
     monkeypatch.setattr(mpi_team, "PIECE_BYTES", 96)
     monkeypatch.setattr(one_sided, "INBOX_BYTES", 256)
-    monkeypatch.setattr(crew, "FIRST_POOL_WORDS", 8)
+    monkeypatch.setattr(root_node, "FIRST_POOL_WORDS", 8)
     with join_team().memory_scope():
         yield join_team()
 
@@ -41,11 +42,27 @@ def team(monkeypatch):
 @pytest.mark.parametrize(("learner", "batch_size"), [(Perceptron, 1), (Mira, 7), (Mira, 500)])
 def test_minibatch_equals_one_rank(team, rule, learner, batch_size):
     points = separable_points(count=30, classes=40, gap=0.01)
-    points.features *= np.float32(np.random.default_rng(0).random((30, 8)))  # sums now round
+    points.features *= np.float32(np.random.default_rng(0).random((30, 8)))  # so that sums round
     settings = {"batch_size": batch_size, "k_best": 3, "balance": rule}
     weights = run_epochs(make_strategy(Minibatch, points, learner, team, **settings), 2)
     if team.is_root:
         alone = run_epochs(make_strategy(Minibatch, points, learner, **settings), 2)
+        assert alone.any()
+        np.testing.assert_array_equal(weights, alone)
+
+
+class Normalising(AveragedLearner):
+    """Reads whole records, so a stripe of their entries would give other coefficients."""
+
+    def coefficients(self, buffer, starts, example_count):
+        return np.array([1 / (1 + abs(record_values(buffer, at, 0)).sum()) for at in starts], float)
+
+
+def test_a_learner_that_does_not_declare_stripes_gets_whole_records(team):
+    points = separable_points(count=30, classes=40, gap=0.01)
+    weights = run_epochs(make_strategy(Minibatch, points, Normalising, team, batch_size=7), 2)
+    if team.is_root:
+        alone = run_epochs(make_strategy(Minibatch, points, Normalising, batch_size=7), 2)
         assert alone.any()
         np.testing.assert_array_equal(weights, alone)
 
@@ -66,9 +83,9 @@ def simulate_mixing(points, shards, epochs, mixing):
                     weights[guess] -= point
                     errors[shard] += 1
                 trails[-1].append(weights.copy())
-        says = errors if mixing == "errors" and errors.any() else np.ones(shards)
-        trail += list(np.average(trails, axis=0, weights=says))
-        weighted_errors += np.average(errors, weights=says)
+        shares = errors if mixing == "errors" and errors.any() else np.ones(shards)
+        trail += list(np.average(trails, axis=0, weights=shares))
+        weighted_errors += np.average(errors, weights=shares)
         mixed = trail[-1]
     return np.mean(trail, axis=0).ravel(), weighted_errors
 
@@ -114,7 +131,7 @@ def test_racing_loses_no_update_and_averages_by_step_number(team, strategy_class
         return update
 
     strategy.make_update = noting
-    strategy._agree = team.rest  # so that each node must have got there by itself
+    strategy._synchronise_nodes = team.rest  # each node must reach the weights without a copy
     averaged = run_epochs(strategy, 1)
     team.sum_to_all(made)
     assert made.any()
@@ -139,7 +156,7 @@ def test_updates_reach_ranks_that_are_still_computing(team):
     assert any(saw_weights)
 
 
-def test_a_slow_rank_draws_less(team):
+def test_a_slow_rank_takes_fewer_steps(team):
     if team.node_count > 1:
         pytest.skip("between nodes, bounded staleness makes ranks wait")
     strategy = make_strategy(LockFree, separable_points(count=400), team=team)

@@ -11,7 +11,7 @@ from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
 from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
-ORDER = [5, 2, 3, 7, 0, 6, 1, 4]  # checkpoints of every release count on it
+ORDER = [5, 2, 3, 7, 0, 6, 1, 4]  # stored checkpoints resume correctly only with this order
 
 
 @pytest.mark.parametrize("strategy", [ParameterMixing, LockFree, Locked, Asynchronous])

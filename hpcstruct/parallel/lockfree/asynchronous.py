@@ -21,9 +21,9 @@ JOURNAL_ENTRIES = 1 << 20
 class Asynchronous(Locked):
     """A rank decodes a minibatch with a private, stale copy of the weights.
 
-    Then it takes the lock and updates the shared weights from their current margins. It
-    refreshes its copy after letting go, since that work grows with the number of ranks. A
-    journal of changed indices keeps the refresh sparse.
+    It then takes the lock, recomputes the margins against the shared weights and updates them.
+    It refreshes its copy after releasing the lock, since that work grows with the number of
+    ranks. The journal, a ring buffer of changed indices, tells it which weights to copy.
     """
 
     name = "async"
@@ -89,7 +89,10 @@ def _recompute_margins(buffer: Array, starts: Array, weights: Array) -> None:
 
 @kernel
 def _note_changes(journal: Array, end: int, buffer: Array, starts: Array) -> int:
-    """Append the constraints' indices to the ring `journal`, a power of two long; the new end."""
+    """Append the constraints' indices to the journal, and return its new end.
+
+    `end` counts all entries ever written. The journal's length must be a power of two.
+    """
     for start in starts:
         for index in record_indices(buffer, start):
             journal[end & (len(journal) - 1)] = index
@@ -98,7 +101,10 @@ def _note_changes(journal: Array, end: int, buffer: Array, starts: Array) -> int
 
 
 def _entries(journal: Array, seen: int, end: int, weight_count: int) -> Array | None:
-    """A copy of entries seen..end, or None if they are lost or copying all is no more work."""
+    """Copy the journal's entries from `seen` up to `end`.
+
+    Returns None if some were overwritten, or if copying all the weights would be no more work.
+    """
     if end - seen > min(len(journal), weight_count // 8):
         return None
     first = seen % len(journal)

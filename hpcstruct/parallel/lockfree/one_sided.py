@@ -1,4 +1,4 @@
-"""Passive-target RMA between nodes: a common step counter, and mail for the other nodes.
+"""Passive-target RMA between nodes: a common step counter, and messages to the other nodes.
 
 Over TCP an operation completes only while its target is inside MPI. So ranks call `serve`
 between steps, and never sleep for long.
@@ -13,21 +13,21 @@ from mpi4py import MPI
 from hpcstruct.core.types import Array
 from hpcstruct.mpi.mpi_team import MpiTeam
 from hpcstruct.mpi.team import Team
-from hpcstruct.parallel.lockfree.step_counter import Tickets
+from hpcstruct.parallel.lockfree.step_counter import StepCounter
 
-EXAMPLES_PER_DRAW = 8
+EXAMPLES_PER_CLAIM = 8
 INBOX_BYTES = 1 << 19
 
 _LENGTH_BITS = 24
 _LAST_PIECE = 1 << (_LENGTH_BITS - 1)
 
 
-class RemoteTickets(Tickets):
-    """The counter lies in rank 0's window. Drawing several steps at once hides the latency."""
+class RemoteStepCounter(StepCounter):
+    """A counter in rank 0's window. Claiming several steps at once amortises the latency."""
 
     def __init__(self, team: Team, batch_size: int) -> None:
         super().__init__(team)
-        self.steps_per_draw = max(1, EXAMPLES_PER_DRAW // batch_size)
+        self.steps_per_claim = max(1, EXAMPLES_PER_CLAIM // batch_size)
         self._window = cast(MpiTeam, team).open_window(8)
 
     def _set(self, value: int) -> None:
@@ -43,15 +43,18 @@ class RemoteTickets(Tickets):
         return int(old[0])
 
 
-class Mail:
-    """Every rank has an inbox on each other node, and some rank there empties it.
+class Messenger:
+    """Sends a rank's messages to all other nodes, and receives those that come to this one.
+
+    Each sender has one inbox on every other node, in the window of the rank that reads it.
 
     A message is put as contiguous bytes: scattered accumulates are a thousand times slower
-    under some libraries, and would race with the target node's own writes. An inbox holds
-    one piece, and is reused only once that is acknowledged, which bounds the staleness.
+    under some libraries, and would race with the target node's own writes. A long message is
+    cut into pieces. An inbox holds one piece and is reused only after the receiver has
+    acknowledged it, which bounds how stale a node's weights can be.
 
-    A rank's window is: a stamp per inbox (piece number, last-piece flag and length), the
-    piece number that each node has acknowledged, and then the inboxes.
+    A rank's window holds, in this order: an int64 stamp per inbox (piece number, last-piece flag
+    and length), the number of the last piece that each node has acknowledged, and the inboxes.
     """
 
     def __init__(self, team: Team, deliver: Callable[[Array], None]) -> None:
@@ -109,7 +112,7 @@ class Mail:
             self._write([(sender, self._inbox_count + self._team.node)], self._pieces_seen[box])
 
     def drain(self) -> None:
-        """Collective: serve until every rank's mail has been applied everywhere."""
+        """Collective: serve until every rank's messages have been applied everywhere."""
         self._await_acknowledgements()
         request = self._team.world.Ibarrier()
         while not request.Test():
@@ -120,7 +123,7 @@ class Mail:
             self.serve()
 
     def _write(self, places: list[tuple[int, int]], value: int) -> None:
-        """Store `value` in the header word of each (rank, word)."""
+        """Store `value` at each (rank, index of an int64 in that rank's window)."""
         word = np.array([value], np.int64)
         for rank, place in places:
             self._window.Accumulate(word, rank, 8 * place, MPI.REPLACE)

@@ -18,7 +18,7 @@ _SPINS_BEFORE_SLEEP = 200
 def add_records_atomically(
     target: Array, factor: float, buffer: Array, starts: Array, coefficients: Array
 ) -> None:
-    """`add_records` for constraints, which loses no racing write."""
+    """Like `add_records`, for constraints only, but no concurrent write is lost. O(entries)."""
     for record in range(len(starts)):
         multiple = factor * coefficients[record]
         if multiple == 0:
@@ -43,7 +43,7 @@ def _swap(flag: Array, value: int) -> int:
 class NodeLock:
     """A spin lock in one int64 that a node shares.
 
-    MPI's own exclusive lock blocks until the window's owner next calls MPI.
+    MPI's own exclusive lock is not used, because it blocks until the window's owner next calls MPI.
     """
 
     def __init__(self, flag: Array) -> None:

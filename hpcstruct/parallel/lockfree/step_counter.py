@@ -1,4 +1,4 @@
-"""Drawing an epoch's steps on demand, so that a slow rank simply draws fewer."""
+"""Ranks claim an epoch's steps from a shared counter, so a slow rank simply takes fewer."""
 
 import numpy as np
 
@@ -9,10 +9,10 @@ CLOSED = 1 << 40
 """Added to the counter as the flag that tells all ranks to pause."""
 
 
-class Tickets:
-    """A counter in the memory of one node. Every step that is drawn must be done."""
+class StepCounter:
+    """A counter in the memory of one node. Every step that is claimed must be done."""
 
-    steps_per_draw = 1
+    steps_per_claim = 1
 
     def __init__(self, team: Team) -> None:
         self._team = team
@@ -20,22 +20,23 @@ class Tickets:
         self._end = self._closed_at = 0
 
     def open(self, position: int, end: int) -> None:
-        """Collective."""
+        """Collective: offer the steps from `position` up to `end`."""
         self._end = self._closed_at = end
         if self._team.is_root:
             self._set(position)
         self._team.rest()
 
-    def draw(self) -> range:
-        """Empty once the steps have run out or a rank has closed the counter."""
-        first = self._add(self.steps_per_draw)
-        return range(first, min(first + self.steps_per_draw, self._end))
+    def claim(self) -> range:
+        """Take the next steps: none once they have run out or a rank has closed the counter."""
+        first = self._add(self.steps_per_claim)
+        return range(first, min(first + self.steps_per_claim, self._end))
 
     def close(self) -> None:
+        """Stop all ranks from claiming further steps."""
         self._closed_at = min(self._closed_at, self._add(CLOSED))
 
     def position(self) -> int:
-        """Collective: the number of steps drawn. The first rank to close saw it."""
+        """Collective: the number of steps claimed, as the first rank to call `close` read it."""
         return min(self._team.gather_to_all(self._closed_at))
 
     def _set(self, value: int) -> None:

@@ -10,17 +10,18 @@ from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.sparse import SparseLearner, add_records
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
-from hpcstruct.parallel.lockfree.step_counter import Tickets
+from hpcstruct.parallel.lockfree.step_counter import StepCounter
 from hpcstruct.parallel.lockfree.updates import Update, pack, unpack
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
 
 class LockFree(OnlineStrategy):
-    """Ranks draw steps, decode against their node's live weights, and add updates at once.
+    """Ranks claim steps, decode against their node's live weights, and add updates at once.
 
-    A step's clock is its number in the epoch, whoever draws it. Each node holds one copy of
-    the learner's arrays, and mails its updates to the others after every draw.
+    The learner's clock follows the step's number, whichever rank takes it. Each node holds one
+    copy of the learner's arrays. A rank sends its updates to the other nodes after it has done
+    the steps of each claim.
     """
 
     name = "lockfree"
@@ -34,17 +35,18 @@ class LockFree(OnlineStrategy):
         self.learner = self.make_learner(team.node_array, team.node_array)
         self.decoding_arrays = self.learner.published
         self.lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        # A lost write is mere noise to SGD, but would part the weights from their average.
+        # A lost write is only noise to SGD. An averaged learner must lose none, or its weights
+        # and its accumulator would disagree.
         must_not_lose = team.node_size > 1 and len(self.learner.targets()) > 1
         self.add = add_records_atomically if must_not_lose else add_records
-        self.mail = None
+        self.messenger = None
         if team.node_count == 1:
-            self.tickets = Tickets(team)
+            self.counter = StepCounter(team)
         else:
-            from hpcstruct.parallel.lockfree.one_sided import Mail, RemoteTickets
+            from hpcstruct.parallel.lockfree.one_sided import Messenger, RemoteStepCounter
 
-            self.tickets = RemoteTickets(team, self.batch_size)
-            self.mail = Mail(team, self._receive)
+            self.counter = RemoteStepCounter(team, self.batch_size)
+            self.messenger = Messenger(team, self._receive)
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -55,34 +57,34 @@ class LockFree(OnlineStrategy):
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
-        self._agree()
+        self._synchronise_nodes()
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
         order, epoch_clock = self.epoch_order(epoch), (epoch - 1) * self.step_count
         failure = None
-        self.tickets.open(self.position, self.step_count)
+        self.counter.open(self.position, self.step_count)
         try:
             self._work(order, epoch_clock, should_pause)
         except HpcstructError as error:
             failure = error
-            self.tickets.close()
-        if self.mail:
-            self.mail.drain()
+            self.counter.close()
+        if self.messenger:
+            self.messenger.drain()
         self.team.raise_together(failure)
         self.phases.lap(WAITING)
-        self.position = self.tickets.position()
+        self.position = self.counter.position()
         self.learner.clock = epoch_clock + self.position
         if self.position < self.step_count:
             return False
         self.position = 0
         self.team.on_root(self.learner.end_epoch)
-        self._agree()
+        self._synchronise_nodes()
         self.phases.lap(COMMUNICATING)
         return True
 
     def _work(self, order: Array, epoch_clock: int, should_pause: ShouldPause) -> None:
-        lap, mail = self.phases.lap, self.mail
-        while steps := self.tickets.draw():
+        lap, messenger = self.phases.lap, self.messenger
+        while steps := self.counter.claim():
             lap(COMMUNICATING)
             outgoing = []
             for step in steps:
@@ -93,14 +95,14 @@ class LockFree(OnlineStrategy):
                 lap(DECODING)
                 update = self.learn(self.records.starts(), len(batch))
                 lap(UPDATING)
-                if mail:
+                if messenger:
                     outgoing += [pack(update)] if update else []
-                    mail.serve()
+                    messenger.serve()
                     lap(COMMUNICATING)
-            if mail and outgoing:
-                mail.send(np.concatenate(outgoing))
+            if messenger and outgoing:
+                messenger.send(np.concatenate(outgoing))
             if should_pause(steps.stop * self.batch_size):
-                self.tickets.close()
+                self.counter.close()
                 break
 
     def learn(self, starts: Array, example_count: int) -> Update | None:
@@ -126,14 +128,14 @@ class LockFree(OnlineStrategy):
             with self.lock:
                 self.apply(update)
 
-    def _agree(self) -> None:
-        """Nodes add the same updates in different orders; this removes the rounding drift."""
+    def _synchronise_nodes(self) -> None:
+        """Remove the rounding differences that come from nodes adding updates in any order."""
         for target, _ in self.learner.targets():
-            self.team.spread(target)
+            self.team.broadcast_to_nodes(target)
 
 
 class Locked(LockFree):
-    """The same, with a node-wide lock round each write instead of atomic additions."""
+    """Like `LockFree`, with a node-wide lock around each write instead of atomic additions."""
 
     name = "locked"
 

@@ -1,4 +1,4 @@
-"""A step's update as a value, which can be applied here or shipped to another node."""
+"""A step's update as a value, which can be applied here or sent to another node."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

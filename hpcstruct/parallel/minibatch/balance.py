@@ -1,4 +1,4 @@
-"""Dealing a minibatch to the ranks. A rule changes only the waiting, never the weights."""
+"""Dividing a minibatch among the ranks. The rule affects waiting time, never the weights."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from hpcstruct.jit.compiled import kernel
 
 RULES = ("none", "pairs", "longest-first")
 NONE, PAIRS, LONGEST_FIRST = range(3)
-BATCHES_PER_STRETCH = 64
+BATCHES_PER_BLOCK = 64
 
 
 def shard_table(ranks: int, batch_size: int) -> Array:
@@ -17,12 +17,13 @@ def shard_table(ranks: int, batch_size: int) -> Array:
 
 
 @kernel
-def deal(batch: Array, costs: Array, rule: int, shards: Array) -> None:
-    """Fill a `shard_table` from `batch`, int32 example numbers by falling cost.
+def assign_shards(batch: Array, costs: Array, rule: int, shards: Array) -> None:
+    """Fill a `shard_table` from `batch`, int32 example numbers in order of decreasing cost.
 
-    PAIRS joins the i-th longest with the i-th shortest and deals the pairs in turn (Zhao &
+    PAIRS joins the i-th longest with the i-th shortest and assigns the pairs round-robin (Zhao &
     Huang 2013). LONGEST_FIRST gives each example to the rank with the least work so far
-    (Graham 1969). NONE cuts the batch, in any order, into equal runs. O(batch * ranks).
+    (Graham 1969). NONE cuts the batch, which need not be sorted, into equal consecutive parts.
+    O(batch * ranks).
     """
     ranks, capacity = len(shards), shards.shape[1] - 1
     loads = np.zeros(ranks)
@@ -44,18 +45,19 @@ def deal(batch: Array, costs: Array, rule: int, shards: Array) -> None:
 
 
 def sort_within_batches(order: Array, costs: Array, batch_size: int) -> Array:
-    """The epoch's order with each minibatch arranged by falling cost."""
+    """The epoch's order with each minibatch sorted by decreasing cost."""
     return order[np.lexsort((-costs[order], np.arange(len(order)) // batch_size))]
 
 
 def group_by_length(order: Array, lengths: Array, batch_size: int) -> Array:
     """Regroup a shuffled order so that the examples of a minibatch are of similar lengths.
 
-    Sorting only within stretches of the epoch varies a minibatch's company from epoch to
-    epoch. A hash of its first example decides its turn.
+    Examples are sorted only within blocks of `BATCHES_PER_BLOCK` minibatches, so that different
+    ones share a minibatch in each epoch. The minibatches are then shuffled, by a hash of their
+    first examples.
     """
     places = np.arange(len(order) - len(order) % batch_size)
-    stretches = places // (BATCHES_PER_STRETCH * batch_size)
-    batches = np.lexsort((lengths[order[places]], stretches)).reshape(-1, batch_size)
-    turns = np.argsort(order[batches[:, 0]] * np.int64(0x9E3779B1) % 2**32)
-    return np.concatenate([order[batches[turns].ravel()], order[len(places) :]])
+    blocks = places // (BATCHES_PER_BLOCK * batch_size)
+    batches = np.lexsort((lengths[order[places]], blocks)).reshape(-1, batch_size)
+    batch_order = np.argsort(order[batches[:, 0]] * np.int64(0x9E3779B1) % 2**32)
+    return np.concatenate([order[batches[batch_order].ravel()], order[len(places) :]])

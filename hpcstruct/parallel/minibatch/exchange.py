@@ -11,16 +11,16 @@ from hpcstruct.core.types import Array
 from hpcstruct.learners.base import OnlineLearner
 from hpcstruct.mpi.mpi_team import MpiTeam
 from hpcstruct.mpi.team import Team
-from hpcstruct.parallel.minibatch.root_node import Crew, warm_up_crew
+from hpcstruct.parallel.minibatch.root_node import RootNode, warm_up_root_node
 from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING, PhaseClock
 
-_DISMISSED = -1  # in place of a shard's size
-_ALL_CHANGED = -1  # in place of a count of changes
-_GO_ON, _PAUSE = 0, 1  # tags of a rank's records
+_STOP = -1  # sent in place of a shard's size, to end the other ranks' loops
+_ALL_CHANGED = -1  # sent in place of the number of changed weights
+_GO_ON, _PAUSE = 0, 1  # MPI tags of the message that holds a rank's records
 
 
 class Exchange:
-    """A step is `scatter` on rank 0 or `next_shard` elsewhere, decoding, and `learn` on all."""
+    """In each step, rank 0 calls `scatter` and the others `next_shard`; all decode and `learn`."""
 
     def __init__(
         self, team: Team, learner: OnlineLearner, shards: Array, records: Records, clock: PhaseClock
@@ -32,12 +32,12 @@ class Exchange:
         self._shard = np.zeros(shards.shape[1], np.int32)
         self._records = records
         self._lap = clock.lap
-        self._crew = Crew(team, learner, clock) if team.node == 0 else None
+        self._root_node = RootNode(team, learner, clock) if team.node == 0 else None
         self._status = MPI.Status()
         self._change_count = np.zeros(1, np.int64)
 
     def warm_up(self) -> None:
-        warm_up_crew()
+        warm_up_root_node()
 
     def scatter(self) -> Array:
         self._lap(UPDATING)
@@ -46,33 +46,34 @@ class Exchange:
         return self._shard[1 : 1 + self._shard[0]]
 
     def next_shard(self) -> Array | None:
-        """None when rank 0 has dismissed the ranks."""
+        """This rank's example numbers for the next step, or None once rank 0 calls `stop`."""
         self._world.Scatter(None, self._shard)
         self._lap(WAITING)
         size = self._shard[0]
-        return None if size == _DISMISSED else self._shard[1 : 1 + size]
+        return None if size == _STOP else self._shard[1 : 1 + size]
 
-    def dismiss(self) -> None:
-        self._shards[:, 0] = _DISMISSED
+    def stop(self) -> None:
+        self._shards[:, 0] = _STOP
         self.scatter()
 
     def learn(self, example_count: int, pause: bool) -> tuple[bool, HpcstructError | None]:
-        """Gather, update and broadcast. Rank 0 learns whether to pause, and of any failure."""
-        team, crew, failure = self._team, self._crew, None
-        if crew is None:
+        """Gather, update and broadcast. On rank 0, return whether to pause and any failure."""
+        team, root_node, failure = self._team, self._root_node, None
+        if root_node is None:
             self._send_records(pause)
             self._learner.clock += 1
             self._receive_changes()
             return False, None
-        is_hub = team.is_root and team.node_count > 1
-        pause = crew.gather(self._records, (is_hub and self._receive_records()) or pause)
+        serves_nodes = team.is_root and team.node_count > 1
+        pause = root_node.gather(self._records, (serves_nodes and self._receive_records()) or pause)
         try:
-            crew.update(example_count)
+            root_node.update(example_count)
         except HpcstructError as error:
             failure = error
-        crew.finish()
-        if is_hub:
-            self._send_changes(self._learner.changed(crew.pool, starts_in_example_order(crew.pool)))
+        root_node.finish()
+        if serves_nodes:
+            pool = root_node.pool
+            self._send_changes(self._learner.changed(pool, starts_in_example_order(pool)))
         return pause, failure
 
     def _send_records(self, pause: bool) -> None:

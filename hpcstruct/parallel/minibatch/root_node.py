@@ -1,4 +1,4 @@
-"""The ranks of rank 0's node, which gather through shared memory and split the update."""
+"""The ranks of rank 0's node, which gather records in shared memory and make the update."""
 
 import numpy as np
 
@@ -15,54 +15,55 @@ from hpcstruct.core.records import (
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import atomic_add
-from hpcstruct.learners.averaged import AveragedLearner
+from hpcstruct.learners.averaged import StripedLearner
 from hpcstruct.learners.base import OnlineLearner
 from hpcstruct.mpi.mpi_team import MpiTeam
 from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING, PhaseClock
 
 FIRST_POOL_WORDS = 1 << 20
-_CLAIMED, _PAUSE = 0, 1  # the words of the tally
+_CLAIMED, _PAUSE = 0, 1  # shared counters: int32 words claimed in the pool, and a pause flag
 _LINE_BITS = 4  # 16 weights fill a cache line, which two ranks should not both write
 
 
-class Crew:
+class RootNode:
     """`pool` is one record buffer that holds the whole minibatch after `gather`.
 
-    A large-margin update is split by weight: each rank owns a stripe of the indices. A weight
-    still receives its changes in example order, so the split does not alter a single bit.
+    A `StripedLearner`'s update is split: each rank changes one stripe of the weights. A weight
+    still receives its changes in example order, so the split does not alter a single bit. Any
+    other learner steps on rank 0 alone, with whole records.
     """
 
     def __init__(self, team: MpiTeam, learner: OnlineLearner, phases: PhaseClock) -> None:
         self._team = team
         self._learner = learner
         self._lap = phases.lap
-        self._tally = team.local_array(2, np.int64)
+        self._counters = team.local_array(2, np.int64)
         self.pool = team.local_array(FIRST_POOL_WORDS, np.int32)
         self._stripe = Records()
-        self._splits_update = isinstance(learner, AveragedLearner)
-        if isinstance(learner, AveragedLearner):
+        self._splits_update = isinstance(learner, StripedLearner)
+        if isinstance(learner, StripedLearner):
             learner.sum_over_stripes = self._sum
 
     def gather(self, records: Records, pause: bool) -> bool:
-        """Pool every rank's records. True on rank 0 if any rank asks to pause."""
-        team, tally = self._team, self._tally
-        _deposit(self.pool, tally, records.buffer, pause)
+        """Copy each rank's records to the pool. True on rank 0 if any rank asks to pause."""
+        team, counters = self._team, self._counters
+        _copy_to_pool(self.pool, counters, records.buffer, pause)
         self._lap(UPDATING)
         team.node_comm.Barrier()
         self._lap(WAITING)
-        if (words := FIRST + int(tally[_CLAIMED])) > len(self.pool):
+        if (words := FIRST + int(counters[_CLAIMED])) > len(self.pool):
             if words >= 2**31:
                 raise MemoryError("a minibatch's updates exceed 8 GB; lower --batch-size")
             self.pool = team.local_array(2 * words, np.int32)
             if team.is_root:
-                tally[_CLAIMED] = 0
+                counters[_CLAIMED] = 0
             team.node_comm.Barrier()
             return self.gather(records, pause)
         self.pool[USED] = words
-        return bool(tally[_PAUSE])
+        return bool(counters[_PAUSE])
 
     def update(self, example_count: int) -> None:
-        """Step the learner. When rank 0 returns, the weights are complete."""
+        """Step the learner. The weights are complete only after `finish`."""
         team, learner, stripe = self._team, self._learner, self._stripe
         if self._splits_update:
             stripe.buffer, starts = _take_stripe(
@@ -80,7 +81,7 @@ class Crew:
         self._team.node_comm.Barrier()
         self._lap(WAITING)
         if self._team.is_root:
-            self._tally.fill(0)
+            self._counters.fill(0)
 
     def _sum(self, array: Array) -> None:
         self._lap(UPDATING)
@@ -88,19 +89,19 @@ class Crew:
         self._lap(COMMUNICATING)
 
 
-def warm_up_crew() -> None:
+def warm_up_root_node() -> None:
     empty = Records().buffer
-    _deposit(empty, np.zeros(2, np.int64), empty, False)
+    _copy_to_pool(empty, np.zeros(2, np.int64), empty, False)
     _take_stripe(empty, 0, 1, empty)
 
 
 @kernel
-def _deposit(pool: Array, tally: Array, buffer: Array, pause: bool) -> None:
+def _copy_to_pool(pool: Array, counters: Array, buffer: Array, pause: bool) -> None:
     """Claim room in the pool, and copy the records there if they fit."""
     if pause:
-        tally[_PAUSE] = 1
+        counters[_PAUSE] = 1
     words = buffer[USED] - FIRST
-    first = FIRST + atomic_add(tally, _CLAIMED, words)
+    first = FIRST + atomic_add(counters, _CLAIMED, words)
     if first + words <= len(pool):
         source, target = buffer[FIRST : FIRST + words], pool[first : first + words]
         for word in range(len(source)):
@@ -112,7 +113,7 @@ def _take_stripe(pool: Array, stripe: int, stripes: int, buffer: Array) -> tuple
     """Copy every constraint in example order, with only the entries of this stripe.
 
     Returns the buffer and its records' starts. Cache lines are hashed to stripes, so that
-    frequent features spread evenly. O(entries), without a branch.
+    frequent features are divided evenly. O(entries), with no branch per entry.
     """
     starts = starts_in_example_order(pool)
     buffer[USED] = FIRST

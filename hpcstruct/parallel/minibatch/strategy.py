@@ -5,7 +5,7 @@ import numpy as np
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.learners.averaged import AveragedLearner
+from hpcstruct.learners.averaged import StripedLearner
 from hpcstruct.learners.base import OnlineLearner
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.launch import ranks_outnumber_cores
@@ -15,7 +15,7 @@ from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import DECODING, UPDATING
 
 ADVICE_SECONDS = 2.0
-"""A run that trained for less has nothing to gain from advice."""
+"""Runs that trained for less time than this get no advice, as they have little to gain."""
 
 
 class Minibatch(OnlineStrategy):
@@ -32,16 +32,20 @@ class Minibatch(OnlineStrategy):
             "balance",
             str,
             "longest-first",
-            "how a minibatch is dealt to the ranks",
+            "how a minibatch is divided among the ranks; it never changes the weights",
             choices=balance.RULES,
+            may_change=True,
         ),
-        Option("similar_lengths", bool, False, "fill each minibatch with examples of one size"),
+        Option(
+            "similar_lengths", bool, False, "fill each minibatch with examples of similar length"
+        ),
     )
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         team = self.team
-        is_split = issubclass(task.learner_class, AveragedLearner)
+        is_split = issubclass(task.learner_class, StripedLearner)
+        # A split update has every rank of rank 0's node write to the private arrays.
         private = team.root_node_array if is_split else np.zeros
         self.learner = self.make_learner(team.node_array, private)
         self.rule = balance.RULES.index(task.settings["balance"])
@@ -55,12 +59,12 @@ class Minibatch(OnlineStrategy):
     def warm_up(self) -> None:
         super().warm_up()
         if self.team.size > 1:
-            balance.deal(np.zeros(0, np.int32), self.costs, self.rule, self.shards)
+            balance.assign_shards(np.zeros(0, np.int32), self.costs, self.rule, self.shards)
             self.exchange.warm_up()
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
-        self._spread_published()
+        self._broadcast_published()
 
     def epoch_order(self, epoch: int) -> Array:
         order, settings = super().epoch_order(epoch), self.task.settings
@@ -83,7 +87,7 @@ class Minibatch(OnlineStrategy):
         self.position = 0
         self.team.on_root(self.learner.end_epoch)
         if self.learner.needs_gradients:
-            self._spread_published()
+            self._broadcast_published()
         return True
 
     def advice(self, phase_seconds: dict[str, float]) -> str | None:
@@ -91,7 +95,7 @@ class Minibatch(OnlineStrategy):
         lost = phase_seconds["waiting"] + phase_seconds["updating"]
         if self.team.size == 1 or total < ADVICE_SECONDS or 2 * lost <= total:
             return None
-        if ranks_outnumber_cores():  # then they wait for a core, which no setting mends
+        if ranks_outnumber_cores():  # they wait for a free core, and no setting helps with that
             return None
         other = ", or --parallel lockfree," * isinstance(self.learner, SparseLearner)
         return (
@@ -113,10 +117,10 @@ class Minibatch(OnlineStrategy):
         pause, failure = False, None
         while self.position < self.step_count and not pause and failure is None:
             batch = self.batch(order, self.position)
-            balance.deal(batch, self.costs, self.rule, self.shards)
+            balance.assign_shards(batch, self.costs, self.rule, self.shards)
             pause = self._decode_shard(self.exchange.scatter(), should_pause)
             pause, failure = self.exchange.learn(len(batch), pause)
-        self.exchange.dismiss()
+        self.exchange.stop()
         self._failure = self._failure or failure
 
     def _follow(self, order: Array, should_pause: ShouldPause) -> None:
@@ -129,12 +133,12 @@ class Minibatch(OnlineStrategy):
         try:
             self.decode(shard, self.learner.published, self.learner)
         except HpcstructError as error:
-            self._failure = error  # the other ranks are waiting for this step to end
+            self._failure = error  # raised later, as the other ranks wait for this step to end
         self.position += 1
         pause = should_pause(self.position * self.batch_size) or self._failure is not None
         self.phases.lap(DECODING)
         return pause
 
-    def _spread_published(self) -> None:
+    def _broadcast_published(self) -> None:
         for array in self.learner.published.values():
-            self.team.spread(array)
+            self.team.broadcast_to_nodes(array)

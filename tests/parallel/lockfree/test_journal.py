@@ -1,4 +1,4 @@
-"""The ring of changed indices from which `async` refreshes a rank's copy."""
+"""The ring buffer of changed indices from which `async` refreshes a rank's copy."""
 
 import numpy as np
 

@@ -6,26 +6,26 @@ from hpcstruct.core.shuffle import shuffled
 from hpcstruct.parallel.minibatch import balance
 
 
-def dealt(costs, ranks, rule):
+def assigned(costs, ranks, rule):
     costs = np.array(costs, float)
     batch = balance.sort_within_batches(np.arange(len(costs), dtype=np.int32), costs, len(costs))
     shards = balance.shard_table(ranks, len(costs))
-    balance.deal(batch, costs, rule, shards)
+    balance.assign_shards(batch, costs, rule, shards)
     return [row[1 : 1 + row[0]].tolist() for row in shards]
 
 
 @given(
     st.lists(st.integers(0, 1000), min_size=1, max_size=60), st.integers(1, 13), st.integers(0, 2)
 )
-def test_every_rule_deals_each_example_once(costs, ranks, rule):
-    shards = dealt(costs, ranks, rule)
+def test_every_rule_assigns_each_example_once(costs, ranks, rule):
+    shards = assigned(costs, ranks, rule)
     assert sorted(example for shard in shards for example in shard) == list(range(len(costs)))
 
 
 def test_the_rules_balance_as_they_say():
     costs = [10, 5, 4, 3, 2, 1]
-    assert dealt(costs, 3, balance.PAIRS) == [[0, 5], [1, 4], [2, 3]]
-    assert sorted(dealt(costs, 3, balance.LONGEST_FIRST)) == [[0], [1, 4, 5], [2, 3]]
+    assert assigned(costs, 3, balance.PAIRS) == [[0, 5], [1, 4], [2, 3]]
+    assert sorted(assigned(costs, 3, balance.LONGEST_FIRST)) == [[0], [1, 4, 5], [2, 3]]
 
 
 def test_minibatches_of_similar_lengths_hold_every_example_once_in_no_order_of_length():
