@@ -1,4 +1,4 @@
-# Every target sets up its own virtual environment. On a cluster, pass MPICH=no to use its MPI.
+# Each target installs what it needs into .venv. On a cluster, pass MPICH=no to use its own MPI.
 PYTHON ?= python3
 VENV ?= .venv
 MPICH ?= yes
@@ -27,7 +27,8 @@ lint: $(VENV)/.with-test
 test-slurm: $(VENV)/.with-test
 	tests/slurm/cluster.sh $(VENV)/bin/python -m pytest tests/slurm
 
-# Rewrites the figures in docs/performance.md. ONLY names scripts or sections: ONLY=beam.udpipe.
+# Measures again and rewrites the tables in docs/. To run one script or one section of it, pass
+# ONLY=beam or ONLY=beam.udpipe.
 bench: $(VENV)/.with-bench
 	$(VENV)/bin/python -m benchmarks $(ONLY)
 

@@ -1,6 +1,7 @@
 """Run benchmarks on an otherwise idle machine, and write their results into the manual.
 
-Each section's Markdown replaces the text between its two marks in docs/performance.md.
+A section's Markdown replaces the text between `<!-- SCRIPT.SECTION -->` and `<!-- end -->`,
+in whichever page of docs/ has that mark.
 """
 
 import argparse
@@ -13,7 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-PAGE = Path(__file__).parent.parent / "docs/performance.md"
+from benchmarks.harness import DOCS
+
 MARK = re.compile(r"^<!-- (\w+\.[\w-]+) -->$", re.MULTILINE)
 
 
@@ -25,10 +27,15 @@ def run_section(name: str) -> str:
     return text.getvalue().strip()
 
 
-def write_section(name: str, text: str) -> None:
-    before, mark, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+def pages_by_section() -> dict[str, Path]:
+    pages = sorted(DOCS.glob("*.md"))
+    return {name: page for page in pages for name in MARK.findall(page.read_text())}
+
+
+def write_section(page: Path, name: str, text: str) -> None:
+    before, mark, rest = page.read_text().partition(f"<!-- {name} -->\n")
     after = rest[rest.index("<!-- end -->") :]
-    PAGE.write_text(f"{before}{mark}{text}\n\nCommand: `make bench ONLY={name}`\n{after}")
+    page.write_text(f"{before}{mark}{text}\n\nCommand: `make bench ONLY={name}`\n{after}")
 
 
 def sections_named(name: str) -> list[str]:
@@ -43,13 +50,16 @@ def main() -> None:
     parser.add_argument("--dry", action="store_true", help="only print the results")
     arguments = parser.parse_args()
     names = [section for name in arguments.names for section in sections_named(name)]
-    for name in names or MARK.findall(PAGE.read_text()):
+    pages = pages_by_section()
+    if not arguments.dry and (unmarked := [name for name in names if name not in pages]):
+        parser.error(f"no page in docs/ has a mark for {', '.join(unmarked)}")
+    for name in names or pages:
         started = time.monotonic()
         text = run_section(name)
         print(f"{text}\n", flush=True)
         print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
         if not arguments.dry:
-            write_section(name, text)
+            write_section(pages[name], name, text)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def warm_start(work: Path) -> None:
     files = {name: _write(work / f"{name}.conllu", part) for name, part in parts.items()}
     rows = []
     for model, measure in (("chain", "accuracy"), ("beam-parser", "las")):
-        api.train(model=model, epochs=1, progress="none")  # compiles
+        api.train(model=model, epochs=1, progress="none")  # This fills the compile cache.
         row, old = [f"`{model}`, {'LAS' if measure == 'las' else 'UPOS'}"], work / f"{model}.h5"
         for data, start in (("old", None), ("new", None), ("new", old), ("both", None)):
             started = time.perf_counter()

@@ -7,7 +7,6 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.udpipe_peer import udpipe_epoch_seconds
 
-PEER_SENTENCES = 3000
 REPEATS = 3
 MODELS = "beam-tagger", "beam-parser"
 PARSER = "--model", "beam-parser"
@@ -50,20 +49,17 @@ def jobs(work: Path) -> None:
 
 def udpipe(work: Path) -> None:
     print(
-        "Seconds for the first epoch, on one core with gold tags and default settings. UDPipe 1 "
+        "Seconds for EWT's first epoch, on one core with gold tags and default settings. UDPipe 1 "
         "uses its cheapest setting, a static oracle and `structured_interval=0`, and runs once; "
         f"ours run {REPEATS} times."
     )
-    part = harness.first_sentences(_ewt("train"), PEER_SENTENCES, work / "part.conllu")
-    rows = []
-    for name, treebank in ((f"first {PEER_SENTENCES:,}", part), ("all", _ewt("train"))):
-        theirs = udpipe_epoch_seconds(treebank)
-        for parser in PARSERS:
-            job = "--model", *parser.split(), "--train", treebank, "--epochs", 1
-            ours = [harness.train(work / "run", *job).epoch_seconds for _ in range(REPEATS)]
-            ratio = f"{theirs / statistics.median(ours):.0f}"
-            rows.append([name, f"`{parser}`", harness.spread(ours), f"{theirs:.1f}", ratio])
-    harness.table(["EWT's sentences", "Parser", "hpcstruct", "UDPipe", "Times faster"], rows)
+    theirs, rows = udpipe_epoch_seconds(_ewt("train")), []
+    for parser in PARSERS:
+        job = "--model", *parser.split(), "--train", _ewt("train"), "--epochs", 1
+        ours = [harness.train(work / "run", *job).epoch_seconds for _ in range(REPEATS)]
+        ratio = f"{theirs / statistics.median(ours):.0f}"
+        rows.append([f"`{parser}`", harness.median_and_range(ours), f"{theirs:.1f}", ratio])
+    harness.table(["Parser", "hpcstruct", "UDPipe", "Times faster"], rows)
 
 
 def memory(work: Path) -> None:

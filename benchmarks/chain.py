@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import harness
-from benchmarks.harness import Run, corpus, spread, table, train
-from hpcstruct import api
+from benchmarks.harness import Run, corpus, median_and_range, table, train
 
 JOBS = Path(__file__).parent.parent / "jobs"
 REPEATS = 3
 PEER_ITERATIONS = 100
 CHECKED_AT = (1, 2, 5, 10, 30)
-"""Passes over the data. Online learners stop at ONLINE_PASSES."""
+"""The passes over the data after which scores are shown. Online learners stop earlier."""
 ONLINE_PASSES = 5
 
 
@@ -62,10 +61,11 @@ def optimisers(work: Path) -> None:
             run = train(work / "run", *job, "--learner", learner, "--epochs", epochs, *penalty)
             rows.append([task, f"`{learner}`", *_curve(run)])
     print(
-        "Test F1 in per cent after so many passes over the training data, with the training "
-        "seconds so far in brackets; one rank, one run each. The penalty (sigma = 1) and the "
-        "batch sizes (8 and 6) are the paper's; the gains are our defaults. Base NP uses CRF++'s "
-        "template, and JNLPBA the built-in features seen three times; both use observed pairs. "
+        "Test F1 in per cent after the given number of passes over the training data, with the "
+        "training seconds so far in brackets; one rank, one run each. The penalty (sigma = 1) and "
+        "the batch sizes (8 and 6) are the paper's; the gains are our defaults. Base NP uses "
+        "CRF++'s template, and JNLPBA the built-in features seen at least three times; both use "
+        "observed pairs. "
         "An L-BFGS iteration may take several passes. The paper has 93.6 (SMD and L-BFGS), 93.4 "
         "(SGD) and 92.7 (perceptron) on base NP after many more passes. Its JNLPBA figures, near "
         "85, are far above published entity F1 and cannot be compared."
@@ -76,7 +76,7 @@ def optimisers(work: Path) -> None:
 def crfsuite(work: Path) -> None:
     test = corpus("conll2000/test.txt")
     online = *_same_features(), "--learner", "perceptron", "--margin", 0
-    train(work / "run", *online, "--epochs", 1)  # compiles
+    train(work / "run", *online, "--epochs", 1)  # This fills the compile cache.
     ours = [train(work / "run", *online, "--epochs", 10) for _ in range(REPEATS)]
     theirs = [_peer(work, "ap", 10) for _ in range(REPEATS)]
     rows = [
@@ -104,13 +104,11 @@ def crfsuite(work: Path) -> None:
     per_iteration = peer["seconds"][-1] / len(peer["seconds"])
     rows.append(_times("L-BFGS, s an iteration", [run.epoch_seconds], [per_iteration]))
     rows.append(_times("L-BFGS, s to the same objective", [seconds[reached]], peer["seconds"][-1:]))
-    costs = [1e6 / _words_per_second(run, test, work) for _ in range(REPEATS)]
-    rows.append(_times("Labelling a file, µs a word", costs, [1e6 / peer["words_per_second"]]))
     peer_f1 = json.loads(harness.run("evaluate", test, work / "peer.txt", "--json"))["f1"]
     print(
         f"CoNLL-2000 with CRF++'s template and observed pairs ({peer['weights']:,} weights), on "
         f"one rank with compiled code cached; median and range of {REPEATS} runs where a range is "
-        "given. The peer's whole command and labelling include making its features in Python. "
+        "given. The peer's whole command includes making its features in Python. "
         f"With c2 = 1 the peer's objective is {goal:,.1f} after {len(peer['losses'])} iterations "
         f"(test F1 {peer_f1:.2f}). Ours passes that at iteration {reached + 1} and ends at "
         f"{objectives[-1]:,.1f} after {len(objectives)} (test F1 {run.score(test)['f1']:.2f}). "
@@ -121,7 +119,7 @@ def crfsuite(work: Path) -> None:
 
 def ranks(work: Path) -> None:
     job = *_same_features(), "--learner", "lbfgs", "--epochs", 15
-    train(work / "run", *job[:-1], 1)  # compiles
+    train(work / "run", *job[:-1], 1)  # This fills the compile cache.
     pairs = [
         [train(work / "run", *job, ranks=count).epoch_seconds for count in (1, 2)]
         for _ in range(REPEATS)
@@ -172,17 +170,8 @@ def _peer(work: Path, algorithm: str, iterations: int, *test: Path) -> dict[str,
     return {**json.loads(output), "whole": time.perf_counter() - started}
 
 
-def _words_per_second(run: Run, test: Path, work: Path) -> float:
-    """From file to file, with the model loaded and used once."""
-    tagger, words = api.load(run.out), len(re.findall(r"(?m)^\S", test.read_text()))
-    tagger.predict_file(test, work / "labelled.txt")
-    started = time.perf_counter()
-    tagger.predict_file(test, work / "labelled.txt")
-    return words / (time.perf_counter() - started)
-
-
 def _times(title: str, fast: list[float], slow: list[float]) -> list[object]:
-    shown = [spread(each) if len(each) > 1 else f"{each[0]:.3g}" for each in (fast, slow)]
+    shown = [median_and_range(each) if len(each) > 1 else f"{each[0]:.3g}" for each in (fast, slow)]
     return [title, *shown, f"{statistics.median(slow) / statistics.median(fast):.2f}"]
 
 

@@ -30,7 +30,10 @@ def read_sentences(path: str) -> list[Sentence]:
 
 
 def read_templates(path: str) -> list[Template]:
-    """Each U line as a format and its (row, column) pairs. CRFsuite always has transitions."""
+    """Each U line as a format string and its (row, column) pairs.
+
+    B lines are skipped, because CRFsuite always has transition features.
+    """
     lines = [line for line in Path(path).read_text().splitlines() if line.startswith("U")]
     return [
         (_MACRO.sub("%s", line), [(int(row), int(column)) for row, column in _MACRO.findall(line)])
@@ -73,19 +76,16 @@ def train(path: str, templates: list[Template], model: str, algorithm: str, most
     }
 
 
-def label(path: str, templates: list[Template], model: str, output: str) -> float:
-    """Write the file with its labels predicted. Returns the words a second, once loaded."""
+def label(path: str, templates: list[Template], model: str, output: str) -> None:
+    """Copy the file to `output`, with predicted labels in its last column."""
     tagger = pycrfsuite.Tagger()
     tagger.open(model)
-    started, words = time.perf_counter(), 0
     with open(output, "w", encoding="utf-8") as file:
         for sentence in read_sentences(path):
             labels = tagger.tag(attributes(sentence, templates))
             for row, found in zip(sentence, labels, strict=True):
                 file.write(" ".join([*row[:-1], found]) + "\n")
             file.write("\n")
-            words += len(sentence)
-    return words / (time.perf_counter() - started)
 
 
 def main(arguments: list[str]) -> None:
@@ -95,7 +95,7 @@ def main(arguments: list[str]) -> None:
     templates = read_templates(template)
     result = train(path, templates, model, algorithm, int(iterations))
     if test:
-        result["words_per_second"] = label(test[0], templates, model, test[1])
+        label(test[0], templates, model, test[1])
     print(json.dumps(result))
 
 

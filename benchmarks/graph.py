@@ -10,7 +10,7 @@ from pathlib import Path
 
 import h5py
 
-from benchmarks.harness import Run, corpus, first_sentences, spread, table, train
+from benchmarks.harness import Run, corpus, first_sentences, median_and_range, table, train
 
 SMALL_SENTENCES = 500
 STRATEGY_RANKS = {"lockfree": (2, 10), "locked": (2, 10), "async": (2, 10), "ipm": (2, 4, 12)}
@@ -22,7 +22,7 @@ def _train(work: Path, treebank: Path, *flags: object, ranks: int = 1) -> Run:
 
 
 def _train_watched(work: Path, treebank: Path, *flags: object, ranks: int) -> tuple[Run, float]:
-    """Also the peak private memory, in MB, of the median rank: not the one that reads."""
+    """Train, and find the median rank's peak private MB. The median skips rank 0's reading."""
     peaks: dict[str, int] = {}
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(_train, work, treebank, *flags, ranks=ranks)
@@ -74,28 +74,35 @@ def accuracy(work: Path) -> None:
 
 def strategies(work: Path) -> None:
     treebank, test = corpus("en_ewt/train.conllu"), corpus("en_ewt/test.conllu")
-    serial = _train(work, treebank, "--parallel", "lockfree")
-    baseline, weights = serial.score(test), _weight_megabytes(serial)
-    rows = [["serial", 1, *_attachment(baseline), "", spread(_epochs(serial)), 1]]
+    rows, serial_epochs = [], []
+    for strategy in ("minibatch", "lockfree"):
+        run = _train(work, treebank, "--parallel", strategy)
+        baseline, weights = run.score(test), _weight_megabytes(run)
+        serial_epochs.append(_epochs(run))
+        rows.append([strategy, 1, *_attachment(baseline), "", median_and_range(_epochs(run)), ""])
+    fastest = min(serial_epochs, key=statistics.median)
     memory = []
     for strategy, rank_counts in STRATEGY_RANKS.items():
         for ranks in rank_counts:
-            if ranks == rank_counts[0]:  # watching would disturb the timing
+            if ranks == rank_counts[0]:  # Watching memory would disturb the timing.
                 run = _train(work, treebank, "--parallel", strategy, ranks=ranks)
             else:
                 run, private = _train_watched(work, treebank, "--parallel", strategy, ranks=ranks)
                 memory.append([strategy, ranks, weights, round(private)])
             scores, timing = run.score(test), ["", ""]
             if ranks <= len(os.sched_getaffinity(0)):
-                epochs = zip(_epochs(serial), _epochs(run), strict=True)
-                timing = [spread(_epochs(run)), spread([one / many for one, many in epochs])]
+                epochs = zip(fastest, _epochs(run), strict=True)
+                timing = [
+                    median_and_range(_epochs(run)),
+                    median_and_range([one / many for one, many in epochs]),
+                ]
             change = f"{scores['uas'] - baseline['uas']:+.2f}"
             rows.append([strategy, ranks, *_attachment(scores), change, *timing])
     print(
         "The second-order graph parser on EWT test, one run of each strategy at its default"
         " settings. Serial training is `lockfree` on one rank, which updates after each sentence."
-        " Times and speed-ups are the median and range over the epochs, and are left out where"
-        " ranks outnumber cores."
+        " Speed-ups are over the fastest one-rank run. They and the times are the median and"
+        " range over the epochs, and are left out where ranks outnumber cores."
     )
     table(
         ["Strategy", "Ranks", "UAS", "LAS", "UAS against serial", "Seconds an epoch", "Speed-up"],

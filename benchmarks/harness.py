@@ -1,4 +1,4 @@
-"""Running the real commands and reading what they leave, for the benchmark scripts."""
+"""Helpers that run hpcstruct's commands, read their output files and print tables."""
 
 import contextlib
 import json
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+DOCS = Path(__file__).parent.parent / "docs"
 _BESIDE_PYTHON = Path(sys.executable).parent / "mpirun"
 MPIRUN = str(_BESIDE_PYTHON) if _BESIDE_PYTHON.exists() else "mpirun"
 
@@ -66,7 +67,7 @@ def train(
     env: dict[str, str] | None = None,
     watch: bool = False,
 ) -> Run:
-    """`watch` also finds the peak memory."""
+    """Train from scratch. With `watch`, also sample the job's memory to find its peak."""
     started, peak = time.perf_counter(), 0
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(
@@ -83,7 +84,7 @@ def train(
 def _memory_below(pid: int) -> int:
     """Bytes of PSS in a process's descendants. RSS would count shared pages once per rank."""
     total = 0
-    with contextlib.suppress(OSError):  # a process has just ended
+    with contextlib.suppress(OSError):  # A process may end while it is being read.
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in listing.read_text().split():
                 summary = Path(f"/proc/{child}/smaps_rollup").read_text()
@@ -98,8 +99,7 @@ def first_sentences(source: Path, count: int, target: Path) -> Path:
     return target
 
 
-def spread(values: list[float]) -> str:
-    """The median, with the range in brackets."""
+def median_and_range(values: list[float]) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
 
 

@@ -57,7 +57,7 @@ def kill_repeatedly(job: list[object], scratch: Path, kills: int, seed: int = 0)
 
 
 def assert_same_run(out: Path, reference: Path) -> None:
-    """The same model, learner and dev scores, with each epoch in the metrics once."""
+    """Check that two runs have the same weights, learner state and dev scores by epoch."""
     models, states = (
         [read_tree(folder / f"{kind}.h5", kind) for folder in (out, reference)]
         for kind in ("model", "checkpoint")
@@ -70,7 +70,7 @@ def assert_same_run(out: Path, reference: Path) -> None:
 
 
 def descendants(process_id: int) -> list[int]:
-    """A process and all that it started. A launcher puts its ranks in groups of their own."""
+    """A process and all that it started. Its process group would miss a launcher's ranks."""
     family = [process_id]
     for member in family:
         for children in Path(f"/proc/{member}/task").glob("*/children"):
@@ -86,7 +86,7 @@ def kill_job(process: subprocess.Popen[str]) -> None:
     family, leftovers = descendants(process.pid), set()
     for member in reversed(family):
         with contextlib.suppress(OSError):
-            os.kill(member, signal.SIGSTOP)  # so that the kill lands at this very moment
+            os.kill(member, signal.SIGSTOP)  # Freeze the job while its maps are read.
     for member in family:
         with contextlib.suppress(OSError):
             maps = Path(f"/proc/{member}/maps").read_text()

@@ -22,9 +22,10 @@ Metrics = list[dict[str, Any]]
 
 
 def learning_curve(out: Path, job: str, test: object, *flags: object) -> Metrics:
-    """Each epoch's test scores, passes and seconds so far. No epoch is picked by its score.
+    """Each epoch's test scores, with the passes and seconds spent so far.
 
-    It trains in this process, since starting up would take longer than most of these runs.
+    The test data is given as dev data only to score every epoch, never to choose one. Training
+    runs in this process, since starting another would take longer than most of these runs.
     """
     print(job, *flags, file=sys.stderr)
     with contextlib.redirect_stdout(io.StringIO()):
@@ -46,7 +47,7 @@ def compare_optimisers(work: Path, job: str, test: object, batch_size: int, gain
     print(
         f"One rank, from zero weights, c2 = 0.5, minibatches of {batch_size}, first gain {gain:g}; "
         "SMD has a trace decay of 0.9 and a meta-gain of 10 times the gain. Test error is in per "
-        "cent of sites. The last two columns give the cost of first coming within 0.3 of that "
+        "cent of grid cells. The last two columns give the cost of first coming within 0.3 of that "
         "objective's lowest final error. L-BFGS needs two passes for its first step."
     )
     after = [f"Error, pass {count}" for count in CHECKED_AT]

@@ -1,4 +1,4 @@
-"""The experiments of Zhao & Huang (2013) on EWT, with the strategies that they left untried."""
+"""The experiments of Zhao & Huang (2013) on EWT, extended to all of our strategies."""
 
 import dataclasses
 import statistics
@@ -14,7 +14,7 @@ EPOCHS = 8
 PARSER = {"model": "beam-parser", "learner": "mira"}
 TAGGER = {"model": "beam-tagger", "learner": "perceptron"}
 SEEDS_BY_BATCH_SIZE = {1: 3, 4: 1, 16: 1, 24: 1, 32: 1, 48: 3, 192: 1}
-"""For the parser. The tagger is quick enough for three seeds at every size."""
+"""The parser's seeds. The tagger is quick enough for three seeds at every size."""
 
 
 def batch_sizes(work: Path) -> None:
@@ -76,16 +76,15 @@ def waiting(work: Path) -> None:
 def strategies(work: Path) -> None:
     print(
         f"{EPOCHS} epochs on EWT, one seed. The scores come from real runs on 12 ranks, which "
-        "took turns on two cores. **Times are projected**, from each strategy's first epoch."
+        "shared two cores. **Times are projected**, from each strategy's first epoch."
     )
     for name, job in (("The parser with MIRA (LAS)", PARSER), ("The tagger (UPOS)", TAGGER)):
         online = _projected_curve(work, {**job, "batch_size": 1}, 1)
-        curves = {}
-        for strategy in study.STRATEGIES:
-            settings = {**job, "parallel": strategy}
-            alone = project({**settings, "train": _ewt("train")}, 1).seconds
-            curves[strategy, 1] = study.Curve([], [alone], 0.0)
-            curves[strategy, 12] = _projected_curve(work, settings, 12)
+        curves = {
+            (strategy, ranks): _projected_curve(work, {**job, "parallel": strategy}, ranks)
+            for strategy in study.STRATEGIES
+            for ranks in (1, 12)
+        }
         print(f"\n{name}:", end="")
         study.report(online, curves)
 
@@ -93,7 +92,7 @@ def strategies(work: Path) -> None:
 def _best_scores(
     pool: ThreadPoolExecutor, work: Path, settings: dict[str, object], seeds: int
 ) -> Iterator[dict[str, float]]:
-    """Start a run for each seed. The dev scores of their best epochs come as they end."""
+    """Start a run for each seed. The iterator yields the dev scores of each run's best epoch."""
 
     def scores(seed: int) -> dict[str, float]:
         with tempfile.TemporaryDirectory(dir=work) as folder:

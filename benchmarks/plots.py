@@ -1,17 +1,16 @@
 """The plot of the manual's performance page."""
 
-from pathlib import Path
-
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).parent.parent / "docs"
+from benchmarks.harness import DOCS
+
 MEASURED_RANKS = 2
 
 
 def plot_scaling(curves: dict[str, dict[int, float]]) -> str:
     """Draw speed-up by ranks for each named job, and return the file's name."""
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     counts = sorted({ranks for curve in curves.values() for ranks in curve})
     axes.plot(counts, counts, color="0.8", label="ideal")
@@ -20,8 +19,12 @@ def plot_scaling(curves: dict[str, dict[int, float]]) -> str:
         (line,) = axes.plot(*zip(*points, strict=True), "o--", mfc="white", label=name)
         measured = [point for point in points if point[0] <= MEASURED_RANKS]
         axes.plot(*zip(*measured, strict=True), "o-", color=line.get_color())
-    axes.plot(12, 6, "k*", markersize=9, label="Zhao & Huang's parser (2013)")
-    axes.set(xscale="log", yscale="log", xlabel="ranks", ylabel="speed-up of an epoch")
+    axes.set(
+        xscale="log",
+        yscale="log",
+        xlabel="ranks",
+        ylabel="epoch speed-up over the fastest one-rank run",
+    )
     axes.set_title("Measured to 2 ranks; projected beyond, without contention for memory", size=10)
     axes.set_xticks(counts, map(str, counts))
     axes.set_yticks(counts, map(str, counts))

@@ -2,9 +2,10 @@
 
 Between two collectives the slowest rank's CPU time counts, and each collective costs its time
 on two ranks once per level of a binary tree. The ranks share one node, and contention for
-memory is left out. Ranks that take turns on a core evict each other's caches, which the
-projection keeps. Synchronous training does the same work in every run, so each stretch of a
-rank's work counts with its median over the repeats: a disturbance is not taken for imbalance.
+memory is left out. Ranks that share a core use more CPU time for the same work, and the
+projection does not correct for that. Synchronous training does the same work in every run, so
+each interval between collectives counts with its median over the repeats. That keeps a passing
+disturbance from looking like imbalance between the ranks.
 """
 
 import functools
@@ -24,18 +25,18 @@ from benchmarks.harness import MPIRUN
 from hpcstruct.parallel.phases import DECODING, UPDATING
 
 MOST_RANKS = 48
-"""Each takes over 100 MB, and they share this machine."""
+"""The limit on real ranks, which all run on this machine and take over 100 MB each."""
 
 
 @dataclass(frozen=True)
 class Projection:
-    """One epoch, in seconds. `measured` is the wall time, which means little if cores lack."""
+    """One epoch's times in seconds. `measured` is wall time, useful only with a core a rank."""
 
     ranks: int
     seconds: float
     measured: float
     decoding: float
-    """The mean rank's CPU time."""
+    """The CPU time of decoding, averaged over the ranks."""
     slowest: np.ndarray
     """The slowest rank's decoding, by step."""
     message_bytes: np.ndarray
@@ -46,14 +47,14 @@ class Projection:
 
 
 def project(settings: dict[str, Any], ranks: int, repeats: int = 1) -> Projection:
-    """The first epoch of a job."""
+    """Project the first epoch of a job on `ranks` cores."""
     return _replay(settings, _trace_epochs(settings, ranks, repeats))
 
 
 def project_in_rounds(
     settings: dict[str, Any], counts: Sequence[int], rounds: int
 ) -> dict[int, Projection]:
-    """Each round runs every rank count once, so that a machine's slow minutes fall on all alike."""
+    """Project each rank count. The runs alternate, so that a slow spell affects all alike."""
     runs: dict[int, list[Any]] = {ranks: [] for ranks in counts}
     for _ in range(rounds):
         for ranks in counts:
@@ -78,7 +79,7 @@ def _replay(settings: dict[str, Any], runs: list[Any]) -> Projection:
 
 
 def widen(whole: Projection, part: Projection, factor: int) -> Projection:
-    """The minibatch job of `whole` on `factor` times its ranks.
+    """Extrapolate the minibatch job of `whole` to `factor` times its ranks.
 
     `part` is the same job and ranks with minibatches `factor` times smaller, so its ranks have
     as many sentences each as the wider run's would. The slowest of `factor` of its steps stands
@@ -107,7 +108,11 @@ def _replay_lock_step(laps_by_rank: list[Any], wall: float) -> Projection:
 
 
 def _replay_free_running(run: Any, strategy: str, wall: float) -> Projection:
-    """Ranks that draw their work share it evenly, but for the last step; shards are fixed."""
+    """Project a strategy that has no barrier within an epoch.
+
+    Under `ipm` the slowest shard counts. Under the others, ranks take examples from a common
+    counter, so they share the work evenly except for the last step.
+    """
     laps_by_rank = run["laps"]
     ranks, sizes = len(laps_by_rank), np.zeros(0)
     phase, cpu, _ = np.concatenate(laps_by_rank).T
@@ -118,7 +123,7 @@ def _replay_free_running(run: Any, strategy: str, wall: float) -> Projection:
         seconds = max(own) + _message_seconds(sizes, ranks)
     else:
         seconds = (decoding.sum() + updating) / ranks + decoding.max() * (ranks > 1)
-        seconds = max(seconds, sum(run["held"]))  # one rank at a time holds the lock
+        seconds = max(seconds, sum(run["held"]))  # Only one rank at a time holds the lock.
     slowest = np.array([seconds - updating / ranks])
     return Projection(ranks, seconds, wall, decoding.sum() / ranks, slowest, sizes)
 

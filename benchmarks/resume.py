@@ -1,4 +1,4 @@
-"""Kill training 100 times and lose nothing; measure what checkpoints cost a parser run."""
+"""Checkpoints: whether killed runs resume exactly, and what writing them costs a parser."""
 
 import re
 from pathlib import Path

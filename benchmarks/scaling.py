@@ -11,77 +11,78 @@ from benchmarks.replay import MOST_RANKS, project_in_rounds, widen
 REPEATS = 3
 PAIRS = 5
 PROJECTED_RANKS = (4, 12, 48, 192)
-MODELS = {
-    "`beam-parser`": ["--model", "beam-parser"],
-    "`graph-parser`": ["--model", "graph-parser"],
-    "`graph-parser`, lock-free": ["--model", "graph-parser", "--parallel", "lockfree"],
-    "`beam-tagger`": ["--model", "beam-tagger"],
-    "`chain`, SGD": ["--model", "chain"],
-    "`chain`, SGD, lock-free, m = 8": ["--model=chain", "--parallel=lockfree", "--batch-size=8"],
+VARIANTS = {
+    "beam-parser": {"": []},
+    "graph-parser": {"": [], ", lock-free": ["--parallel=lockfree"]},
+    "beam-tagger": {"": []},
+    "chain": {", SGD": [], ", SGD, lock-free, m = 8": ["--parallel=lockfree", "--batch-size=8"]},
 }
+"""For each model, the label and flags of each way to train it."""
 
 
 def two_ranks(work: Path) -> None:
-    print(f"The mean of EWT's first three epochs at default settings; {PAIRS} pairs of runs.")
+    print(
+        f"The mean of EWT's first three epochs at default settings, in {PAIRS} pairs of runs. The "
+        "speed-up is the model's lowest one-rank median over the row's two-rank median."
+    )
     rows = []
-    for name, flags in MODELS.items():
-        job = *flags, "--train", harness.corpus("en_ewt/train.conllu"), "--epochs", 3
-        pairs = [
-            [harness.train(work, *job, ranks=ranks).epoch_seconds for ranks in (1, 2)]
-            for _ in range(PAIRS)
-        ]
-        columns = [*zip(*pairs, strict=True), [one / two for one, two in pairs]]
-        rows.append([name, *map(harness.spread, columns)])
+    for model, variants in VARIANTS.items():
+        job = "--model", model, "--train", harness.corpus("en_ewt/train.conllu"), "--epochs", 3
+        times = {}
+        for label, flags in variants.items():
+            pairs = [
+                [harness.train(work, *job, *flags, ranks=ranks).epoch_seconds for ranks in (1, 2)]
+                for _ in range(PAIRS)
+            ]
+            times[label] = list(map(list, zip(*pairs, strict=True)))
+        fastest = min(statistics.median(one) for one, _ in times.values())
+        for label, (one, two) in times.items():
+            cells = map(harness.median_and_range, (one, two))
+            rows.append([f"`{model}`{label}", *cells, f"{fastest / statistics.median(two):.2f}"])
     harness.table(["Model", "One rank, s an epoch", "Two ranks", "Speed-up"], rows)
 
 
 def projection(work: Path) -> None:
     data = {"train": str(harness.corpus("en_ewt/train.conllu"))}
-    parser = {"model": "beam-parser", **data}
-    lock_free = {"model": "graph-parser", "parallel": "lockfree", **data}
-    lines = {
+    parser, graph = {"model": "beam-parser", **data}, {"model": "graph-parser", **data}
+    jobs = {
         "beam parser, default (m = 48)": (parser, (4, 12)),
         "beam parser, m = 96": ({**parser, "batch_size": 96}, (4, 12)),
         "beam parser, m = 192": ({**parser, "batch_size": 192}, (4, 12, 48)),
         "beam parser, m = 768": ({**parser, "batch_size": 768}, (48,)),
-        "graph parser, lock-free": (lock_free, (4, 12, 48)),
+        "graph parser, default": (graph, (4, 12)),
+        "graph parser, lock-free": ({**graph, "parallel": "lockfree"}, (4, 12, 48)),
     }
     print(
-        f"EWT's first epoch, with MIRA; medians of {PAIRS} rounds over the rank counts, or of "
-        f"{REPEATS} for jobs that go beyond 12. Each "
-        "cell is the **projected** intrinsic speed-up, with the waiting share in brackets. The "
-        "last column checks the method: two ranks' projected time against their measured time."
+        f"EWT's first epoch, with MIRA; medians of {PAIRS} runs, or of {REPEATS} for jobs that go "
+        "beyond 12 ranks. Each cell is the **projected** speed-up over the model's fastest "
+        "one-rank run, with the waiting share in brackets. The last column checks the method: "
+        "two ranks' projected time against their measured time."
     )
     projected = {
         name: project_in_rounds(settings, (2, 1, *counts), PAIRS if counts[-1] <= 12 else REPEATS)
-        for name, (settings, counts) in lines.items()
+        for name, (settings, counts) in jobs.items()
     }
     part, whole = (projected[f"beam parser, m = {size}"] for size in (192, 768))
     whole[4 * MOST_RANKS] = widen(whole[MOST_RANKS], part[MOST_RANKS], 4)
-    rows, curves, on_twelve = [], {}, []
+    rows, curves = [], {}
     for name, found in projected.items():
-        alone, two = found.pop(1), found.pop(2)
-        speed_ups = {ranks: alone.seconds / each.seconds for ranks, each in found.items()}
+        model = jobs[name][0]["model"]
+        serial = [projected[other][1] for other, (job, _) in jobs.items() if job["model"] == model]
+        fastest = min(serial, key=lambda each: each.seconds)
+        curves[name] = {
+            ranks: fastest.seconds / each.seconds if ranks > 2 else fastest.measured / each.measured
+            for ranks, each in sorted(found.items())
+        }
         cells = [
-            f"{speed_ups[ranks]:.1f} ({found[ranks].waiting:.0%})" if ranks in found else ""
+            f"{curves[name][ranks]:.1f} ({found[ranks].waiting:.0%})" if ranks in found else ""
             for ranks in PROJECTED_RANKS
         ]
-        check = f"{two.seconds:.2f} s against {two.measured:.2f} s"
-        rows.append([name, f"{alone.seconds:.2f}", *cells, check])
-        curves[name] = {1: 1.0, 2: alone.measured / two.measured, **speed_ups}
-        if twelve := found.get(12):
-            times = twelve.seconds, twelve.decoding, alone.decoding / 12, twelve.measured
-            bound = speed_ups[12] * twelve.decoding / (alone.decoding / 12)
-            on_twelve.append([name, *(f"{seconds:.2f}" for seconds in times), f"{bound:.1f}"])
+        check = f"{found[2].seconds:.2f} s against {found[2].measured:.2f} s"
+        rows.append([name, f"{found[1].seconds:.2f}", *cells, check])
     counts = [f"{ranks} ranks" for ranks in PROJECTED_RANKS]
     harness.table(["Job", "One rank, s", *counts, "Two ranks"], rows)
     print(f"\n![Speed-up by number of ranks]({plot_scaling(curves)})")
-    print(
-        "\nSeconds of that epoch on 12 ranks. Ranks that take turns need more CPU time for the "
-        "same decoding; the last column scales all their work back by that factor."
-    )
-    header = ["Projected", "A rank's decoding", "One rank's decoding / 12", "Measured on two cores"]
-    harness.table(["Job", *header, "Speed-up without turns"], on_twelve)
 
 
 def tenfold(work: Path) -> None:
@@ -113,7 +114,7 @@ def _repeat_with_new_words(source: Path, copies: int, target: Path) -> Path:
         for copy in range(copies):
             for row in rows:
                 if copy and row[0].isdigit() and counts[row[1]] < 5:
-                    # Inside the word, so that its affixes still tell its tag.
+                    # The new letter goes in the middle, so the affixes still predict the tag.
                     altered = [
                         f"{text[: len(text) // 2]}{chr(96 + copy)}{text[len(text) // 2 :]}"
                         for text in row[1:3]

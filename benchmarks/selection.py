@@ -1,4 +1,4 @@
-"""Feature selection: passes on real data, speed, a file larger than its memory, and accuracy.
+"""Feature selection: passes on real data, speed, files larger than the memory budget, and accuracy.
 
 `large` needs 16 GB free in TMPDIR.
 """
@@ -78,7 +78,14 @@ def speed(folder: Path) -> None:
         gains = (f"{reference['seconds'] / median:.1f}" for reference in (lapack, baseline))
         scaling = f"{median / statistics.median(two):.2f}"
         lines.append(
-            [label, *passes(pairs[0][0]), harness.spread(one), *gains, harness.spread(two), scaling]
+            [
+                label,
+                *passes(pairs[0][0]),
+                harness.median_and_range(one),
+                *gains,
+                harness.median_and_range(two),
+                scaling,
+            ]
         )
 
     compare(HEADLINE, path, lapack["columns"])
@@ -143,7 +150,11 @@ def ocr(folder: Path) -> None:
         selected = accuracy(slice(None), "--select-features", count)
         draws = (np.random.default_rng(seed).choice(128, count, False) for seed in range(REPEATS))
         lines.append(
-            [count, f"{selected:.1f}", harness.spread([accuracy(np.sort(draw)) for draw in draws])]
+            [
+                count,
+                f"{selected:.1f}",
+                harness.median_and_range([accuracy(np.sort(draw)) for draw in draws]),
+            ]
         )
     lines.append(["all 128", f"{accuracy(slice(None)):.1f}", ""])
     harness.table(header, lines)
@@ -159,7 +170,7 @@ def passes(found: dict[str, Any]) -> tuple[int, str]:
 def write_header(path: Path, columns: int, by_columns: bool = True) -> None:
     header = {"descr": "<f8", "fortran_order": by_columns, "shape": (ROWS, columns)}
     with open(path, "r+b") as file:
-        np.lib.format.write_array_header_1_0(file, header)  # always 128 bytes
+        np.lib.format.write_array_header_1_0(file, header)  # The header is always 128 bytes.
 
 
 def write_matrix(path: Path, columns: int, scales: np.ndarray, extend: bool = False) -> None:
@@ -176,7 +187,7 @@ def write_matrix(path: Path, columns: int, scales: np.ndarray, extend: bool = Fa
         for first in range(path.stat().st_size // (8 * ROWS), columns, 500):
             file.write(random.standard_normal((min(500, columns - first), ROWS)) * scales)
         file.flush()
-        os.fsync(file.fileno())  # or writing back would compete with the timed runs
+        os.fsync(file.fileno())  # Otherwise the write-back would slow the timed runs.
 
 
 def measure(method: str, path: Path, ranks: int = 1) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-# The command imports these late, which would be inside the timed stretch.
+# The command imports these only when it runs. Importing them here keeps that out of the timing.
 import hpcstruct.selection.matrices.writing
 import hpcstruct.selection.run  # noqa: F401
 from hpcstruct.mpi.launch import join_team

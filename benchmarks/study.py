@@ -5,6 +5,7 @@ python -m benchmarks.study --ranks 1,2,4,12 --out DIR JOB.toml [TRAIN FLAG...]
 
 import argparse
 import json
+import math
 import shlex
 import statistics
 import subprocess
@@ -16,11 +17,13 @@ from typing import Any
 from benchmarks import harness
 
 STRATEGIES = ("minibatch", "ipm", "async", "locked", "lockfree")
+LIKE_ACCURACY = 1.0
+"""A one-rank run is a fair baseline if its best dev score is at most this many points lower."""
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A run's deciding dev score and seconds by epoch, and the share of its time spent waiting."""
+    """A run's main dev score and seconds for each epoch, and the share of time spent waiting."""
 
     scores: list[float]
     seconds: list[float]
@@ -37,35 +40,48 @@ class Curve:
             waiting / (waiting + decoding),
         )
 
+    @property
+    def epoch_seconds(self) -> float:
+        return statistics.mean(self.seconds)
+
     def seconds_to(self, target: float) -> float:
-        epochs = next(place for place, score in enumerate(self.scores, 1) if score >= target)
-        return sum(self.seconds[:epochs])
+        """The training time until the dev score reaches `target`; infinite if it never does."""
+        epochs = next((n for n, score in enumerate(self.scores, 1) if score >= target), None)
+        return sum(self.seconds[:epochs]) if epochs else math.inf
 
 
 def report(online: Curve, curves: dict[tuple[str, int], Curve]) -> None:
-    """`curves` are by strategy and ranks; each strategy has one on a single rank."""
-    several = {key: curve for key, curve in curves.items() if key[1] > 1}
-    target = min(max(curve.scores) for curve in (online, *several.values()))
+    """Print each parallel run's speed-ups over the fastest one-rank run of like accuracy.
+
+    `online` is the one-rank run with minibatches of 1. `curves` is keyed by strategy and ranks.
+    """
+    serial = [online, *(curve for (_, ranks), curve in curves.items() if ranks == 1)]
+    parallel = {key: curve for key, curve in curves.items() if key[1] > 1}
+    target = min(max(curve.scores) for curve in (online, *parallel.values()))
+    soonest = min(curve.seconds_to(target) for curve in serial)
+    best = max(max(curve.scores) for curve in serial)
     print(
-        f"\nThe target is the lowest best dev score, {target:.2f}. Online learning on one rank "
-        f"reaches it in {online.seconds_to(target):.3g} s, and at best {max(online.scores):.2f}."
+        f"\nThe target is the lowest of the runs' best dev scores, {target:.2f}. The fastest "
+        f"one-rank run reaches it in {soonest:.3g} s."
     )
     rows = []
-    for (strategy, ranks), curve in several.items():
-        epoch = statistics.mean(curve.seconds)
+    for (strategy, ranks), curve in parallel.items():
+        least_score = min(max(curve.scores), best) - LIKE_ACCURACY
+        fastest = min(each.epoch_seconds for each in serial if max(each.scores) >= least_score)
         rows.append(
             [
                 strategy,
                 ranks,
-                f"{epoch:.3g}",
-                f"{statistics.mean(curves[strategy, 1].seconds) / epoch:.2f}",
-                f"{online.seconds_to(target) / curve.seconds_to(target):.2f}",
+                f"{curve.epoch_seconds:.3g}",
+                f"{fastest / curve.epoch_seconds:.2f}",
+                f"{soonest / curve.seconds_to(target):.2f}",
                 f"{curve.waiting:.0%}",
                 f"{max(curve.scores):.2f}",
             ]
         )
-    header = ["Strategy", "Ranks", "s an epoch", "Intrinsic", "Extrinsic", "Waiting", "Best dev"]
-    harness.table(header, rows)
+    speed_ups = "Speed-up of an epoch", "Speed-up to the target"
+    harness.table(["Strategy", "Ranks", "s an epoch", *speed_ups, "Waiting", "Best dev"], rows)
+    print(f"\nThe best dev score on one rank is {best:.2f}.")
 
 
 def main() -> None:

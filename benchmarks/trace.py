@@ -26,7 +26,7 @@ MESSAGE_BYTES = [8, 1 << 11, 1 << 14, 1 << 17, 1 << 20, 1 << 23, 1 << 26]
 
 
 class TracingClock(PhaseClock):
-    """Each lap is (phase, CPU seconds, bytes reduced during it)."""
+    """Keeps a list of laps, one for each phase run: (phase, CPU seconds, bytes reduced)."""
 
     def restart(self) -> None:
         super().restart()
@@ -44,7 +44,7 @@ class TracingClock(PhaseClock):
 
 
 class TimedLock:
-    """Notes the CPU seconds for which a lock is held, and keeps spinning out of the laps."""
+    """Adds up the CPU seconds for which a lock is held. Waiting for it counts in no phase."""
 
     def __init__(self, lock: Any, clock: TracingClock) -> None:
         self._lock, self._clock, self.held = lock, clock, 0.0

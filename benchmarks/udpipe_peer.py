@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-# Its cheapest way to train: the default adds a search-based pass every eighth batch.
+# This is UDPipe's cheapest way to train. Its default adds a search-based pass every eighth batch.
 SETTING = "iterations=1;transition_system=projective;transition_oracle=static;structured_interval=0"
 _BEGINS, _ENDS = b"Iteration 1", b"training logprob"
 

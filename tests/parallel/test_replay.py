@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import replay
+from benchmarks import replay, study
 from hpcstruct.parallel.phases import DECODING, UPDATING, WAITING
 
 MESSAGE = 0.25
@@ -11,7 +11,7 @@ MESSAGE = 0.25
 
 @pytest.fixture
 def project(monkeypatch):
-    """Project ranks from their decoding seconds by step; rank 0 updates for 1 s in each."""
+    """Project from `decoding[rank][step]`, in seconds. Rank 0 updates for 1 s in each step."""
 
     def project(decoding):
         laps = [
@@ -57,3 +57,15 @@ def test_free_running_ranks_share_the_work_unless_the_lock_binds(monkeypatch, he
     run = {"wall": 0, "laps": [[(DECODING, 4, 0), (UPDATING, 6, 0)]] * 2, "held": [held] * 2}
     monkeypatch.setattr(replay, "_trace", lambda *_: [run])
     assert replay.project({"parallel": "locked"}, 2).seconds == seconds
+
+
+def test_speed_ups_are_over_the_fastest_one_rank_run_of_like_accuracy(capsys):
+    online = study.Curve([90, 95], [8, 8], 0)
+    curves = {
+        ("minibatch", 1): study.Curve([90, 95], [4, 4], 0),
+        ("async", 1): study.Curve([70, 80], [2, 2], 0),  # This is faster, but far less accurate.
+        ("lockfree", 1): study.Curve([90, 95], [9, 9], 0),
+        ("lockfree", 12): study.Curve([95, 95], [1, 1], 0),
+    }
+    study.report(online, curves)
+    assert "| lockfree | 12 | 1 | 4.00 | 8.00 |" in capsys.readouterr().out
