@@ -1,3 +1,5 @@
+"""Starting and ending ranks. Not in tests/mpi/: pytest-mpi skips any folder of that name."""
+
 import os
 
 import pytest
