@@ -1,13 +1,12 @@
 """Show which features decided the label that a chain model gives one word."""
 
 import argparse
-import dataclasses
 import json
 import sys
 from typing import TYPE_CHECKING, Any
 
 from hpcstruct import command
-from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.errors import bad_file
 
 if TYPE_CHECKING:
     from hpcstruct.models.base import Model
@@ -40,28 +39,25 @@ def _parser() -> command.Parser:
 def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
     from hpcstruct.formats.text.corpus import words_of
     from hpcstruct.models import stored
-    from hpcstruct.models.sequences.chain import explanation
-    from hpcstruct.models.sequences.chain.model import Chain
+    from hpcstruct.models.abilities import ExplainingModel, having
 
     loaded = stored.from_tree(stored.read_model_tree(arguments.model))
-    chain, weights = loaded.model, loaded.weights
-    if not isinstance(chain, Chain):
-        raise InputError(f"explain needs a chain model, and this is a {chain.name} model.")
-    data, example = _find_sentence(chain, arguments)
+    model, weights = having(ExplainingModel, loaded.model, "explain"), loaded.weights
+    data, example = _find_sentence(model, arguments)
     first, end = data.offsets[example : example + 2]
-    examples = chain.encode(data)
-    _, marginals = chain.marginals(examples, example, weights)
+    examples = model.encode(data)
+    marginals = model.label_probabilities(examples, example, weights)
     word = arguments.word - 1 if arguments.word else int(marginals.max(axis=1).argmin())
     if word >= end - first:
         cause = f"this sentence ends at word {end - first}"
         raise data.refusal(first, cause, "Give a lower --word")
-    found = explanation.explain(chain, examples, example, word, weights, arguments.against)
-    probabilities = dict(zip(chain.labels, marginals[word].tolist(), strict=True))
+    found = model.explain(examples, example, word, weights, arguments.against)
+    probabilities = dict(zip(model.label_names(), marginals[word].tolist(), strict=True))
     return {
         "words": words_of(data)[first:end],
         "word": word + 1,
         "probabilities": probabilities,
-        **dataclasses.asdict(found),
+        **found,
     }
 
 

@@ -1,51 +1,92 @@
+"""The import rules of docs/architecture.md."""
+
 import ast
 
 from tests.support import ROOT
 
+PACKAGE = ROOT / "hpcstruct"
 LAYERS = [
-    {"core"},
-    {"formats"},
-    {"scoring"},
-    {"inference", "features"},
-    {"models"},
-    {"learners"},
-    {"parallel"},
-    {"runs"},
-    {"selection", "corpora"},
-    {"training"},
-    {"reporting"},
+    "jit",
+    "core",
+    "formats",
+    "scoring",
+    "models",
+    "learners",
+    "mpi",
+    "parallel",
+    "runs",
+    "selection",
+    "prediction",
+    "corpora",
+    "training",
+    "reporting",
 ]
-FORBIDDEN = {("learners", "models")}
 
 
 def imports():
-    """(the importing layer, the module imported, the file) for the whole package."""
-    for path in sorted((ROOT / "hpcstruct").rglob("*.py")):
-        layer = path.relative_to(ROOT / "hpcstruct").parts[0]
+    """(the importing file's folders, the imported name's parts) for the whole package."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        folders = path.relative_to(PACKAGE).parts[:-1]
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
-                yield from ((layer, f"{node.module}.{alias.name}", path) for alias in node.names)
+                yield from ((folders, (*node.module.split("."), a.name)) for a in node.names)
             elif isinstance(node, ast.Import):
-                yield from ((layer, alias.name, path) for alias in node.names)
+                yield from ((folders, tuple(alias.name.split("."))) for alias in node.names)
 
 
-def height(layer):
-    """Commands and the API stand above every listed layer."""
-    if layer == "__version__":
-        return 0
-    return next((place for place, names in enumerate(LAYERS) if layer in names), len(LAYERS))
+def folders_of(name):
+    count = max(n for n in range(len(name) + 1) if PACKAGE.joinpath(*name[:n]).is_dir())
+    return name[:count]
+
+
+def inner_imports():
+    """(the importing folders, the imported folders). The commands lie in no folder."""
+    found = {
+        (source, folders_of(name[1:]))
+        for source, name in imports()
+        if name[0] == "hpcstruct" and name[1:] not in [(), ("__version__",)]
+    }
+    assert len(found) > 100
+    return found
+
+
+def height(folders):
+    """The commands and the API stand above every listed layer."""
+    return LAYERS.index(folders[0]) if folders and folders[0] in LAYERS else len(LAYERS)
+
+
+def test_every_folder_has_a_layer():
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders == {*LAYERS, "api", "sklearn"}
 
 
 def test_imports_point_down():
-    inner = [
-        (a, name.split(".")[1], path) for a, name, path in imports() if name[:10] == "hpcstruct."
-    ]
-    assert len(inner) > 100
-    assert [e for e in inner if height(e[1]) > height(e[0]) or e[:2] in FORBIDDEN] == []
+    assert {edge for edge in inner_imports() if height(edge[1]) > height(edge[0])} == set()
 
 
-def test_only_the_parallel_layer_imports_mpi():
-    assert {layer for layer, name, _ in imports() if name.startswith("mpi4py")} == {
-        "mpi",
-        "parallel",
+def test_learners_and_mpi_know_no_model():
+    sources = {source[0] for source, target in inner_imports() if source and "models" in target}
+    assert not sources & {"learners", "mpi"}
+
+
+def test_a_model_imports_only_from_its_own_folder_and_its_family():
+    def is_allowed(source, target):
+        shared = target[:-1] if target[-1] == "features" else target
+        return source[: len(shared)] == shared
+
+    edges = {edge for edge in inner_imports() if edge[0][:1] == edge[1][:1] == ("models",)}
+    assert {edge for edge in edges if not is_allowed(*edge)} == set()
+
+
+def test_no_layer_above_asks_which_model_it_has():
+    """The drop-in is a chain by definition, and the API hands out `Structure`."""
+    outside = {
+        (source[:1], target[1])
+        for source, target in inner_imports()
+        if target[:1] == ("models",) != source[:1] and len(target) > 1
     }
+    assert outside == {(("sklearn",), "sequences"), (("api",), "custom")}
+
+
+def test_only_mpi_and_the_strategies_import_mpi4py():
+    assert {source[0] for source, name in imports() if name[0] == "mpi4py"} <= {"mpi", "parallel"}

@@ -1,23 +1,14 @@
 """A trained model in memory."""
 
 import io
+import itertools
 import os
-from itertools import pairwise
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from hpcstruct.api.data import (
-    Batch,
-    FilePath,
-    answers,
-    fixed_column,
-    format_of,
-    is_path,
-    labelled,
-    listed,
-    unlabelled,
-)
+from hpcstruct.api.data import FilePath, fixed_column, is_path, labelled, unlabelled
 from hpcstruct.api.ranks import collectively, keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import aligned_zeros
@@ -26,10 +17,11 @@ from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
 from hpcstruct.models import stored
+from hpcstruct.models.abilities import FixedLabelModel, ListModel, ListTrainedModel, having
 from hpcstruct.models.base import Model
-from hpcstruct.models.custom.model import OwnModel, model_class_of, read_only
+from hpcstruct.models.custom.model import model_class_of, read_only
 from hpcstruct.models.custom.structure import Structure
-from hpcstruct.models.sequences import fixed_labels
+from hpcstruct.models.lists import Batch, listed
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction import confidence
 from hpcstruct.prediction.examples import predict_examples
@@ -69,6 +61,15 @@ class Predictor:
         """Every job key, as it was in training."""
         return dict(self._tree["training"]["settings"])
 
+    @property
+    def labels(self) -> list[str]:
+        """The labels or relations that the model can predict."""
+        return list(map(str, self._model.label_names()))
+
+    def named_weights(self) -> Iterator[tuple[str, tuple[str, ...], float]]:
+        """Each named weight that is not zero: its feature, its label or label pair, its value."""
+        return self._model.named_weights(self._weights)
+
     def predict(self, data: Any, *, fixed: Any = None, collective: bool = False) -> list[Any]:
         """An answer for each example of a list or a file.
 
@@ -76,23 +77,26 @@ class Predictor:
         features it is an array of labels, and for a lattice an array of rows and columns.
         For a tagger, `fixed` gives each word the label that it must get, or None.
         """
-        model = self._model
         with collectively(collective) as team:
-            if isinstance(model, OwnModel) and fixed is None:
-                return self._decode_own(model.structure, data, team)
+            if self._structure is not None and fixed is None:
+                return self._decode_own(self._structure, data, team)
             batch, examples = team.together(lambda: self._encoded(data, fixed))
             if batch.dataset is None:
                 return batch.split([])
-            return answers(model, batch, predict_examples(model, examples, self._weights, team))
+            predicted = predict_examples(self._model, examples, self._weights, team)
+            return self._list_model.to_lists(batch, predicted)
 
     def n_best(self, data: Any, count: int, *, fixed: Any = None) -> list[list[dict[str, Any]]]:
         """For each sentence up to `count` answers, best first, as `predict --n-best` gives them."""
         count = _COUNT.check(count.item() if isinstance(count, np.integer) else count, "count")
-        return [found.get("best", []) for found in self._analysed(data, fixed, count, False)]
+        with keyword_errors():
+            analysis = confidence.best_answers(self._model, self._weights, count)
+            return self._analysed(data, fixed, analysis)
 
     def marginals(self, data: Any, *, fixed: Any = None) -> list[list[dict[str, float]]]:
         """For each word of each sentence, the probability that a chain gives each label."""
-        return [found.get("marginals", []) for found in self._analysed(data, fixed, None, True)]
+        with keyword_errors():
+            return self._analysed(data, fixed, confidence.marginals(self._model, self._weights))
 
     def predict_file(
         self,
@@ -116,7 +120,8 @@ class Predictor:
         def read() -> Any:
             if is_path(data):
                 return model.read(os.fspath(data), {})
-            return labelled(type(model), "data", data, format_of(model))
+            format = having(ListTrainedModel, model, "data in memory").list_format
+            return labelled(type(model), "data", data, format)
 
         with collectively(collective) as team:
             dataset = team.together(read)
@@ -143,24 +148,24 @@ class Predictor:
         write_tree(file, "model", self._tree)
         return file.getvalue()
 
+    @property
+    def _list_model(self) -> ListModel:
+        return having(ListModel, self._model, "This call")
+
     def _encoded(self, data: Any, fixed: Any) -> tuple[Batch, Examples]:
-        model = self._model
-        if fixed is not None:
-            fixed_labels.tagger_of(model, "`fixed`")
-        batch = unlabelled(model, data)
-        examples = {} if batch.dataset is None else model.encode(batch.dataset)
-        if examples and fixed is not None:
+        keeper = None if fixed is None else having(FixedLabelModel, self._model, "`fixed`")
+        batch = unlabelled(self._list_model, data)
+        examples = {} if batch.dataset is None else self._model.encode(batch.dataset)
+        if examples and keeper is not None:
             labels = fixed_column(batch, fixed)
-            examples = fixed_labels.confined(model, batch.dataset, examples, self._weights, labels)
+            examples = keeper.with_fixed_labels(batch.dataset, examples, self._weights, labels)
         return batch, examples
 
-    def _analysed(self, data: Any, fixed: Any, count: int | None, marginals: bool) -> list[Tree]:
-        with keyword_errors():
-            confidence.check_request(self._model, count, marginals)
-            batch, examples = self._encoded(data, fixed)
-        task = self._model, batch.dataset, examples, self._weights, count or 1, marginals
-        found = confidence.analyse(*task)
-        return [next(found) if end > start else {} for start, end in pairwise(batch.offsets)]
+    def _analysed(self, data: Any, fixed: Any, analyse: confidence.Analysis) -> list[list[Tree]]:
+        batch, examples = self._encoded(data, fixed)
+        numbers = itertools.count()
+        spans = itertools.pairwise(batch.offsets)
+        return [analyse(examples, next(numbers)) if end > start else [] for start, end in spans]
 
     def _predicted(self, dataset: Any, team: Team) -> Array:
         model = self._model

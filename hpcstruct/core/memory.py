@@ -9,8 +9,7 @@ import numpy as np
 
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.types import Array
-
-CACHE_LINE = 64
+from hpcstruct.jit import CACHE_LINE
 
 
 def aligned_zeros(length: int, dtype: Any) -> Array:

@@ -31,6 +31,12 @@ class Option:
     choices: tuple[Any, ...] = ()
     minimum: float = -math.inf
     maximum: float = math.inf
+    may_change: bool = False
+    """Whether a resumed run may have another value, because the weights do not depend on it."""
+    is_fixed: bool = False
+    """Whether it gives the weights their meaning, so that a warm start cannot change it."""
+    suits_learner: bool = False
+    """Whether a warm start inherits it only if the learner stays the same."""
 
     @property
     def flag(self) -> str:
@@ -63,3 +69,8 @@ class Option:
 
 def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
+
+
+def either(names: list[str]) -> str:
+    """The names as a choice in prose: `a, b or c`."""
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

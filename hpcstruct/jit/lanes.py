@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from hpcstruct.core.memory import CACHE_LINE
+from hpcstruct.jit import CACHE_LINE
 from hpcstruct.jit.compiled import kernel
 
 LANES = 8

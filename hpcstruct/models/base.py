@@ -1,7 +1,10 @@
 """What a structure must provide to be trained, stored and applied."""
 
+import inspect
+import tomllib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +15,10 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 
 START, ANCHOR = "start_weights", "anchor_weights"
-"""Entries of the training examples that hold a warm start's weights."""
+"""Entries of the training examples that hold a warm start's weights.
+
+The perceptron and MIRA begin at START. Gradient learners learn a change from ANCHOR.
+"""
 
 
 class Model(ABC):
@@ -28,11 +34,19 @@ class Model(ABC):
     options: ClassVar[tuple[Option, ...]] = ()
     outputs: ClassVar[int] = 1
     """Integers predicted per site."""
+    takes: ClassVar[str | None] = None
+    """What to give as --train, if the bundled sample of CoNLL-U does not suit this model."""
 
     weight_count: int
 
     def __init__(self, state: Tree) -> None:
         self.state = state
+
+    @classmethod
+    def preset(cls) -> Tree:
+        """Its best known settings, from the `preset.toml` beside its source, if there is one."""
+        path = Path(inspect.getfile(cls)).with_name("preset.toml")
+        return tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
 
     @classmethod
     @abstractmethod
@@ -42,7 +56,7 @@ class Model(ABC):
     @classmethod
     @abstractmethod
     def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
-        """Fix labels and features from the training data, and encode it with its gold."""
+        """Choose labels and features from the training data, and encode it with its answers."""
 
     @abstractmethod
     def encode(self, data: Any) -> Examples:
@@ -89,7 +103,7 @@ class Model(ABC):
 
     @abstractmethod
     def open_input(self, path: str, settings: Settings) -> Source:
-        """Open data to label. `settings` has `format` and `encoding`, each maybe None."""
+        """Open data to label. `settings` has `format` and `encoding`, which may be None."""
 
     @abstractmethod
     def render(self, data: Any, predicted: Array) -> Any:
@@ -103,7 +117,7 @@ class MarginModel(Model):
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
     ) -> None:
-        """Append the violations among each example's `k_best` candidates."""
+        """Append a record for each of an example's `k_best` candidates that beats gold."""
 
 
 class ProbabilisticModel(Model):
@@ -132,19 +146,6 @@ class ProbabilisticModel(Model):
     @abstractmethod
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
         """Add the examples' gradients to `total`, float64 [weight_count]; return their loss."""
-
-
-class DenseFeatureModel(Model):
-    """A model that can keep a chosen few of its real-valued input features.
-
-    When `settings["kept_features"]` is a list of column numbers, `build` stores it, and
-    from then on the model reads those columns only.
-    """
-
-    @classmethod
-    @abstractmethod
-    def dense_features(cls, data: Any, settings: Settings) -> Array | None:
-        """The matrix [sites, features] to choose from, or None if the data has none."""
 
 
 def longest_example(examples: Examples) -> int:

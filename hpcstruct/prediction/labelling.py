@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hpcstruct.core.types import Array
+from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.base import Block
 from hpcstruct.formats.output import text_writer
 from hpcstruct.formats.text.corpus import words_of
+from hpcstruct.models.abilities import FixedLabelModel, having
 from hpcstruct.models.base import Model
-from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction import confidence
 from hpcstruct.prediction.examples import predict_examples
@@ -32,35 +32,45 @@ class Request:
 
 
 def label_file(model: Model, weights: Array, request: Request, team: Team) -> None:
-    as_json = request.n_best is not None or request.marginals
+    analyses = team.together(lambda: _analyses(model, weights, request))
+    keeper = None
+    if request.keep_labels:
+        keeper = team.together(lambda: having(FixedLabelModel, model, "--keep-labels"))
 
     def open_files() -> Any:
-        confidence.check_request(model, request.n_best, request.marginals)
-        if request.keep_labels:
-            fixed_labels.tagger_of(model)
         source = model.open_input(request.input, vars(request))
-        writer = text_writer if as_json else source.writer
+        writer = text_writer if analyses else source.writer
         return source.blocks(), cleanup.enter_context(writer(request.output))
 
     def label(block: Block) -> Any:
         data = block.parse()
         examples = model.encode(data)
-        if request.keep_labels:
-            fixed = fixed_labels.labels_in(model, data)
-            examples = fixed_labels.confined(model, data, examples, weights, fixed)
-        if not as_json:
+        if keeper is not None:
+            examples = keeper.with_fixed_labels(data, examples, weights, None)
+        if not analyses:
             return model.render(data, predict_examples(model, examples, weights, Team()))
-        wanted = request.n_best or 1, request.marginals
         lines, words = [], words_of(data)
-        for number, found in enumerate(confidence.analyse(model, data, examples, weights, *wanted)):
-            own = {"words": words[slice(*data.offsets[number : number + 2])]} if words else {}
-            lines.append(json.dumps(own | found, ensure_ascii=False) + "\n")
+        for number in range(len(data)):
+            found: Tree = (
+                {"words": words[slice(*data.offsets[number : number + 2])]} if words else {}
+            )
+            found |= {key: analyse(examples, number) for key, analyse in analyses.items()}
+            lines.append(json.dumps(found, ensure_ascii=False) + "\n")
         return "".join(lines)
 
     with contextlib.ExitStack() as cleanup:
         blocks, write = team.on_root(open_files) or (iter(()), print)
         _map_blocks(blocks, label, write, team)
         team.on_root(cleanup.close)
+
+
+def _analyses(model: Model, weights: Array, request: Request) -> dict[str, confidence.Analysis]:
+    """What each JSON line holds beside the words; nothing if the output is not JSON."""
+    if request.n_best is None and not request.marginals:
+        return {}
+    extra = {"marginals": confidence.marginals(model, weights)} if request.marginals else {}
+    count = 1 if request.n_best is None else request.n_best
+    return {"best": confidence.best_answers(model, weights, count), **extra}
 
 
 def _map_blocks(

@@ -15,6 +15,7 @@ PROGRESS = Option(
     "lines",
     "lines suit a log; bar redraws one line in a terminal; none shows only warnings",
     choices=("lines", "bar", "none"),
+    may_change=True,
 )
 
 _SECONDS_BETWEEN = {"lines": 5.0, "bar": 0.2, "none": float("inf")}

@@ -1,5 +1,6 @@
 """Choosing l2sgd's first gain for features that are not scaled, such as a word's length."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +11,8 @@ from hpcstruct.api.training import train_as
 from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.sequences.chain.model import Chain
-from hpcstruct.training.run import Caller
+from hpcstruct.models.lists import Batch
+from hpcstruct.training.coordinator import Caller
 
 _SAMPLE_SEQUENCES = 300
 _EPOCHS = 10
@@ -43,12 +44,10 @@ def _loss_after_a_short_run(data: AttributeSequences, settings: Mapping[str, Any
         predictor = train_as(Caller({"train": data}), None, keys, with_others=False)
     except DivergedError:
         return math.inf
-    model, weights = predictor._model, predictor._weights
-    assert isinstance(model, Chain)
-    examples, gold = model.encode(data), data.columns["label"].ids_in(model.labels)
-    rows = np.concatenate([model.marginals(examples, n, weights)[1] for n in range(len(data))])
+    rows = itertools.chain.from_iterable(predictor.marginals(Batch(data)))
+    gold = [row[label] for row, label in zip(rows, data.columns["label"].values(), strict=True)]
     with np.errstate(divide="ignore"):
-        return float(-np.log(rows[np.arange(len(gold)), gold]).sum())
+        return float(-np.log(gold).sum())
 
 
 def _every(step: int, data: AttributeSequences) -> AttributeSequences:

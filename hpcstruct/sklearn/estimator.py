@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import tempfile
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from hpcstruct.api.data import FilePath, labelled, listed, unlabelled
+from hpcstruct.api.data import FilePath, labelled
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import InputError, bad_file
@@ -20,12 +21,13 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.attributes import AttributeSequences, Item
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.learners.base import DivergedError
+from hpcstruct.models.lists import listed
 from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.sklearn.calibration import calibrated_gain
 from hpcstruct.sklearn.launching import train_on_ranks
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
 from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
-from hpcstruct.training.run import Caller
+from hpcstruct.training.coordinator import Caller
 
 Sequences = Iterable[Iterable[Item]]
 Weights = dict[tuple[str, str], float]
@@ -44,12 +46,10 @@ class TrainingLog:
 
 
 class _Fitted:
-    """A predictor, with the tables of its weights, which no pickle holds."""
+    """A predictor with cached tables of its weights. Pickling leaves the tables out."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
-        assert isinstance(predictor._model, Chain)
-        self.model = predictor._model
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Fitted, (self.predictor,)
@@ -59,21 +59,12 @@ class _Fitted:
         """The weights of states, and of transitions."""
         states: Weights = {}
         transitions: Weights = {}
-        for name, labels, weight in self.model.named_weights(self.predictor._weights):
+        for name, labels, weight in self.predictor.named_weights():
             if len(labels) == 1:
                 states[name, labels[0]] = weight
             else:
                 transitions[labels[0], labels[1]] = weight
         return states, transitions
-
-    def marginals(self, X: Sequences) -> list[list[dict[str, float]]]:
-        model, batch = self.model, unlabelled(self.model, X)
-        rows: list[list[float]] = []
-        if batch.dataset is not None:
-            examples = model.encode(batch.dataset)
-            for example in range(len(batch.dataset)):
-                rows += model.marginals(examples, example, self.predictor._weights)[1].tolist()
-        return batch.split([dict(zip(model.labels, row, strict=True)) for row in rows])
 
 
 @dataclass(eq=False, repr=False)
@@ -81,8 +72,8 @@ class CRF(BaseEstimator):
     """A linear-chain CRF on lists of feature dicts, or of lists of feature names.
 
     None stands for CRFsuite's default. `fit` refuses by name a parameter that hpcstruct lacks.
-    Two are new: `n_jobs` ranks train together, and `batch_size` sequences (1) make one update
-    of l2sgd, ap or pa. The fitted attributes are None until there is a model.
+    Two are new: `n_jobs` ranks train together, and `batch_size` sequences (by default 1) make one
+    update of l2sgd, ap or pa. The fitted attributes are None until there is a model.
     """
 
     algorithm: str | None = None
@@ -148,10 +139,10 @@ class CRF(BaseEstimator):
 
     def predict_marginals(self, X: Sequences) -> Array:
         """As `predict`, with a dict of each label's probability in place of a label."""
-        return np.array(self._require().marginals(X), dtype=object)
+        return np.array(self._require().predictor.marginals(X), dtype=object)
 
     def predict_marginals_single(self, xseq: Iterable[Item]) -> list[dict[str, float]]:
-        return self._require().marginals([xseq])[0]
+        return self._require().predictor.marginals([xseq])[0]
 
     def score(self, X: Sequences, y: Labels) -> float:
         """The share of items that are labelled right."""
@@ -160,7 +151,7 @@ class CRF(BaseEstimator):
     @property
     def classes_(self) -> list[str] | None:
         fitted = self._find()
-        return None if fitted is None else list(map(str, fitted.model.labels))
+        return None if fitted is None else fitted.predictor.labels
 
     @property
     def state_features_(self) -> Weights | None:
@@ -188,7 +179,11 @@ class CRF(BaseEstimator):
     def size_(self) -> int | None:
         """The bytes of the model file."""
         fitted = self._find()
-        return None if fitted is None else len(fitted.predictor._as_bytes())
+        if fitted is None:
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            fitted.predictor.save(path := os.path.join(folder, "model.h5"))
+            return os.path.getsize(path)
 
     @property
     def training_log_(self) -> TrainingLog | None:
@@ -219,7 +214,7 @@ class CRF(BaseEstimator):
         path = self.model_filename
         if "_fitted" not in vars(self) and path is not None and os.path.exists(path):
             predictor = load(path)
-            if not isinstance(predictor._model, Chain):
+            if predictor.settings["model"] != Chain.name:
                 raise bad_file(path, "this is no chain model", "Load it with hpcstruct.api.load")
             self._fitted = _Fitted(predictor)
         return vars(self).get("_fitted")

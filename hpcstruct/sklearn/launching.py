@@ -19,7 +19,7 @@ from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
 from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
-from hpcstruct.training.run import Caller
+from hpcstruct.training.coordinator import Caller
 
 _GRACE_SECONDS = 3.0
 _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")
@@ -29,7 +29,7 @@ _NEEDS_MPI = "Install one with `python -m pip install mpich`, load your cluster'
 def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> Predictor:
     """The caller's data is `AttributeSequences`. However this ends, no rank or file is left."""
     launcher = _find_launcher()
-    with tempfile.TemporaryDirectory(prefix="hpcstruct-") as name, _janitor(name):
+    with tempfile.TemporaryDirectory(prefix="hpcstruct-") as name, _folder_remover(name):
         folder = Path(name)
         for key, data in caller.data.items():
             assert isinstance(data, AttributeSequences)
@@ -45,8 +45,8 @@ def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> P
         return predictor
 
 
-def _janitor(folder: str) -> subprocess.Popen[bytes]:
-    """Removes the folder when its input closes, so even if this process is killed."""
+def _folder_remover(folder: str) -> subprocess.Popen[bytes]:
+    """A shell that removes the folder when its input closes, even if this process is killed."""
     script = 'read -r _; rm -rf -- "$0"'
     return subprocess.Popen(
         ["/bin/sh", "-c", script, folder], stdin=subprocess.PIPE, start_new_session=True

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.core.options import Option
+from hpcstruct.core.options import Option, either
 from hpcstruct.core.table import load
 from hpcstruct.learners import LEARNERS
 from hpcstruct.learners.base import Learner
@@ -19,19 +19,51 @@ JOB_OPTIONS = (
     Option("model", str, None, "the structure to predict", choices=tuple(MODELS)),
     Option("learner", str, None, "default: the model's best", choices=tuple(LEARNERS)),
     Option("parallel", str, "minibatch", "how ranks share work", choices=tuple(STRATEGIES)),
-    Option("train", Path, None, "labelled data to learn from"),
-    Option("dev", Path, None, "labelled data that scores each epoch and picks the best"),
-    Option("out", Path, None, "folder for the model and checkpoints; default: runs/JOB"),
-    Option("format", str, None, "the data's format; default: recognised from the file"),
-    Option("encoding", str, None, "the encoding of text files; default: UTF-8"),
-    Option("select_features", int, None, "keep this many dense features, by pivoted QR", minimum=1),
+    Option("train", Path, None, "labelled data to learn from", may_change=True),
+    Option(
+        "dev",
+        Path,
+        None,
+        "labelled data that scores each epoch and picks the best",
+        may_change=True,
+    ),
+    Option(
+        "out",
+        Path,
+        None,
+        "folder for the model and checkpoints; default: runs/JOB",
+        may_change=True,
+    ),
+    Option(
+        "format", str, None, "the data's format; default: recognised from the file", may_change=True
+    ),
+    Option("encoding", str, None, "the encoding of text files; default: UTF-8", may_change=True),
+    Option(
+        "select_features",
+        int,
+        None,
+        "keep this many dense features, by pivoted QR",
+        minimum=1,
+        is_fixed=True,
+    ),
     Option("warm_start", Path, None, "a trained model to start from, with its features and labels"),
     Option("jackknife", int, None, "train a parser on tags predicted in so many folds", minimum=2),
-    Option("epochs", int, 10, "passes over the data, or L-BFGS iterations", minimum=1),
-    Option("patience", int, 0, "stop after this many epochs without a better dev score", minimum=0),
+    Option(
+        "epochs", int, 10, "passes over the data, or L-BFGS iterations", minimum=1, may_change=True
+    ),
+    Option(
+        "patience",
+        int,
+        0,
+        "stop after this many epochs without a better dev score",
+        minimum=0,
+        may_change=True,
+    ),
     Option("batch_size", int, 24, "examples per update; 1 is online learning", minimum=1),
     Option("seed", int, 0, "decides the order of the examples", minimum=0),
-    Option("checkpoint_every", float, 60.0, "seconds between checkpoints", minimum=0),
+    Option(
+        "checkpoint_every", float, 60.0, "seconds between checkpoints", minimum=0, may_change=True
+    ),
     TIME_BUDGET,
     FRESH,
     PROGRESS,
@@ -57,7 +89,7 @@ def part_options() -> dict[str, list[tuple[str, Option]]]:
 def learner_for(model: type[Model], name: str) -> type[Learner]:
     if not _can_train(name, model):
         fitting = [other for other in LEARNERS if _can_train(other, model)]
-        raise InputError(f"{name} cannot train {model.name}. Use --learner {_either(fitting)}.")
+        raise InputError(f"{name} cannot train {model.name}. Use --learner {either(fitting)}.")
     return load(LEARNERS[name])
 
 
@@ -66,7 +98,7 @@ def strategy_for(learner: type[Learner], name: str) -> type[Strategy]:
     if strategy is None:
         fitting = [other for other in STRATEGIES if _strategy_accepting(learner, other)]
         raise InputError(
-            f"{learner.name} cannot run under {name}. Use --parallel {_either(fitting)}."
+            f"{learner.name} cannot run under {name}. Use --parallel {either(fitting)}."
         )
     return strategy
 
@@ -79,7 +111,3 @@ def _can_train(learner: str, model: type[Model]) -> bool:
 def _strategy_accepting(learner: type[Learner], name: str) -> type[Strategy] | None:
     strategies = map(load, STRATEGIES[name])
     return next((each for each in strategies if issubclass(learner, each.accepts)), None)
-
-
-def _either(names: list[str]) -> str:
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Tree
-from hpcstruct.models.base import DenseFeatureModel
+from hpcstruct.models.abilities import DenseFeatureModel, class_with
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.job import Job
@@ -29,12 +29,8 @@ def _choose(job: Job, data: Any, progress: Progress) -> list[int]:
     from hpcstruct.selection.result import describe_shortfall
     from hpcstruct.selection.run import select
 
-    model, settings = job.model_class, job.settings
-    if not issubclass(model, DenseFeatureModel):
-        raise InputError(
-            f"{model.name} has no dense features for --select-features to choose from. "
-            "Remove that setting, or train a chain or lattice model on arrays."
-        )
+    model = class_with(DenseFeatureModel, job.model_class, "--select-features")
+    settings = job.settings
     features, k = model.dense_features(data, settings), settings["select_features"]
     if features is None:
         cause = "it has no dense features for --select-features to choose from"

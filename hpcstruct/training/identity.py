@@ -10,21 +10,14 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
-from hpcstruct.core.table import load
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.text.decoding import read_text
+from hpcstruct.models.abilities import GrowingModel
 from hpcstruct.models.base import ANCHOR, Model
-from hpcstruct.models.growth import GROWERS
 from hpcstruct.training.job import PARTS, Job, with_learner
 
 _Built = tuple[Model, Examples]
-
-MAY_CHANGE = frozenset(
-    {"epochs", "patience", "checkpoint_every", "time_budget", "progress", "fresh", "balance"}
-    | {"train", "dev", "out", "format", "encoding"}
-)
-"""Settings that leave the weights as they are. Files are compared by their content."""
 
 
 def fingerprints(job: Job, train: Dataset, dev: Dataset | None) -> Tree:
@@ -34,7 +27,7 @@ def fingerprints(job: Job, train: Dataset, dev: Dataset | None) -> Tree:
         for key, data in (("train", train), ("dev", dev))
         if data is not None
     }
-    for key in _file_keys(job) - {"warm_start"}:  # a model is known by its weights
+    for key in _file_keys(job) - {"warm_start"}:  # `warm_start.fingerprint` covers it.
         if job.settings[key] is not None:
             text = read_text(job.settings[key], job.settings["encoding"]).strip()
             digest = hashlib.sha256(text.encode()).hexdigest()
@@ -55,8 +48,9 @@ def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
     if all(settings[key] == old[key] for key in PARTS):
         old = {key: option.default for key, option in job.options.items()} | old
     settings |= {key: old[key] for key in ("epochs", "patience") if key not in chosen}
+    changeable = {key for key, option in job.options.items() if option.may_change}
     differences = _changed_inputs(checkpoint["fingerprints"], inputs)
-    for key in sorted((settings.keys() & old.keys()) - MAY_CHANGE - _file_keys(job)):
+    for key in sorted((settings.keys() & old.keys()) - changeable - _file_keys(job)):
         if key not in chosen and key not in PARTS:
             settings[key] = old[key]
         elif settings[key] != old[key]:
@@ -76,11 +70,10 @@ def as_stored(job: Job, data: Any, built: _Built, structure: Tree) -> _Built:
     A later release may build other features from the same data, and another processor may round
     them otherwise. The stored model then encodes the data, provided that it need not grow.
     """
-    can_encode = job.model_class.name in GROWERS and ANCHOR not in built[1]
-    if can_encode and not _agrees(structure, built[0].state):
+    if ANCHOR not in built[1] and not _agrees(structure, built[0].state):
         old = job.model_class(structure)
-        weights = np.zeros(old.weight_count, np.float32)
-        built = load(GROWERS[old.name])(old, weights, data, job.settings)[:2]
+        if isinstance(old, GrowingModel):
+            built = old.grow(np.zeros(old.weight_count, np.float32), data, job.settings)[:2]
     if not _agrees(structure, built[0].state):
         raise bad_file(
             job.settings["out"],
@@ -92,7 +85,8 @@ def as_stored(job: Job, data: Any, built: _Built, structure: Tree) -> _Built:
 
 def _agrees(stored: Any, built: Any) -> bool:
     if isinstance(stored, dict):
-        keys = stored.keys() - {"origins"}  # these only name features, which their keys identify
+        # Origins only name the features, whose keys are compared anyway.
+        keys = stored.keys() - {"origins"}
         return all(key in built and _agrees(stored[key], built[key]) for key in keys)
     if isinstance(stored, np.ndarray):
         return np.array_equal(stored, built)
@@ -100,7 +94,8 @@ def _agrees(stored: Any, built: Any) -> bool:
 
 
 def _file_keys(job: Job) -> set[str]:
-    return {key for key, option in job.options.items() if option.kind is Path} - MAY_CHANGE
+    """The files, other than the data, that are compared by content rather than by name."""
+    return {key for key, each in job.options.items() if each.kind is Path and not each.may_change}
 
 
 def _changed_inputs(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -19,7 +19,7 @@ from hpcstruct.formats.hdf5 import UnreadableFile, read_tree
 from hpcstruct.formats.text.corpus import Column, Corpus, counted
 from hpcstruct.formats.text.listed import ListedCorpus
 from hpcstruct.models import stored
-from hpcstruct.models.trees.base import ParserModel
+from hpcstruct.models.abilities import TagReadingModel, class_with, having
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction.examples import predict_examples
 from hpcstruct.runs.folder import RunFolder
@@ -28,7 +28,7 @@ from hpcstruct.scoring.labels import per_cent
 from hpcstruct.training.job import Job, resolve_job
 
 TAGGER = "tagger.h5"
-RECORD = "jackknife.h5"
+PROGRESS_FILE = "jackknife.h5"
 _WORK = "jackknife.partial"
 _KIND = "jackknife"
 _SHARED_KEYS = ("train", "seed", "time_budget", "checkpoint_every", "fresh")
@@ -39,11 +39,11 @@ def with_tagged_columns(job: Job, old: stored.StoredModel | None) -> Job:
     """The job with a parser that reads only FORM and the column that the tagger predicts."""
     if job.settings["jackknife"] is None:
         return job
-    if not issubclass(job.model_class, ParserModel):
-        raise InputError(f"--jackknife is for parsers, not {job.model_class.name}. Remove it.")
+    class_with(TagReadingModel, job.model_class, "--jackknife")
     columns, origin = ["form", "upos"], "--input-columns"
     if old is not None:
-        columns, origin = old.model.state["columns"], "the model of --warm-start"
+        columns = having(TagReadingModel, old.model, "--jackknife").columns
+        origin = "the model of --warm-start"
     elif "input_columns" in job.given:
         columns = job.settings["input_columns"].lower().replace(",", " ").split()
     tags = sorted(set(columns) - {"form"})
@@ -57,7 +57,7 @@ def with_tagged_columns(job: Job, old: stored.StoredModel | None) -> Job:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TaggerJob:
     """One tagger to train. Only rank 0 has the data."""
 
     job: Job
@@ -67,8 +67,8 @@ class Lesson:
 class Jackknife:
     """Rank 0's side: first the tagger of all the data, then one for each fold.
 
-    The record holds what is done, and a tagger under way has checkpoints of its own. Both are
-    found by a digest of the data, the column, the folds and the seed, so are never another job's.
+    `jackknife.h5` holds what is done, and a tagger under way has checkpoints of its own. Both
+    carry a digest of the data, the column, the folds and the seed, so another job's are not used.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Jackknife:
         self._out, self._folds = job.settings["out"], job.settings["jackknife"]
         self._column = job.settings["input_columns"].split(",")[-1]
         for corpus in filter(None, (train, dev)):
-            corpus.heads()  # refuses a broken treebank before any tagger is trained
+            corpus.heads()  # This refuses a broken treebank before any tagger is trained.
         if len(train) < self._folds:
             cause = f"it has only {counted(len(train), 'sentence')} for {self._folds} folds"
             raise bad_file(train.path, cause, "Lower --jackknife")
@@ -90,10 +90,10 @@ class Jackknife:
         facts = json.dumps([train.fingerprint(), self._column, self._folds, flags["seed"]])
         self._digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
         blank = {"digest": self._digest, "done": 0, "tags": np.zeros(train.offsets[-1], np.int32)}
-        self._record: Tree = blank if job.settings["fresh"] else self._load() or blank
+        self._saved: Tree = blank if job.settings["fresh"] else self._load() or blank
 
-    def next_lesson(self) -> Lesson | None:
-        done = self._record["done"]
+    def next_tagger(self) -> TaggerJob | None:
+        done = self._saved["done"]
         if done > self._folds:
             return None
         out = None if self._out is None else str(Path(self._out, _WORK, f"{self._digest}-{done}"))
@@ -104,42 +104,42 @@ class Jackknife:
         else:
             self._progress.say(f"jackknife: training the tagger for fold {done}/{self._folds}")
             data = self._sentences(self._fold_of_sentences() != done)
-        return Lesson(dataclasses.replace(self._job, settings=settings), data)
+        return TaggerJob(dataclasses.replace(self._job, settings=settings), data)
 
-    def finish_lesson(self, tagger: Tree) -> None:
-        done, train = self._record["done"], self._train
+    def finish_tagger(self, tagger: Tree) -> None:
+        done, train = self._saved["done"], self._train
         if done == 0:
-            self._record["tagger"] = tagger
+            self._saved["tagger"] = tagger
         else:
             is_held_out = self._fold_of_sentences() == done
             found = _tag(tagger, self._sentences(is_held_out))
             words = np.repeat(is_held_out, np.diff(train.offsets))
-            self._record["tags"][words] = found.ids_in(train.columns[self._column].names)
-        self._record["done"] += 1
+            self._saved["tags"][words] = found.ids_in(train.columns[self._column].names)
+        self._saved["done"] += 1
         if self._out is not None:
-            self._folder.save_tree(RECORD, _KIND, self._record)
+            self._folder.save_tree(PROGRESS_FILE, _KIND, self._saved)
             shutil.rmtree(Path(self._out, _WORK), ignore_errors=True)
 
     def retagged(self, dev: Corpus | None) -> tuple[Corpus, Corpus | None]:
-        tags = Column(self._record["tags"], self._train.columns[self._column].names)
+        tags = Column(self._saved["tags"], self._train.columns[self._column].names)
         train = self._with_tags("train", self._train, tags)
         if dev is not None:
-            dev = self._with_tags("dev", dev, _tag(self._record["tagger"], dev))
+            dev = self._with_tags("dev", dev, _tag(self._saved["tagger"], dev))
         return train, dev
 
     def save_tagger(self) -> None:
         if self._out is not None:
-            self._folder.save_tree(TAGGER, "model", self._record["tagger"])
+            self._folder.save_tree(TAGGER, "model", self._saved["tagger"])
             self._progress.say(f"jackknife: the parser's tagger is in {Path(self._out, TAGGER)}")
 
     def _load(self) -> Tree | None:
-        if self._out is None or not Path(self._out, RECORD).exists():
+        if self._out is None or not Path(self._out, PROGRESS_FILE).exists():
             return None
         try:
-            record = read_tree(Path(self._out, RECORD), _KIND)
+            saved = read_tree(Path(self._out, PROGRESS_FILE), _KIND)
         except UnreadableFile:
             return None
-        return record if record["digest"] == self._digest else None
+        return saved if saved["digest"] == self._digest else None
 
     def _fold_of_sentences(self) -> Array:
         """From 1. Dealing sentences in turn gives better parsers than cutting the file up."""

@@ -1,7 +1,6 @@
 """A job's settings: flags over the job file over the model's best known settings."""
 
 import difflib
-import inspect
 import os
 import re
 import tomllib
@@ -69,12 +68,9 @@ def resolve_job(
             _check_known(key, choices[key])
         raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
 
-    if uses_sample and own_model is None and named["model"] == "lattice":
-        raise InputError(
-            "The bundled sample is text. Add --train with grids, such as shapes:train."
-        )
-
     model = own_model or load(MODELS[named["model"]])
+    if uses_sample and model.takes is not None:
+        raise InputError(f"The bundled sample is text. Add --train with {model.takes}.")
     preset = _read_preset(model)
     learner = catalogue.learner_for(model, named.get("learner") or preset["learner"])
     strategy = catalogue.strategy_for(learner, named.get("parallel", "minibatch"))
@@ -152,7 +148,7 @@ def _check_unused(key: str, choice: _Choice, replaces_part: bool, parts: tuple[A
     _check_known(key, choice)
     declarations = catalogue.part_options()
     if choice.file is not None and replaces_part:
-        return  # it belongs to the job's own model or learner, which a flag has replaced
+        return  # It belongs to the job's own model or learner, which a flag has replaced.
     if any(choice.value != option.default for _, option in declarations[key]):
         owners = ", ".join(name for name, _ in declarations[key])
         model, learner, strategy = (part.name for part in parts)
@@ -188,6 +184,5 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
 
 
 def _read_preset(model: type[Model]) -> dict[str, Any]:
-    path = Path(inspect.getfile(model)).with_name("preset.toml")
-    preset = tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
-    return {"learner": "perceptron" if issubclass(model, MarginModel) else "lbfgs", **preset}
+    learner = "perceptron" if issubclass(model, MarginModel) else "lbfgs"
+    return {"learner": learner, **model.preset()}

@@ -100,7 +100,7 @@ class Loop:
         self.team.on_root(self._check_weights)
         predicted = None
         if self.dev_examples is not None:
-            self.team.spread(self.weights)
+            self.team.broadcast_to_nodes(self.weights)
             predicted = predict_examples(
                 self.task.model, self.dev_examples, self.weights, self.team
             )

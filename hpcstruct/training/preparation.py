@@ -6,6 +6,7 @@ from typing import Any
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.memory import format_bytes, node_memory
+from hpcstruct.core.records import MAX_WEIGHTS
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.models.base import Model
@@ -18,8 +19,7 @@ from hpcstruct.training.dense_selection import with_kept_features
 from hpcstruct.training.jackknife import with_tagged_columns
 from hpcstruct.training.job import Job
 
-MAX_WEIGHTS = 2**31 - 1  # records index the weights with int32
-_PROCESS_BYTES = 150_000_000  # Python, NumPy, Numba and MPI
+_PROCESS_BYTES = 150_000_000  # Python, NumPy, Numba and MPI take this much in each rank.
 
 
 @dataclass
@@ -96,7 +96,7 @@ def estimate_memory(job: Job, task: Task, dev: Examples | None) -> int:
     corpora = [task.examples, dev or {}]
     data = sum(array.nbytes for examples in corpora for array in examples.values())
     scratch = max(model.scratch_bytes(examples) for examples in corpora if examples)
-    # Eight more for the current and the best epoch's weights.
+    # The latest and the best epoch's weights take eight more bytes a weight.
     weights = model.weight_count * (job.strategy_class.bytes_per_weight(task) + 8)
     needed = data + weights + ranks * (_PROCESS_BYTES + scratch)
     if needed > node_memory():

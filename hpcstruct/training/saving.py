@@ -3,6 +3,8 @@
 import dataclasses
 import time
 
+import numpy as np
+
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
@@ -22,10 +24,18 @@ _GUESSED_LATENCY = 0.03
 class Saver:
     """Holds the best weights. The model is written first, so it never lags a checkpoint.
 
-    Only the first checkpoint precedes it: a model found alone is not this run's to replace.
+    The run's first checkpoint is the exception and precedes the model, because a later command
+    refuses a folder that has a model but no checkpoint.
     """
 
-    def __init__(self, folder: RunFolder, inputs: Inputs, model: Model, size: int) -> None:
+    def __init__(
+        self, folder: RunFolder, inputs: Inputs, model: Model, size: int, keeps_last: bool = False
+    ) -> None:
+        """`size` is a checkpoint's, or 0 if none is to be written.
+
+        With `keeps_last`, dev scores are recorded but the latest epoch counts as the best.
+        """
+        self._saves, self._keeps_last = size > 0, keeps_last
         self._folder = folder
         self._job = inputs.job
         self._fingerprints = inputs.fingerprints
@@ -36,7 +46,7 @@ class Saver:
         self._saved_epoch = 0
         self.seconds = 0.0
         """Spent writing checkpoints and models."""
-        if size:  # a finished run writes no checkpoint
+        if size:
             size += array_bytes(model.state)
             folder.require_space(3 * size + 4 * model.weight_count)
         self._write_cost = size / _GUESSED_BYTES_PER_SECOND + _GUESSED_LATENCY
@@ -46,18 +56,22 @@ class Saver:
     def end_epoch(self, weights: Array, scores: dict[str, float], facts: Tree) -> bool:
         """Record an epoch; True if it is the best so far."""
         is_best = self.history.end_epoch(scores, facts)
-        if is_best and self._best_weights is None:
-            self._best_weights = weights.copy()
-        elif is_best and self._best_weights is not None:
+        if is_best or self._keeps_last:
+            self.history.best_epoch = self.history.epochs_done
+            if self._best_weights is None:
+                self._best_weights = np.empty_like(weights)
             self._best_weights[:] = weights
         self._folder.write_metrics(self.history.metrics)
-        return is_best
+        return is_best and not self._keeps_last
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._last_write >= self._job.settings["checkpoint_every"]
+        waited = time.monotonic() - self._last_write
+        return self._saves and waited >= self._job.settings["checkpoint_every"]
 
     def is_cheap(self) -> bool:
-        return self._write_cost < EPOCH_END_SHARE * (time.monotonic() - self._last_write)
+        """Whether a checkpoint now would cost little of the time since the last one."""
+        waited = time.monotonic() - self._last_write
+        return self._saves and self._write_cost < EPOCH_END_SHARE * waited
 
     def save(self, strategy_state: Tree) -> None:
         started = time.monotonic()

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.core.table import load
-from hpcstruct.models.growth import GROWERS
 from hpcstruct.models.lattice.model import Lattice
 from hpcstruct.models.sequences.beam_tagger.model import BeamTagger
 from hpcstruct.models.sequences.chain.model import Chain
@@ -45,7 +43,7 @@ def _masked_rows_in_small_data(monkeypatch):
 def grow(old, weights, path, **changes):
     settings = settings_of(type(old), **changes)
     data = old.read(str(path), settings)
-    return data, *load(GROWERS[old.name])(old, weights, data, settings)
+    return data, *old.grow(weights, data, settings)
 
 
 def named(model, weights):

@@ -104,7 +104,7 @@ def first_sentences(count):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--model", "chain"], "--jackknife is for parsers"),
+        (["--model", "chain"], "chain cannot. Use beam-parser or graph-parser"),
         (["--jackknife", 1], "at least 2"),
         (["--jackknife", 500], "only 150 sentences for 500 folds"),
         (["--input-columns", "form,upos,xpos"], "predicts one of upos, xpos, feats"),

@@ -1,5 +1,4 @@
 import re
-import tomllib
 
 import pytest
 
@@ -7,7 +6,7 @@ from hpcstruct import command, train
 from hpcstruct.core.errors import InputError
 from hpcstruct.training import catalogue
 from hpcstruct.training.job import resolve_job
-from tests.support import ROOT, call_command, corpus_path
+from tests.support import ROOT, call_command
 
 
 def job_file(folder, text):
@@ -105,10 +104,11 @@ def test_parts_that_share_a_key_agree_on_its_kind():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.stem)
-def test_every_shipped_job_resolves(path):
-    train = tomllib.loads(path.read_text())["train"]
-    if not train.startswith("shapes:"):
-        corpus_path(train.partition("/")[0])
+def test_every_shipped_job_resolves(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCSTRUCT_DATA", str(tmp_path))
+    for name in re.findall(r'^(?:train|dev) = "(.+)"', path.read_text(), re.MULTILINE):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
     assert resolve_job(str(path), {}).settings["out"] == f"runs/{path.stem}"
 
 

@@ -20,9 +20,11 @@ from hpcstruct.core.records import (
 )
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.corpus import counted
+from hpcstruct.models.abilities import GrowingModel, ListTrainedModel
 from hpcstruct.models.base import ANCHOR, MarginModel, ProbabilisticModel
 from hpcstruct.models.custom.digests import digest_of
 from hpcstruct.models.custom.structure import Structure, StructureError, storable
+from hpcstruct.models.lists import required
 from hpcstruct.models.stored import OWN_PREFIX
 
 _NUDGE = 1e-4
@@ -47,8 +49,8 @@ class Pairs:
         return digest_of([self.inputs, self.answers])
 
 
-class OwnModel(MarginModel):
-    """An example is one site, whose prediction is the bits of its float32 loss.
+class OwnModel(MarginModel, ListTrainedModel, GrowingModel):
+    """An example is one site. `predict` stores its loss there, as the bits of a float32.
 
     Examples are held pickled, in memory only, so that a node needs one copy of them.
     """
@@ -65,10 +67,24 @@ class OwnModel(MarginModel):
             )
 
     @classmethod
+    def preset(cls) -> Tree:
+        return {}
+
+    @classmethod
     def build(cls, data: Pairs, settings: Settings) -> tuple[Self, Examples]:
         arguments = storable(cls.structure.state(), f"{type(cls.structure).__name__}.state()")
         model = cls({"weight_count": int(cls.structure.weight_count), "arguments": arguments})
         return model, model.encode(data)
+
+    def grow(self, weights: Array, data: Pairs, settings: Settings) -> tuple[Self, Examples, Array]:
+        """A structure numbers its own features, so the weights keep their meaning."""
+        return *self.build(data, settings), weights
+
+    @classmethod
+    def from_lists(
+        cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
+    ) -> Pairs:
+        return Pairs(name, inputs, required(name, answers))
 
     def encode(self, data: Pairs) -> Examples:
         with _blamed(f"pickling {data.path}"):

@@ -1,10 +1,11 @@
 """A CRF on grids with four neighbours: denoising, segmentation, detection by blocks."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import (
     Records,
@@ -15,22 +16,23 @@ from hpcstruct.core.records import (
 )
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
+from hpcstruct.formats.grids.arrays import ArraySource
 from hpcstruct.formats.grids.base import Grids
 from hpcstruct.formats.grids.reading import open_grids
 from hpcstruct.formats.text.corpus import counted
+from hpcstruct.models.abilities import DenseFeatureModel, GrowingModel, ListModel
 from hpcstruct.models.base import (
     ANCHOR,
-    DenseFeatureModel,
     MarginModel,
     ProbabilisticModel,
     longest_example,
 )
-from hpcstruct.models.lattice import encoding as lattice_data
-from hpcstruct.models.lattice import features
+from hpcstruct.models.lattice import encoding, features
 from hpcstruct.models.lattice.grid import Grid, Limits, Parts, count_parts, make_grid
 from hpcstruct.models.lattice.max_product import best_labelling
 from hpcstruct.models.lattice.mean_field import mean_field_loss, pseudo_likelihood_loss
 from hpcstruct.models.lattice.sum_product import bethe_loss, propagate_beliefs
+from hpcstruct.models.lists import Batch, as_array, required
 from hpcstruct.scoring.grids import site_scores
 
 OBJECTIVES = {
@@ -45,13 +47,14 @@ SEARCH_SWEEPS = 10
 _quietly = np.errstate(over="ignore", invalid="ignore", divide="ignore")
 
 
-class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
+class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel, GrowingModel, ListModel):
     """The weights are three matrices, end to end, that give the scores of a grid's `Parts`:
 
     [site features, labels], [edge features, labels] for agreeing, and [2, labels, labels].
     """
 
     name = "lattice"
+    takes = "grids, such as shapes:train"
     options = (
         Option(
             "objective",
@@ -60,20 +63,28 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
             "how gradient learners approximate the likelihood; bp is loopy belief propagation",
             choices=tuple(OBJECTIVES),
         ),
-        Option("edges", bool, True, "join neighbouring sites; without, each is labelled alone"),
+        Option(
+            "edges",
+            bool,
+            True,
+            "join neighbouring cells; without, each is labelled alone",
+            is_fixed=True,
+        ),
         Option(
             "site_features",
             str,
             "auto",
             "raw takes the input's numbers, photo a filter bank; auto is photo for images",
             choices=("auto", "raw", "photo"),
+            is_fixed=True,
         ),
         Option(
             "decode",
             str,
             "marginals",
-            "predict each site's likeliest label, or the best joint labelling",
+            "predict each cell's likeliest label, or the best joint labelling",
             choices=("marginals", "joint"),
+            suits_learner=True,
         ),
     )
 
@@ -93,23 +104,60 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
 
     @classmethod
     def dense_features(cls, data: Grids, settings: Settings) -> Array:
-        recipe = lattice_data.choose_recipe(data, {**settings, "kept_features": None})
-        return lattice_data.unscaled_examples(data, recipe)["sites"][:, :-1]
+        recipe = encoding.choose_recipe(data, {**settings, "kept_features": None})
+        return encoding.unscaled_examples(data, recipe)["sites"][:, :-1]
 
     @classmethod
     def build(cls, data: Grids, settings: Settings) -> tuple[Self, Examples]:
-        recipe = lattice_data.choose_recipe(data, settings)
-        gold, labels = lattice_data.gold_sites(data, recipe), lattice_data.label_values(data)
-        examples = lattice_data.unscaled_examples(data, recipe)
+        recipe = encoding.choose_recipe(data, settings)
+        gold, labels = encoding.gold_sites(data, recipe), encoding.label_values(data)
+        examples = encoding.unscaled_examples(data, recipe)
         recipe = features.with_scaling(recipe, examples)
-        lattice_data.scale_examples(data, examples, recipe)
+        encoding.scale_examples(data, examples, recipe)
         examples["gold"] = np.searchsorted(labels, gold).astype(np.int32)
         state = {"labels": labels, "recipe": recipe, "limits": LIMITS, "search": SEARCH_SWEEPS}
         return cls(state | {key: settings[key] for key in ("objective", "decode")}), examples
 
+    def grow(self, weights: Array, data: Grids, settings: Settings) -> tuple[Self, Examples, Array]:
+        """The features and their scaling stay. Labels may be added."""
+        recipe, examples = self.state["recipe"], self.encode(data)
+        gold, labels = (
+            encoding.gold_sites(data, recipe),
+            np.union1d(self._labels, encoding.label_values(data)),
+        )
+        if len(labels) > encoding.MAX_LABELS:
+            cause = f"it brings the labels to {len(labels)}, and the limit is {encoding.MAX_LABELS}"
+            raise bad_file(data.path, cause, "Number the labels as in the model's data")
+        examples["gold"] = np.searchsorted(labels, gold).astype(np.int32)
+        renewed = {key: settings[key] for key in ("objective", "decode")}
+        grown = type(self)(self.state | renewed | {"labels": labels})
+
+        start = np.zeros(grown.weight_count, np.float32)
+        kept, counts = (
+            np.flatnonzero(np.isin(labels, self.state["labels"])),
+            features.feature_counts(recipe),
+        )
+        rows, pairs = np.split(start.reshape(-1, len(labels)), [sum(counts)])
+        old_rows, old_pairs = np.split(weights.reshape(-1, len(kept)), [sum(counts)])
+        rows[:, kept] = old_rows
+        pairs[np.concatenate([kept, len(labels) + kept])[:, None], kept] = old_pairs
+        return grown, examples, start
+
+    @classmethod
+    def from_lists(
+        cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
+    ) -> Grids:
+        return _grids_of(name, inputs, required(name, answers))
+
+    def batch_of(self, name: str, inputs: list[Any]) -> Batch:
+        return Batch(_grids_of(name, inputs, [])) if inputs else Batch(None, [0])
+
+    def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
+        return list(self.render(batch.dataset, predicted).values())
+
     def encode(self, data: Grids) -> Examples:
-        examples = lattice_data.unscaled_examples(data, self._recipe)
-        lattice_data.scale_examples(data, examples, self._recipe)
+        examples = encoding.unscaled_examples(data, self._recipe)
+        encoding.scale_examples(data, examples, self._recipe)
         return examples
 
     def describe(self) -> str:
@@ -136,7 +184,7 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel):
                 out[span, 0] = propagate_beliefs(scores, grid, self._limits)[1].nodes[0].argmax(1)
 
     def score(self, data: Grids, predicted: Array) -> dict[str, float]:
-        gold = lattice_data.gold_sites(data, self._recipe)
+        gold = encoding.gold_sites(data, self._recipe)
         return site_scores(gold, self._labels[predicted[:, 0]])
 
     def open_input(self, path: str, settings: Settings) -> Source:
@@ -245,3 +293,16 @@ def _matrices(examples: Examples, span: slice) -> tuple[Array, Array]:
     """One grid's features: [sites, n] and [2 * sites, m]."""
     sites, edges = examples["sites"][span], examples["edges"][span]
     return sites, edges.reshape(2 * len(sites), edges.shape[2])
+
+
+def _grids_of(name: str, inputs: list[Any], answers: list[Any]) -> Grids:
+    arrays = {
+        f"{key}_{number}": as_array(f"{name}[{number}]", grid)
+        for key, grids in (("X", inputs), ("y", answers))
+        for number, grid in enumerate(grids)
+    }
+    grids = ArraySource(name, arrays=arrays).read()
+    if len(grids) != len(inputs):
+        remedy = "Give each as X [height, width, features] and y [height, width]"
+        raise bad_file(name, "a grid has too many axes", remedy)
+    return grids

@@ -12,12 +12,22 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.dense import read_sequences
+from hpcstruct.formats.dense import DenseSequences, read_sequences
 from hpcstruct.formats.text.corpus import Column, counted
-from hpcstruct.models.base import Model
+from hpcstruct.formats.text.listed import ListedCorpus
+from hpcstruct.models.abilities import FixedLabelModel, GrowingModel, ListModel, RankingModel
+from hpcstruct.models.lists import (
+    Batch,
+    as_sentences,
+    check_lengths,
+    sentence_batch,
+    sentences_to_learn,
+)
+from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.features.pairs import Sites
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
-from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
+from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput, read_templates
+from hpcstruct.models.sequences.lists import dataset_of
 from hpcstruct.models.text import check_label_count
 from hpcstruct.scoring import label_scores
 
@@ -32,7 +42,7 @@ INPUTS = {
 ALL_ALLOWED = np.zeros((0, 0), bool)
 
 
-class SequenceModel(Model):
+class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
     """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
 
     Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
@@ -41,14 +51,27 @@ class SequenceModel(Model):
 
     max_labels: ClassVar[int]
     options: ClassVar[tuple[Option, ...]] = (
-        Option("label", str, "", "the column to predict (default: upos, or the last column)"),
+        Option(
+            "label",
+            str,
+            "",
+            "the column to predict (default: upos, or the last column)",
+            is_fixed=True,
+        ),
         Option(
             "input_columns",
             str,
             "",
             "the columns that a tagger reads, with commas (default: form, or all but the label)",
+            is_fixed=True,
         ),
-        Option("template", Path, None, "a CRF++ template file, in place of the built-in features"),
+        Option(
+            "template",
+            Path,
+            None,
+            "a CRF++ template file, in place of the built-in features",
+            is_fixed=True,
+        ),
         Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
         Option(
             "pairs",
@@ -57,6 +80,7 @@ class SequenceModel(Model):
             "which labels a feature has weights for: those observed with it, all, "
             "or all if the feature is frequent",
             choices=("frequent", "observed", "all"),
+            is_fixed=True,
         ),
         Option(
             "margin",
@@ -65,6 +89,7 @@ class SequenceModel(Model):
             "the lead over a rival that the perceptron and MIRA want for each wrong label",
             minimum=0,
             maximum=1e6,
+            suits_learner=True,
         ),
     )
 
@@ -77,9 +102,10 @@ class SequenceModel(Model):
             self.state = state | {"nodes": state["nodes"] | {"keys": keys}}
         self.nodes = Vocabulary(self.state["nodes"])
         self.margin = float(state["margin"])
+        self.list_format = state["input"]["format"]
 
     def stored_state(self) -> Tree:
-        """Keys do not compress and would be half the file, yet follow from the names."""
+        """Omit the features' hash keys: they would be half the file, and follow from the names."""
         if not isinstance(self.input, TemplateInput):
             return self.state
         nodes = {name: part for name, part in self.nodes.state.items() if name != "keys"}
@@ -99,6 +125,36 @@ class SequenceModel(Model):
         gold = _gold(chosen, data)
         check_label_count(data, chosen.label_column(data), cls.max_labels)
         return chosen, gold
+
+    def has_setting(self, key: str, value: Any, before: Any) -> bool:
+        """A default may be spelt out, and a template file may have moved or changed."""
+        reader = self.input.state
+        if key == "template":
+            own = reader.get("templates")
+            return own is not None and own == read_templates(value, len(reader["inputs"]), True)
+        if value == before or key not in ("label", "input_columns"):
+            return bool(value == before)
+        own = [reader.get("label")] if key == "label" else reader.get("inputs")
+        return bool(value.lower().replace(",", " ").split() == own)
+
+    @classmethod
+    def from_lists(
+        cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
+    ) -> Any:
+        sentences = sentences_to_learn(name, inputs)
+        if answers is None:
+            return ListedCorpus(name, sentences)
+        labels = as_sentences(f"the answers of {name}", answers)
+        check_lengths(name, sentences, labels)
+        return dataset_of(name, sentences, labels, format)
+
+    def batch_of(self, name: str, inputs: list[Any]) -> Batch:
+        return sentence_batch(name, inputs, lambda s: dataset_of(name, s, None, self.list_format))
+
+    def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
+        if isinstance(batch.dataset, DenseSequences):
+            return batch.split(self.render(batch.dataset, predicted))
+        return batch.split(Column(predicted[:, 0], self.labels).values())
 
     def encode(self, data: Any) -> Examples:
         self._check_kind(data)
@@ -127,6 +183,30 @@ class SequenceModel(Model):
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
         """Up to `count` label sequences, int32 [count, sites], and their scores, best first."""
+
+    def best_answers(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> list[Tree]:
+        paths, scores = self.n_best(examples, example, weights, count)
+        return [
+            {"score": score, "labels": [self.labels[label] for label in path]}
+            for path, score in zip(paths.tolist(), scores.tolist(), strict=True)
+        ]
+
+    def with_fixed_labels(
+        self, data: Any, examples: Examples, weights: Array, fixed: Column | None
+    ) -> Examples:
+        if fixed is None:
+            fixed = fixed_labels.labels_in(data, self.input.label_column(data), self.labels)
+        allowed = fixed_labels.allowed_labels(data, fixed, self.labels)
+        examples = {**examples, "allowed": allowed}
+        sentences = np.searchsorted(data.offsets, np.flatnonzero(~allowed.all(1)), "right") - 1
+        for sentence in np.unique(sentences).tolist():
+            if not len(self.n_best(examples, sentence, weights, 1)[0]):
+                cause = "no legal sequence of chunk tags fits the labels fixed in this sentence"
+                remedy = "Correct them, or train with --tag-scheme none"
+                raise data.refusal(data.offsets[sentence], cause, remedy)
+        return examples
 
     def label_names(self) -> list[str]:
         return self.labels

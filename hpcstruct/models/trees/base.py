@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,10 +10,14 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.corpus import Column, Corpus
+from hpcstruct.formats.text.listed import ListedCorpus
+from hpcstruct.models.abilities import GrowingModel, ListModel, RankingModel, TagReadingModel
 from hpcstruct.models.base import MarginModel
 from hpcstruct.models.hashing import hash_strings
+from hpcstruct.models.lists import Batch, first_word, sentence_batch, sentences_to_learn
 from hpcstruct.models.text import TextModel, check_label_count
-from hpcstruct.models.trees.relations import MAX_RELATIONS, Relations
+from hpcstruct.models.trees.lifting import NOT_LIFTED
+from hpcstruct.models.trees.relations import MAX_RELATIONS, NO_LABEL, Relations
 from hpcstruct.models.trees.words import ATTRIBUTES, INPUT_COLUMNS
 from hpcstruct.scoring.trees import attachment_scores
 
@@ -22,7 +26,7 @@ _BLANK = "_"
 _IMPLAUSIBLE = 1e-6
 
 
-class ParserModel(TextModel, MarginModel):
+class ParserModel(TextModel, MarginModel, GrowingModel, ListModel, RankingModel, TagReadingModel):
     """`predict` gives each word a head (from 1; one 0 a sentence) and a label of `relations`.
 
     The root word's label is ignored. Examples hold `offsets` and `atoms`, uint32 [words,
@@ -37,6 +41,7 @@ class ParserModel(TextModel, MarginModel):
             str,
             ",".join(INPUT_COLUMNS),
             "the columns that a parser reads; leave out those that the text to parse will lack",
+            is_fixed=True,
         ),
     )
 
@@ -53,7 +58,7 @@ class ParserModel(TextModel, MarginModel):
     ) -> tuple[Tree, Examples]:
         """The shared part of the state, for `build` to add to, and the training examples.
 
-        `attributes` are keys of `features.words.ATTRIBUTES`. `lifted` makes gold projective.
+        `attributes` are keys of `words.ATTRIBUTES`. `lifted` makes the gold trees projective.
         """
         _check_format(corpus)
         check_label_count(corpus, "deprel", MAX_RELATIONS)
@@ -73,6 +78,49 @@ class ParserModel(TextModel, MarginModel):
         examples = _encode(corpus, attributes, columns)
         return state, {**examples, "heads": heads, "labels": labels}
 
+    def with_new_relations(
+        self, data: Corpus, settings: Settings, renewed: tuple[str, ...]
+    ) -> tuple[Tree, Examples]:
+        """The shared part of `grow`. Features are hashed, so new words need no more weights.
+
+        The entries of the state that `renewed` names are taken from the new settings.
+        """
+        new, examples = self.build(data, settings)
+        relations, moved = _unite(self.relations, new.relations)
+        if len(relations["names"]) > MAX_RELATIONS:
+            cause = f"it brings the relations to over {MAX_RELATIONS}"
+            raise bad_file(data.path, cause, "Use the relations that the model has")
+        labels = np.where(examples["labels"] == NO_LABEL, NO_LABEL, moved[examples["labels"]])
+        state = self.state | {key: new.state[key] for key in renewed} | {"relations": relations}
+        return state, self.encode(data) | {"heads": examples["heads"], "labels": labels}
+
+    def has_setting(self, key: str, value: Any, before: Any) -> bool:
+        if key == "input_columns" and value != before:
+            return set(value.lower().replace(",", " ").split()) == set(self.columns)
+        return super().has_setting(key, value, before)
+
+    @classmethod
+    def from_lists(
+        cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
+    ) -> Corpus:
+        sentences = sentences_to_learn(name, inputs)
+        if answers is not None:
+            remedy = "Give only the sentences, with head and deprel among each word's fields"
+            raise bad_file(name, "a parser takes no pair (X, y)", remedy)
+        return ListedCorpus(name, sentences)
+
+    def batch_of(self, name: str, inputs: list[Any]) -> Batch:
+        def corpus_of(sentences: list[Any]) -> Corpus:
+            if isinstance(first_word(sentences), str):
+                sentences = [[{"form": word} for word in sentence] for sentence in sentences]
+            return ListedCorpus(name, sentences)
+
+        return sentence_batch(name, inputs, corpus_of)
+
+    def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
+        heads, relations = self._decode(batch.dataset, predicted)
+        return batch.split(list(zip(heads.tolist(), relations.values(), strict=True)))
+
     def encode(self, data: Corpus) -> Examples:
         _check_format(data)
         self._warn_of_missing_columns(data)
@@ -91,6 +139,19 @@ class ParserModel(TextModel, MarginModel):
     ) -> tuple[Array, Array]:
         """Up to `count` trees, int32 [trees, words, outputs], and their scores, best first."""
 
+    def best_answers(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> list[Tree]:
+        """Restoring lifted arcs can make two trees one, which then keeps its better score."""
+        trees, scores = self.n_best(examples, example, weights, count)
+        offsets = np.array([0, trees.shape[1]])
+        found: dict[tuple[bytes, bytes], dict[str, Any]] = {}
+        for tree, score in zip(trees, scores.tolist(), strict=True):
+            heads, relations = self.relations.decode(offsets, tree[:, 0], tree[:, 1])
+            answer = {"score": score, "heads": heads.tolist(), "relations": relations.values()}
+            found.setdefault((heads.tobytes(), relations.ids.tobytes()), answer)
+        return list(found.values())
+
     def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
         heads, relations = self._decode(corpus, predicted)
         return {"head": Column.of_numbers(heads), "deprel": relations}
@@ -104,7 +165,7 @@ class ParserModel(TextModel, MarginModel):
         return self.relations.decode(corpus.offsets, predicted[:, HEAD], predicted[:, LABEL])
 
     def _warn_of_missing_columns(self, corpus: Corpus) -> None:
-        """A short text may have no FEATS by chance, so blanks are weighed against training's."""
+        """A short text may lack FEATS by chance, so warn only if training makes that unlikely."""
         missing = [
             name
             for name, share in zip(self.columns, self.state["blank_shares"], strict=True)
@@ -118,6 +179,20 @@ class ParserModel(TextModel, MarginModel):
                 "was trained with, so its trees will be much worse. Fill in what is missing, "
                 f"or train a parser with --input-columns {present}."
             )
+
+
+def _unite(old: Relations, new: Relations) -> tuple[Tree, Array]:
+    """The old labels and then the others, and each new label's number."""
+    names = Column.of([*old.names, *new.names])
+    renamed = names.ids[len(old.names) :]
+    sought = np.where(new.sought == NOT_LIFTED, NOT_LIFTED, renamed[new.sought])
+    pairs = zip(old.own.tolist(), old.sought.tolist(), strict=True)
+    numbers = {pair: label for label, pair in enumerate(pairs)}
+    pairs = zip(renamed[new.own].tolist(), sought.tolist(), strict=True)
+    moved = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
+    state = {"names": names.names, "root": int(renamed[new.root])}
+    state |= {"own": [pair[0] for pair in numbers], "sought": [pair[1] for pair in numbers]}
+    return state, moved
 
 
 def _check_format(corpus: Corpus) -> None:

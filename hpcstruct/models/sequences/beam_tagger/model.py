@@ -1,7 +1,8 @@
 """A tagger that sees the two labels before, decoded by beam search (Collins 2002).
 
-Weights begin with rows of L: one for each label before (the start is label L), one shared by
-all rare pairs of labels before, and one for each common pair. The features' weights follow.
+With L labels, the weights begin with rows of L that score a label given its history: a row for
+each previous label (the sentence's start counts as label L), one row shared by all rare pairs of
+previous labels, and a row for each common pair. The features' weights follow.
 """
 
 from typing import Any, Self
@@ -24,9 +25,10 @@ from hpcstruct.models.sequences.beam_tagger.search import Beams, new_beams, sear
 from hpcstruct.models.sequences.features.linear import list_difference, score_sites
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.growth import build_alike, joined_labels, unite_nodes
 
 TRIGRAM_BUDGET = 2**23
-"""The most weights spent on pairs of labels before."""
+"""The most weights spent on pairs of previous labels."""
 
 
 class BeamTagger(SequenceModel, MarginModel):
@@ -65,6 +67,28 @@ class BeamTagger(SequenceModel, MarginModel):
             "gold": gold.ids,
             **stored_sites("node", sites),
         }
+
+    def grow(self, weights: Array, data: Any, settings: Settings) -> tuple[Self, Examples, Array]:
+        new, examples = build_alike(self, data, settings)
+        labels, moved = joined_labels(self, data, self.labels, new.labels)
+        count, old_count = len(labels), len(self.labels)
+        rows = _grown_trigram_rows(
+            self.state["trigram_rows"], new.state["trigram_rows"], moved, count
+        )
+        first = (int(rows.max()) + 1) * count
+        nodes, places = unite_nodes(self, new, moved, count, first, settings)
+        grown = type(self)(
+            new.state | {"labels": labels, "nodes": nodes.state, "trigram_rows": rows}
+        )
+
+        start = np.zeros(grown.weight_count, np.float32)
+        start[places] = weights[self.nodes.table.first : self.nodes.end]
+        histories = start[:first].reshape(-1, count)[:, :old_count]
+        old_histories = weights[: self.nodes.table.first].reshape(-1, old_count)
+        end = count + len(old_histories) - old_count
+        histories[:old_count], histories[count:end] = np.split(old_histories, [old_count])
+        histories[end:] = histories[count + 1]  # These had shared the rare pairs' row.
+        return grown, grown.encode(data) | {"gold": moved[examples["gold"]]}, start
 
     def scratch_bytes(self, examples: Examples) -> int:
         return longest_example(examples) * (8 * (len(self.labels) + LANES) + 20 * self._beam)
@@ -106,7 +130,7 @@ class BeamTagger(SequenceModel, MarginModel):
 
 
 def _number_histories(gold: Array, offsets: Array, count: int) -> Array:
-    """Int32 [L + 1, L + 1]: the row of weights for each two labels before."""
+    """Int32 [L + 1, L + 1]: the row of weights for each pair of previous labels."""
     last = np.roll(gold, 1).astype(np.int64)
     last[offsets[:-1]] = count
     earlier = np.roll(last, 1)
@@ -115,6 +139,19 @@ def _number_histories(gold: Array, offsets: Array, count: int) -> Array:
     common = seen[np.argsort(-times, kind="stable")[: TRIGRAM_BUDGET // count]]
     rows = np.full((count + 1, count + 1), count + 1, np.int32)
     rows.flat[common] = count + 2 + np.arange(len(common))
+    return rows
+
+
+def _grown_trigram_rows(old: Array, new: Array, moved: Array, count: int) -> Array:
+    """The old rows in their order, then one for each other pair that is common in the new data."""
+    rare, old_count = count + 1, len(old) - 1
+    rows = np.full((count + 1, count + 1), rare, np.int32)
+    kept, moved = np.append(np.arange(old_count), count), np.append(moved, count)
+    rows[np.ix_(kept, kept)] = old + count - old_count
+    is_added = (new > len(new)) & (rows[np.ix_(moved, moved)] == rare)
+    room = max(TRIGRAM_BUDGET // count - (rows.max() - rare), 0)
+    earlier, last = np.argwhere(is_added)[np.argsort(new[is_added])[:room]].T
+    rows[moved[earlier], moved[last]] = rows.max() + 1 + np.arange(len(last))
     return rows
 
 
@@ -166,7 +203,8 @@ def _constraints(
 ) -> Array:
     """Max-violation (Huang et al. 2012): the k best wrong prefixes at the worst step.
 
-    Search adds `margin` for each wrong label. The loss is Hamming's, in units of any margin.
+    Search adds `margin` for each wrong label. The loss is the number of wrong labels, times
+    the margin if there is one.
     """
     for example in ids:
         first, length = offsets[example], offsets[example + 1] - offsets[example]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Examples
 from hpcstruct.formats.text.corpus import quoted
 from hpcstruct.models.sequences.base import sites_of
-from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.models.sequences.features.pairs import Sites
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from hpcstruct.models.sequences.chain.model import Chain
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Explanation:
 
 
 def explain(
-    chain: Chain, examples: Examples, example: int, word: int, weights: Array, against: str | None
+    chain: "Chain", examples: Examples, example: int, word: int, weights: Array, against: str | None
 ) -> Explanation:
     """The rival is the best path with another label at `word` (from 0), or with `against`."""
     first = int(examples["offsets"][example])

@@ -1,5 +1,7 @@
 """A first-order chain with exact inference: a CRF (Lafferty et al. 2001), or a large-margin one."""
 
+import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -12,9 +14,9 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.jit.lanes import LANES
+from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel
 from hpcstruct.models.base import (
     ANCHOR,
-    DenseFeatureModel,
     MarginModel,
     ProbabilisticModel,
     longest_example,
@@ -26,8 +28,9 @@ from hpcstruct.models.sequences.base import (
     sites_of,
     stored_sites,
 )
-from hpcstruct.models.sequences.chain import kernels as chain_kernels
+from hpcstruct.models.sequences.chain import explanation, kernels
 from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
+from hpcstruct.models.sequences.chain.growth import grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
@@ -38,7 +41,7 @@ _NO_TOTAL = np.zeros(0)
 _NO_BUFFER = np.zeros(0, np.int32)
 
 
-class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
+class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, ExplainingModel):
     """Examples also have the sites of `edges`; those for training also their `importance`.
 
     If labels are partly known, `possible`, bool [sites, labels], marks those that may be right.
@@ -54,6 +57,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
             "same",
             "which label pairs have weights: those observed, all, or the same choice as --pairs",
             choices=("same", "observed", "all"),
+            is_fixed=True,
         ),
         Option(
             "tag_scheme",
@@ -62,6 +66,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
             "forbid illegal chunk tags: auto if the training labels obey a scheme; "
             "bio or bioes to train in that scheme",
             choices=tag_scheme.CHOICES,
+            is_fixed=True,
         ),
         Option("unknown_label", str, "", "the label that means any label; A|B then means either"),
     )
@@ -90,6 +95,9 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         examples |= model.encode(data) if is_partial else {}
         return model, examples | {"offsets": data.offsets, "importance": reader.importance(data)}
 
+    def grow(self, weights: Array, data: Any, settings: Settings) -> tuple[Self, Examples, Array]:
+        return grow_chain(self, weights, data, settings)
+
     @classmethod
     def dense_features(cls, data: Any, settings: Settings) -> Array | None:
         return data.features if isinstance(data, DenseSequences) else None
@@ -116,7 +124,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         )
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
-        chain_kernels.predict(self._structure, _sequences(examples), ids, weights, out.reshape(-1))
+        kernels.predict(self._structure, _sequences(examples), ids, weights, out.reshape(-1))
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
@@ -126,7 +134,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
                 "The perceptron and MIRA need every label, but --unknown-label leaves some open. "
                 "Use --learner sgd, smd or lbfgs."
             )
-        records.buffer = chain_kernels.constraints(
+        records.buffer = kernels.constraints(
             *self._supervised(examples, ids, weights), k_best, self.margin, records.buffer
         )
 
@@ -140,13 +148,13 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         records: Records,
     ) -> None:
         direction = NO_VALUES if direction is None else direction
-        _, records.buffer = chain_kernels.gradients(
+        _, records.buffer = kernels.gradients(
             *self._likelihood(examples, ids, weights), scale, direction, _NO_TOTAL, records.buffer
         )
 
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
         task = self._likelihood(examples, ids, weights)
-        return chain_kernels.gradients(*task, 1.0, NO_VALUES, total, _NO_BUFFER)[0]
+        return kernels.gradients(*task, 1.0, NO_VALUES, total, _NO_BUFFER)[0]
 
     def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
@@ -174,6 +182,22 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
         np.add.at(by_label.T, self._structure.written_as, at_nodes[0].T[: len(self.states)])
         return log_z, by_label
 
+    def label_probabilities(self, examples: Examples, example: int, weights: Array) -> Array:
+        return self.marginals(examples, example, weights)[1]
+
+    def best_answers(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> list[Tree]:
+        log_z, _ = self.marginals(examples, example, weights)
+        answers = super().best_answers(examples, example, weights, count)
+        return [each | {"probability": math.exp(min(each["score"] - log_z, 0))} for each in answers]
+
+    def explain(
+        self, examples: Examples, example: int, word: int, weights: Array, against: str | None
+    ) -> Tree:
+        found = explanation.explain(self, examples, example, word, weights, against)
+        return dataclasses.asdict(found)
+
     def named_weights(self, weights: Array) -> Iterator[tuple[str, tuple[str, ...], float]]:
         """Each weight but the zeros: its feature, its state or pair of states, and its value."""
         yield from self.named_node_weights(weights, self.states)
@@ -191,7 +215,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel):
 
     def _scores(self, examples: Examples, example: int, weights: Array) -> tuple[Array, Array]:
         task = self._structure, _sequences(examples), int(example), weights, 1.0, True
-        return chain_kernels.node_scores(*task), chain_kernels.edge_scores(*task)
+        return kernels.node_scores(*task), kernels.edge_scores(*task)
 
 
 def _from_labels(
@@ -231,7 +255,7 @@ def _sequences(examples: Examples) -> Sequences:
 
 
 def _bars(legal: Array) -> tuple[Array, Array]:
-    """`Structure`'s node and edge bars, from a scheme's legal pairs."""
+    """What to add to the scores of labels and of label pairs: -inf where illegal, else 0."""
     count = len(legal) - 1
     bars = np.where(legal, 0.0, -np.inf)
     node_bars = np.full((3, count + -count % LANES), -np.inf)

@@ -30,9 +30,11 @@ from hpcstruct.models.trees.beam_parser.transitions import build_arcs, oracle, p
 from hpcstruct.models.trees.beam_parser.view import WORD_ATTRIBUTES, fill_words
 
 _UPDATES = {"max-violation": MAX_VIOLATION, "early": EARLY}
-_WEIGHTS_PER_ROOT_WORD = 1 << 14  # features in use grow about as the root of the corpus size
+# The features in use grow about as the square root of the number of words.
+_WEIGHTS_PER_ROOT_WORD = 1 << 14
 _MOST_BITS = 26
-_SEATS_PER_LABEL = 16  # more labels of one arc would crowd other arcs out of the beam
+# An arc enters the beam with one label for each 16 states, or it would crowd out other arcs.
+_BEAM_PER_LABEL = 16
 
 
 class BeamParser(ParserModel):
@@ -40,18 +42,24 @@ class BeamParser(ParserModel):
     options = (
         *ParserModel.options,
         Option("beam", int, 8, "states kept at each step of the search", minimum=1, maximum=256),
-        Option("update", str, "max-violation", "the prefix to learn from", tuple(_UPDATES)),
-        Option("features", str, "rich", "the feature set", tuple(FEATURE_SETS)),
+        Option(
+            "update",
+            str,
+            "max-violation",
+            "where to cut the wrong parse that an update learns from",
+            tuple(_UPDATES),
+        ),
+        Option("features", str, "rich", "the feature set", tuple(FEATURE_SETS), is_fixed=True),
     )
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
         self.templates = compile_templates(state["templates"], len(self.relations), state["bits"])
         self.weight_count = (1 << state["bits"]) + self.templates.label_width
-        self._seats = state["beam"] + 1
+        self._width = state["beam"] + 1
         self._mode = _UPDATES[state["update"]]
-        self._memo = make_memo(self.templates, self._seats)
-        self._chart = make_chart(1, self._seats)
+        self._memo = make_memo(self.templates, self._width)
+        self._chart = make_chart(1, self._width)
         self._frontiers: dict[int, Frontier] = {}
         self._fitted: Array | None = None
 
@@ -63,10 +71,17 @@ class BeamParser(ParserModel):
             "templates": spell_out(settings["features"], state["columns"]),
             "bits": min(bits, _MOST_BITS),
             "beam": settings["beam"],
-            "label_limit": max(1, settings["beam"] // _SEATS_PER_LABEL),
+            "label_limit": max(1, settings["beam"] // _BEAM_PER_LABEL),
             "update": settings["update"],
         }
         return cls(state), examples
+
+    def grow(
+        self, weights: Array, data: Corpus, settings: Settings
+    ) -> tuple[Self, Examples, Array]:
+        state, examples = self.with_new_relations(data, settings, ("beam", "label_limit", "update"))
+        grown = type(self)(state)
+        return grown, examples, np.pad(weights, (0, grown.weight_count - len(weights)))
 
     def describe(self) -> str:
         templates = len(self.templates.seeds)
@@ -79,8 +94,8 @@ class BeamParser(ParserModel):
 
     def scratch_bytes(self, examples: Examples) -> int:
         longest = longest_example(examples)
-        difference = 4 * longest * len(self.templates.seeds) * 40  # listed, merged and recorded
-        return chart_bytes(longest, self._seats) + difference + sum(a.nbytes for a in self._memo)
+        difference = 4 * longest * len(self.templates.seeds) * 40  # An update's three copies.
+        return chart_bytes(longest, self._width) + difference + sum(a.nbytes for a in self._memo)
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         offsets = examples["offsets"]
@@ -118,11 +133,11 @@ class BeamParser(ParserModel):
         if examples["offsets"] is not self._fitted:
             self._fitted = examples["offsets"]
             if 2 * longest_example(examples) > len(self._chart.gold):
-                self._chart = make_chart(longest_example(examples), self._seats)
+                self._chart = make_chart(longest_example(examples), self._width)
         if k not in self._frontiers:
             # Labels that no feature reads all merge, and only the k best can matter.
             limit = self.state["label_limit"] if self.templates.reads_labels else k
-            self._frontiers[k] = make_frontier(self._seats, limit)
+            self._frontiers[k] = make_frontier(self._width, limit)
         return self._chart, self._frontiers[k], self._memo, self.templates
 
 
@@ -142,7 +157,10 @@ def _add_constraints(
     k: int,
     buffer: Array,
 ) -> Array:
-    """Record gold minus each of the k best prefixes, from the action where they part."""
+    """Record the gold actions' features minus those of each of the k best wrong prefixes.
+
+    Actions before the first difference cancel, so they are skipped.
+    """
     for example in ids:
         first, stop = offsets[example], offsets[example + 1]
         fill_words(chart.words, atoms, first, stop - first)

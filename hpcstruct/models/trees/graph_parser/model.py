@@ -22,10 +22,12 @@ from hpcstruct.models.trees.graph_parser.templates import READ, available, choos
 MAX_WORDS = 2_000
 
 _ROOT_CLASS, _RARE_CLASS, _FIRST_CLASS = range(3)
-_SLACK_WORDS = 300_000  # the smaller the treebank, the less its longest arcs tell
+# Arcs may exceed the longest in training by this over its words: small treebanks show less.
+_SLACK_WORDS = 300_000
 _WEIGHTS_PER_WORD = 16
 _FEWEST_BITS, _MOST_BITS = 20, 23
-_BYTES_PER_TEMPLATE = 200  # for each word: its keys, and a difference as listed and recorded
+# For each word, a template needs room for its keys and for its part of an update.
+_BYTES_PER_TEMPLATE = 200
 
 
 class GraphParser(ParserModel):
@@ -34,8 +36,21 @@ class GraphParser(ParserModel):
     name = "graph-parser"
     options = (
         *ParserModel.options,
-        Option("order", int, 2, "1 scores arcs alone; 2 adds adjacent siblings", choices=(1, 2)),
-        Option("non_projective", bool, False, "search among trees with crossing arcs too"),
+        Option(
+            "order",
+            int,
+            2,
+            "1 scores arcs alone; 2 adds adjacent siblings",
+            choices=(1, 2),
+            is_fixed=True,
+        ),
+        Option(
+            "non_projective",
+            bool,
+            False,
+            "search among trees with crossing arcs too",
+            is_fixed=True,
+        ),
         Option("cost_augmented", bool, True, "train against the best trees by score plus loss"),
     )
 
@@ -61,6 +76,20 @@ class GraphParser(ParserModel):
         state["reach"] = _reach(examples, len(state["tags"]) + _FIRST_CLASS)
         state["templates"], state["weight_count"] = _lay_out(state, examples)
         return cls(state), examples
+
+    def grow(
+        self, weights: Array, data: Corpus, settings: Settings
+    ) -> tuple[Self, Examples, Array]:
+        """Feature keys hold the numbers of the tags' classes, so new tags count as rare ones."""
+        state, examples = self.with_new_relations(data, settings, ("cost_augmented",))
+        added, classes = (
+            len(state["relations"]["own"]) - len(self.relations),
+            state["reach"].shape[1],
+        )
+        reach = np.maximum(state["reach"], _longest_arcs(examples, classes)).astype(np.int32)
+        grown = type(self)(state | {"reach": reach, "weight_count": self.weight_count + added})
+        first_triple = len(weights) - 2 * classes**3
+        return grown, examples, np.insert(weights, first_triple, np.zeros(added))
 
     def encode(self, data: Corpus) -> Examples:
         _check_lengths(data)
@@ -135,12 +164,12 @@ def _reach(examples: Examples, class_count: int) -> Array:
     Every gold arc is within reach. So are the root and a word's neighbours, so a tree exists.
     """
     slack = 1 + _SLACK_WORDS // len(examples["heads"])
-    reach = (longest_arcs(examples, class_count) + slack).astype(np.int32)
+    reach = (_longest_arcs(examples, class_count) + slack).astype(np.int32)
     reach[:, _ROOT_CLASS] = MAX_WORDS
     return reach
 
 
-def longest_arcs(examples: Examples, class_count: int) -> Array:
+def _longest_arcs(examples: Examples, class_count: int) -> Array:
     """Among the gold arcs, by direction, the head's class and the dependent's."""
     offsets, heads, classes = examples["offsets"], examples["heads"], examples["classes"]
     words = np.flatnonzero(heads)

@@ -65,7 +65,7 @@ def test_an_unbounded_beam_lists_every_tree_as_brute_force_does(
 
 
 @pytest.mark.parametrize(("features", "beam"), [("paper", 100), ("rich", 700)])
-def test_merging_lets_a_beam_hold_more_trees_than_it_has_seats(tmp_path, features, beam):
+def test_merging_lets_a_beam_hold_more_trees_than_it_has_slots(tmp_path, features, beam):
     random = np.random.default_rng(2)
     corpus = random_treebank(tmp_path / "t.conllu", random, [7], ["x"])
     model, examples = build(corpus, features=features, beam=beam)
@@ -97,7 +97,7 @@ def test_max_violation_records_the_k_best_of_the_worst_step(tmp_path, features):
     assert checked > 12
 
 
-def test_early_update_with_one_seat_stops_at_the_first_greedy_mistake(tmp_path):
+def test_early_update_with_one_slot_stops_at_the_first_greedy_mistake(tmp_path):
     random = np.random.default_rng(4)
     corpus = random_treebank(tmp_path / "t.conllu", random, [5] * 6, ["x"])
     model, examples = build(corpus, update="early", beam=1)

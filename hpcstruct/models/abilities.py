@@ -1,0 +1,135 @@
+"""What a model may offer beyond training and predicting. It subclasses those that it has."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.options import either
+from hpcstruct.core.table import load
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.models import MODELS
+from hpcstruct.models.base import Model
+from hpcstruct.models.lists import Batch
+
+
+class Ability(Model):
+    action: ClassVar[str]
+    """Completes "a model that can" in the message that refuses the models without it."""
+
+
+class ListTrainedModel(Ability):
+    """`name` is what error messages call the data, and `inputs` has an entry per example."""
+
+    action = "learn from Python lists"
+    list_format: str | None = None
+    """The `format` in which a trained model wants its labelled lists read."""
+
+    @classmethod
+    @abstractmethod
+    def from_lists(
+        cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
+    ) -> Any:
+        """A labelled `Dataset`. Without `answers`, the inputs must hold their own labels."""
+
+
+class ListModel(ListTrainedModel):
+    action = "take and return Python lists"
+
+    @abstractmethod
+    def batch_of(self, name: str, inputs: list[Any]) -> Batch:
+        """Data to label."""
+
+    @abstractmethod
+    def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
+        """Each example's prediction, from int32 [sites, outputs]."""
+
+
+class GrowingModel(Ability):
+    action = "take on the labels and features of new data"
+
+    @abstractmethod
+    def grow(self, weights: Array, data: Any, settings: Settings) -> tuple[Self, Examples, Array]:
+        """The enlarged model, `data` as its training examples, and its first weights.
+
+        Under those weights, every structure that the old model knew keeps its score.
+        """
+
+    def has_setting(self, key: str, value: Any, before: Any) -> bool:
+        """Whether `value` of a fixed option means the same as the `before` of its training."""
+        return bool(value == before)
+
+
+class RankingModel(Ability):
+    action = "list its best answers"
+
+    @abstractmethod
+    def best_answers(
+        self, examples: Examples, example: int, weights: Array, count: int
+    ) -> list[Tree]:
+        """Up to `count` answers as JSON objects with a `score`, best first."""
+
+
+class MarginalModel(Ability):
+    action = "give each label's probability"
+
+    @abstractmethod
+    def label_probabilities(self, examples: Examples, example: int, weights: Array) -> Array:
+        """Float64 [sites, labels], in the order of `label_names`."""
+
+
+class FixedLabelModel(Ability):
+    action = "keep given labels and predict the rest"
+
+    @abstractmethod
+    def with_fixed_labels(
+        self, data: Any, examples: Examples, weights: Array, fixed: Column | None
+    ) -> Examples:
+        """Examples whose predictions keep the `fixed` labels, or else those that `data` has."""
+
+
+class ExplainingModel(MarginalModel):
+    action = "name the features behind a label"
+
+    @abstractmethod
+    def explain(
+        self, examples: Examples, example: int, word: int, weights: Array, against: str | None
+    ) -> Tree:
+        """Why `word` (from 0) got its label rather than `against`, or than the next best."""
+
+
+class TagReadingModel(Ability):
+    action = "read another model's predicted tags"
+    columns: list[str]
+    """The CoNLL-U columns that it reads, as its `input_columns` option chose them."""
+
+
+class DenseFeatureModel(Ability):
+    """When `settings["kept_features"]` lists column numbers, `build` keeps those alone."""
+
+    action = "choose among dense features"
+
+    @classmethod
+    @abstractmethod
+    def dense_features(cls, data: Any, settings: Settings) -> Array | None:
+        """The matrix [sites, features] to choose from, or None if the data has none."""
+
+
+A = TypeVar("A", bound=Ability)
+
+
+def class_with(ability: type[A], model: type[Model], asker: str) -> type[A]:
+    """Return `model`, or refuse it by name. `asker` is the flag or command that needs it."""
+    if issubclass(model, ability):
+        return model
+    able = [name for name, path in MODELS.items() if issubclass(load(path), ability)]
+    raise InputError(
+        f"{asker} needs a model that can {ability.action}, and {model.name} cannot. "
+        f"Use {either(able)}."
+    )
+
+
+def having(ability: type[A], model: Model, asker: str) -> A:
+    """`class_with`, for a trained model."""
+    class_with(ability, type(model), asker)
+    return cast(A, model)
