@@ -1,0 +1,156 @@
+"""Rank 0's part of a run: its folder, its input data, its checkpoints and its messages."""
+
+import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.options import flag_of
+from hpcstruct.core.types import Examples, Tree
+from hpcstruct.formats.base import Dataset
+from hpcstruct.parallel.base import Strategy, Task
+from hpcstruct.runs.folder import MODEL, RunFolder
+from hpcstruct.runs.progress import Progress
+from hpcstruct.training import preparation
+from hpcstruct.training.history import History, describe_scores
+from hpcstruct.training.jackknife import Jackknife
+from hpcstruct.training.job import Job
+from hpcstruct.training.loop import Ending
+from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
+
+
+@dataclass
+class Caller:
+    """What a program that trains from Python gives and gets, on rank 0."""
+
+    data: dict[str, Dataset] = field(default_factory=dict)
+    """`train` and `dev`, where they come from no file."""
+    wants_last_epoch: bool = False
+    """Whether the last epoch is kept whatever the dev scores. Only for a run without a folder."""
+    wants_model: bool = True
+    model: Tree | None = None
+    """A private copy of what `model.h5` holds, once the run is finished."""
+    metrics: list[Tree] = field(default_factory=list)
+
+
+class Coordinator:
+    """Only rank 0 has one, and no method is collective. Making it reads the job's inputs."""
+
+    saver: Saver
+    """Made by `prepare_to_save`, or by `earlier_ending` for a finished run."""
+
+    def __init__(self, job: Job, folder: RunFolder, progress: Progress, caller: Caller) -> None:
+        self._folder, self._progress, self._caller = folder, progress, caller
+        self._out, self._is_fresh = job.settings["out"], job.settings["fresh"]
+        self._jackknife: Jackknife | None = None
+        checkpoint = None if self._is_fresh else folder.load_checkpoint(CHECKPOINT_KIND)
+        if not self._is_fresh and checkpoint is None and folder.holds(MODEL):
+            raise bad_file(
+                folder.path,
+                f"this folder has a {MODEL} but no checkpoint, so training would replace it",
+                "Choose another --out, or discard that model with --fresh",
+            )
+        self.inputs = preparation.read_inputs(job, caller.data, checkpoint, progress)
+
+    def earlier_ending(self) -> Ending | None:
+        """The ending of a run that had finished before this command began."""
+        job, checkpoint = self.inputs.job, self.inputs.checkpoint
+        if checkpoint is None:
+            return None
+        history = History(**checkpoint["history"])
+        reason = history.reason_to_finish(job.settings)
+        if reason is None:
+            return None
+        self.saver = Saver(self._folder, self.inputs, job.model_class(checkpoint["structure"]), 0)
+        self.saver.mend_model()
+        limits = " and ".join(map(flag_of, history.limits_reached(job.settings)))
+        advice = "" if history.converged else f"Raising {limits} continues it, and "
+        self._progress.say(
+            f"This run is already finished: {reason}. {advice}--fresh starts it again."
+        )
+        self._say_best()
+        self._hand_over()
+        return Ending(True, reason)
+
+    def next_tagger_job(self, caller: Caller) -> Job | None:
+        """The next tagger that --jackknife needs. `caller` gets its data and has the last one.
+
+        Once all are trained, this puts their tags into the inputs and returns None.
+        """
+        inputs = self.inputs
+        if self._jackknife is None:
+            self._jackknife = Jackknife(
+                inputs.job, inputs.train, inputs.dev, self._folder, self._progress
+            )
+        if caller.model is not None:
+            self._jackknife.finish_tagger(caller.model)
+        if (tagger := self._jackknife.next_tagger()) is None:
+            inputs.train, inputs.dev = self._jackknife.retagged(inputs.dev)
+            return None
+        caller.data["train"] = tagger.data
+        return tagger.job
+
+    def stop_among_taggers(self, ending: Ending) -> None:
+        if self._is_fresh:
+            self._folder.clear()  # Otherwise the next command would resume the older run.
+        self._say_stopped(ending)
+
+    def prepare_to_save(self, task: Task, dev: Examples | None) -> None:
+        model = task.model
+        if dev is not None:
+            model.score(self.inputs.dev, np.zeros((dev["offsets"][-1], model.outputs), np.int32))
+        if self._is_fresh:
+            self._folder.clear()  # This comes late, so that a mistyped command destroys nothing.
+        size = model.weight_count * (task.learner_class.bytes_per_weight(task.settings) + 4)
+        size *= self._out is not None
+        self.saver = Saver(self._folder, self.inputs, model, size, self._caller.wants_last_epoch)
+        if self._jackknife is not None:
+            self._jackknife.save_tagger()
+
+    def take_strategy_state(self) -> Tree | None:
+        """The checkpoint's state to resume from. The rest of the checkpoint is freed."""
+        checkpoint, self.inputs.checkpoint = self.inputs.checkpoint, None
+        if checkpoint is None:
+            return None
+        epoch = len(checkpoint["history"]["metrics"]) + 1
+        self._progress.say(f"Resuming in epoch {epoch} from the checkpoint in {self._out}.")
+        return checkpoint["strategy"]
+
+    def sum_up(self, ending: Ending, strategy: Strategy, seconds: float, compiling: float) -> None:
+        say, saver = self._progress.say, self.saver
+        if ending.is_finished:
+            say(f"Finished: {ending.reason}.")
+        elif self._out is None:
+            return
+        else:
+            self._say_stopped(ending)
+        compiled = f", compiling {compiling:.1f} s" * (compiling > 0)
+        say(
+            f"time: {seconds:.1f} s{compiled}, checkpoints {saver.seconds:.2f} s "
+            f"({100 * saver.seconds / seconds:.1f}%)"
+        )
+        self._say_best()
+        if ending.is_finished:
+            if advice := strategy.advice(saver.history.phase_totals(strategy.team.size)):
+                say(advice)
+            self._hand_over()
+
+    def _say_stopped(self, ending: Ending) -> None:
+        if self._out is not None:
+            self._progress.say(
+                f"Stopped by {ending.reason}, with a checkpoint. The same command goes on."
+            )
+
+    def _say_best(self) -> None:
+        history = self.saver.history
+        if history.best_epoch:
+            scores = f", dev {describe_scores(history.best_scores)}" * bool(history.best_scores)
+            place = "ready" if self._out is None else f"in {Path(self._out, MODEL)}"
+            self._progress.say(f"The model is {place} (epoch {history.best_epoch}{scores}).")
+
+    def _hand_over(self) -> None:
+        if self._caller.wants_model:
+            self._caller.model = copy.deepcopy(self.saver.best_model())
+            self._caller.metrics = self.saver.history.metrics
