@@ -24,15 +24,23 @@ if TYPE_CHECKING:
 
 _OPTIONS = {
     "the matrix": (
-        Option("dataset", str, None, "its name in an HDF5, npz or MATLAB file that holds several"),
+        Option(
+            "dataset", str, None, "the array to read, if an HDF5, npz or MATLAB file has several"
+        ),
         Option("encoding", str, None, "the encoding of a text file; default: UTF-8"),
         DECIMAL,
         HEADER,
     ),
     "the selection": (
         METHOD,
-        Option("candidates", int, None, "columns kept per pass; default: 2k, or 100", minimum=1),
-        Option("memory", str, None, "the budget of each rank's data, such as 500M or 2G"),
+        Option(
+            "candidates",
+            int,
+            None,
+            "columns held in memory per pass; default: 2k, and at least 100",
+            minimum=1,
+        ),
+        Option("memory", str, None, "memory for each rank's data, such as 500M or 2G"),
         Option("reduced", Path, None, "write the chosen columns as .csv, .tsv, .npy, .npz or .h5"),
     ),
     "long runs": (
@@ -49,7 +57,7 @@ _EXAMPLES = (
 
 
 def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
-    """`stop` is passed by a caller that has been noting signals already."""
+    """A caller that has already installed the signal handlers passes them as `stop`."""
     from hpcstruct.selection.result import as_json, as_table, describe_shortfall
 
     flags = vars(command.parse_together(_parser(), argv, team))
@@ -75,22 +83,22 @@ def _carry_out(
     from hpcstruct.selection.matrices.writing import check_target, write_columns
     from hpcstruct.selection.opening import Opener
     from hpcstruct.selection.plan import Goal
-    from hpcstruct.selection.run import Keeping, run_passes
+    from hpcstruct.selection.run import Checkpointing, run_passes
 
     reading = {option.name: settings[option.name] for option in _OPTIONS["the matrix"]}
     request = Request(settings["matrix"], **reading)
     goal = Goal(*(settings[key] for key in ("k", "method", "candidates", "memory")))
-    reduced, keeping = settings["reduced"], None
+    reduced, checkpointing = settings["reduced"], None
     with contextlib.ExitStack() as cleanup:
         if settings["out"] is not None:
             folder = RunFolder(settings["out"], progress.warn)
             team.on_root(lambda: cleanup.enter_context(folder))
             stop.set_budget(settings["time_budget"])
-            keeping = Keeping(folder, settings["fresh"], stop)
+            checkpointing = Checkpointing(folder, settings["fresh"], stop)
         if reduced is not None:
             team.on_root(lambda: check_target(reduced, request.path))
         matrix, plan = Opener(goal, team, progress, cleanup).open_file(request)
-        selection = run_passes(matrix, plan, goal, team, progress, keeping)
+        selection = run_passes(matrix, plan, goal, team, progress, checkpointing)
         if reduced is not None:
             team.on_root(lambda: write_columns(reduced, matrix, selection.columns))
     return selection

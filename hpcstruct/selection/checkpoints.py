@@ -1,4 +1,4 @@
-"""Saving a selection after each pass, and going on from there with any number of ranks."""
+"""Saving a selection after each pass, and resuming it with any number of ranks."""
 
 from typing import NoReturn
 
@@ -11,7 +11,7 @@ KIND = "selection-checkpoint"
 
 
 class Checkpoints:
-    """Its methods are collective. Rank 0 has entered the folder."""
+    """All ranks call each method together. Rank 0 must have opened `folder` with `with`."""
 
     def __init__(self, folder: RunFolder, scanner: Scanner, method: str) -> None:
         self._folder = folder

@@ -12,12 +12,14 @@ _GROWTH = 3
 
 
 def iqrp_pass(scanner: Scanner, candidates: int) -> None:
-    """Find the l = `candidates` largest residuals, and choose among them while that is safe.
+    """Find the l = `candidates` largest residuals, and pivot on them while they beat the rest.
 
-    IQRP (Maung & Schweitzer 2013). The paper scans in file order against the least entry of a
-    heap. Here the columns with the highest stale bounds go first, in ever wider sweeps, so the
-    threshold rises sooner and is the same on all ranks. No column is refreshed twice, and none
-    is read whose bound is below the l + 1 best fresh residuals.
+    This is IQRP (Maung & Schweitzer 2013). A column's stored residual is fresh if it accounts
+    for every chosen column, and is otherwise an upper bound. The paper scans in file order and
+    skips columns whose bound is below the least entry of a heap. Here the highest bounds are
+    refreshed first, in ever wider sweeps, so that threshold rises sooner and is the same on all
+    ranks. No column is refreshed twice, and none is read whose bound is below the l + 1 best
+    fresh residuals.
     """
     state = scanner.state
     if state.passes == 0:
@@ -48,13 +50,14 @@ def iqrp_pass(scanner: Scanner, candidates: int) -> None:
 def classical_pass(scanner: Scanner, candidates: int) -> None:
     """Down-date every column by the last choice, and choose one more: k passes in all.
 
-    Spent columns are read too, since unbroken blocks are cheaper than leaving them out.
+    Columns with no residual left are read too, since contiguous blocks are cheaper to read.
     """
     state = scanner.state
     if state.passes == 0:
         scanner.measure()
     elif state.applied.min() < state.count:
-        state.applied[:] = state.count - 1  # the last choice was ahead, but it is spent
+        # Only the column chosen last is up to date. Its residual is zero, so it can join the rest.
+        state.applied[:] = state.count - 1
         scanner.refresh(np.arange(len(state.bounds)), wide=True)
     top = state.bounds.max()
     if top > 0:
@@ -63,7 +66,7 @@ def classical_pass(scanner: Scanner, candidates: int) -> None:
 
 
 def largest(values: Array, count: int) -> Array:
-    """The places, ascending, of up to `count` largest positive values; low places win ties."""
+    """The sorted indices of up to `count` largest positive values. Lower indices win ties."""
     places = np.flatnonzero(values > 0)
     if len(places) <= count:
         return places

@@ -16,15 +16,15 @@ from hpcstruct.formats.text.decoding import name_of
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.selection.matrices.base import DenseArray, Matrix, SparseArray, check_matrix
-from hpcstruct.selection.matrices.files import scratch_failure
+from hpcstruct.selection.matrices.files import Workspace, scratch_failure
 from hpcstruct.selection.matrices.reading import is_pipe, read_matrix
-from hpcstruct.selection.matrices.stored import Request, Stored, StoredDense, Workspace, spool_array
+from hpcstruct.selection.matrices.stored import Request, Stored, StoredDense, spool_array
 from hpcstruct.selection.matrices.tiles import by_columns
 from hpcstruct.selection.plan import Goal, Plan, make_plan
 
 
 class Opener:
-    """Its methods are collective. What they open stays open until `files` is closed."""
+    """All ranks call each method together. What they open stays open until `files` is closed."""
 
     def __init__(
         self, goal: Goal, team: Team, progress: Progress, files: contextlib.ExitStack
@@ -102,18 +102,17 @@ class Opener:
         return self._team.together(fit)
 
     def _scratch_file(self, source: str) -> IO[bytes]:
-        """One file a node. It loses its name at once, so that not even a kill leaves it behind."""
+        """Open one file per node. It is unlinked at once, so even a killed job leaves nothing."""
         team = self._team
         with contextlib.ExitStack() as naming:
 
             def create() -> str:
                 try:
-                    descriptor, path = tempfile.mkstemp(prefix="hpcstruct-")
+                    return naming.enter_context(
+                        tempfile.NamedTemporaryFile(prefix="hpcstruct-")
+                    ).name
                 except OSError as error:
                     raise scratch_failure(source, error.strerror) from None
-                os.close(descriptor)
-                naming.callback(os.unlink, path)
-                return path
 
             own = team.together(lambda: create() if team.is_node_leader else "")
             paths = {node: path for node, path in team.gather_to_all((team.node, own)) if path}
@@ -126,7 +125,7 @@ def _check_same(own: Stored, first: Stored) -> None:
 
 
 def _as_numbers(source: str, values: Any) -> Any:
-    """Lists, data frames and masked arrays. A masked value becomes NaN, and so is refused."""
+    """Convert a list, data frame or masked array. Masked values become NaN, to be refused."""
     try:
         if isinstance(values, np.ma.MaskedArray):
             return np.ma.filled(values.astype(np.float64), np.nan)
@@ -146,7 +145,10 @@ def _may_stay(array: Any, plan: Plan) -> bool:
 
 
 def _mapped_file(array: Any) -> Stored | None:
-    """The file behind a whole memory map. Read through the map, all of it would be resident."""
+    """The file behind an unsliced memory map, or None.
+
+    The file is read directly, since reading through the map would keep all of it in memory.
+    """
     if not isinstance(array, np.memmap) or not isinstance(array.base, mmap.mmap):
         return None
     if array.mode == "c" or not os.path.isfile(array.filename or ""):

@@ -1,4 +1,7 @@
-"""What the command and the Python function both take. It must not import NumPy."""
+"""Options shared by the command and the Python function.
+
+This module must not import NumPy, since the command limits BLAS's threads after importing it.
+"""
 
 import re
 
@@ -6,7 +9,13 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 
 K = Option("k", int, None, "how many columns to choose", minimum=1)
-METHOD = Option("method", str, "iqrp", "classical makes k passes", choices=("iqrp", "classical"))
+METHOD = Option(
+    "method",
+    str,
+    "iqrp",
+    "iqrp needs a few passes over the matrix; classical needs k",
+    choices=("iqrp", "classical"),
+)
 DECIMAL = Option("decimal", str, None, "a table's decimal mark", choices=("point", "comma"))
 HEADER = Option("header", bool, None, "whether a table has a line of column names")
 _LEAST_MEMORY = 10**6

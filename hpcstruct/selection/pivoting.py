@@ -16,7 +16,7 @@ from hpcstruct.selection.scan import Scanner
 from hpcstruct.selection.state import State
 
 TIE = 1e-12
-"""Squared residuals that differ by a smaller share are equal, and the lower column wins."""
+"""Squared residuals within this relative difference are tied, and the lower column wins."""
 
 
 class Rival(NamedTuple):
@@ -36,7 +36,7 @@ NO_RIVAL = Rival(0.0, 0)
 def pivot(scanner: Scanner, candidates: Array, rival: Rival) -> None:
     """Choose among the candidates, in ascending order, for as long as they beat the rival.
 
-    Rank 0 rescores them from the matrix itself and does the work; all ranks get the outcome.
+    Rank 0 recomputes their residuals from the matrix, chooses, and broadcasts the outcome.
     """
     state, team = scanner.state, scanner.team
     before = state.count
@@ -54,7 +54,7 @@ def _choose(scanner: Scanner, candidates: Array, rival: Rival) -> None:
     state = scanner.state
     vectors, norms = _rescore(scanner, candidates)
     residuals = squared_norms(vectors)
-    exact = residuals.copy()  # as last computed outright
+    exact = residuals.copy()  # These are the last values computed in full, not by down-dating.
     is_open = residuals > state.negligible
     before = state.count
     while is_open.any() and state.count < len(state.basis):
@@ -91,9 +91,12 @@ def _rescore(scanner: Scanner, candidates: Array) -> tuple[Array, Array]:
     return vectors, norms
 
 
-def _extend(state: State, column: int, vector: Array, met: int) -> Array:
-    """Choose a column, by Gram-Schmidt applied twice. `vector` has met `met` basis rows once."""
-    for basis in state.basis[met : state.count], state.basis[: state.count]:
+def _extend(state: State, column: int, vector: Array, applied: int) -> Array:
+    """Add a column to the basis, by Gram-Schmidt applied twice, and return its unit vector.
+
+    The first `applied` basis rows have already been projected out of `vector` once.
+    """
+    for basis in state.basis[applied : state.count], state.basis[: state.count]:
         vector = project_out(vector, basis)
         state.flops += projection_flops(1, basis)
     norm = float(np.linalg.norm(vector))

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes
 
-DEFAULT_BUDGET = 850_000_000  # keeps the whole process under 1 GB
+DEFAULT_BUDGET = 850_000_000  # This keeps the whole process under 1 GB.
 
-_BYTES_PER_COLUMN = 128  # the state's 28, and the index arrays of a sweep over all columns
-_BLOCK_BYTES = 1 << 20  # stays in cache from being read to being multiplied
-_BLOCK_COLUMNS = 32  # with fewer, a product spends its time fetching the basis
-_BLOCK_COPIES = 4  # as stored, as float64, the rows to recompute, and their residuals
+_BYTES_PER_COLUMN = 128  # The state takes 28, and a sweep's index arrays take the rest.
+_BLOCK_BYTES = 1 << 20  # A block this small stays in the cache until it is multiplied.
+_BLOCK_COLUMNS = 32  # With fewer columns, a product spends its time fetching the basis.
+_BLOCK_COPIES = 4  # The stored block, its float64 copy, the rows to recompute, their residuals.
 
 
 @dataclass(frozen=True)
 class Goal:
-    """What the user asks for. `memory` is in bytes a rank; None takes what is needed."""
+    """What the user asks for. `memory` is in bytes per rank; None sets no limit."""
 
     k: int
     method: str = "iqrp"
@@ -25,7 +25,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Plan:
-    """It never depends on the number of ranks, so neither does any rounding."""
+    """The sizes to work with. They never depend on the number of ranks, so rounding does not."""
 
     k: int
     candidates: int

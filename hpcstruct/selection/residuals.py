@@ -7,7 +7,10 @@ from hpcstruct.core.types import Array
 from hpcstruct.selection.matrices.base import Block
 
 CANCELLATION = 1e-6
-"""Down-dating may shrink a squared residual this far, which leaves it about ten digits."""
+"""A squared residual is recomputed once subtraction has shrunk it by this factor.
+
+At that point about ten of its digits are still correct.
+"""
 
 
 def squared_norms(block: Block) -> Array:
@@ -23,14 +26,15 @@ def project_out(block: Array, basis: Array) -> Array:
 
 
 def projection_flops(vectors: int, basis: Array) -> int:
-    """The cost of `project_out` and `squared_norms` on so many rows."""
+    """The cost of `project_out` and `squared_norms` on `vectors` rows."""
     return vectors * (4 * basis.size + 2 * basis.shape[1])
 
 
 def trust_floors(residuals: Array, norms: Array) -> Array:
-    """How far squared residuals, just computed outright, may be down-dated.
+    """The values below which these newly computed squared residuals must be computed again.
 
-    Subtracting (q . x)^2 errs by about eps |q . x| |x|, and |q . x| is at most the residual's
-    norm. LAPACK's rule leaves |x| out, because it overwrites x with its residual.
+    Down-dating column x by basis vector q subtracts (q . x)^2, with an error of about
+    eps |q . x| |x|, and |q . x| is at most the residual's norm. LAPACK's rule leaves |x| out,
+    because it overwrites x with its residual.
     """
     return CANCELLATION * np.sqrt(residuals) * np.sqrt(norms)

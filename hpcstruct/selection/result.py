@@ -1,4 +1,4 @@
-"""The outcome of a selection, and its forms on the screen."""
+"""The outcome of a selection, and how it is printed."""
 
 import dataclasses
 import json
@@ -13,17 +13,17 @@ class Selection:
     """The chosen columns, best first, and what choosing them cost."""
 
     columns: list[int]
-    """Counted from 0."""
+    """The chosen columns' indices, counted from 0."""
     names: list[str] | None
     """The columns' names, if the matrix has names."""
     residual_norms: list[float]
     """What each column adds to those before it: the magnitudes on the diagonal of R."""
     passes: int
     io_passes: float
-    """Columns read, divided by the columns that there are."""
+    """The number of columns read, divided by the number of columns in the matrix."""
     flops: int
     shape: tuple[int, int]
-    """The whole matrix's."""
+    """The shape of the whole matrix."""
     stopped_at_rank: bool
     """Whether fewer than k columns span all the others."""
 

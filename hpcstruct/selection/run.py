@@ -21,8 +21,8 @@ from hpcstruct.selection.state import State
 
 
 @dataclass(frozen=True)
-class Keeping:
-    """Where a run keeps its checkpoints, and what may stop it. Rank 0 has entered `folder`."""
+class Checkpointing:
+    """Where a run saves checkpoints, and what may stop it. Rank 0 must have opened `folder`."""
 
     folder: RunFolder
     fresh: bool
@@ -30,7 +30,7 @@ class Keeping:
 
 
 def select(given: Any, goal: Goal, team: Team, progress: Progress) -> Selection:
-    """Collective. Select from a `Request` or an array, without checkpoints."""
+    """Select from a `Request` or an array, without checkpoints. All ranks call this together."""
     with contextlib.ExitStack() as files:
         opener = Opener(goal, team, progress, files)
         opened = opener.open_file(given) if isinstance(given, Request) else opener.open_array(given)
@@ -43,18 +43,18 @@ def run_passes(
     goal: Goal,
     team: Team,
     progress: Progress,
-    keeping: Keeping | None = None,
+    checkpointing: Checkpointing | None = None,
 ) -> Selection:
-    """Collective. A stop is honoured only after a pass, so that every restart advances."""
+    """All ranks call this together. It stops only after a pass, so every restart advances."""
     state = State.start(matrix.rows, matrix.columns, plan.k)
     scanner = Scanner(matrix, state, team, plan.block_bytes)
     scanner.on_block = progress.update
-    if keeping:
-        checkpoints = Checkpoints(keeping.folder, scanner, goal.method)
+    if checkpointing:
+        checkpoints = Checkpoints(checkpointing.folder, scanner, goal.method)
         progress.begin("checking the matrix", 0, "columns")
-        checkpoints.begin(keeping.fresh)
+        checkpoints.begin(checkpointing.fresh)
         if state.passes:
-            progress.say(f"Resuming after pass {state.passes:,} from {keeping.folder.path}.")
+            progress.say(f"Resuming after pass {state.passes:,} from {checkpointing.folder.path}.")
     while not state.is_finished:
         progress.begin(f"pass {state.passes + 1:,}", 0, "columns")
         METHODS[goal.method](scanner, plan.candidates)
@@ -62,9 +62,9 @@ def run_passes(
             f"pass {state.passes:,}: {state.count:,} of {plan.k:,} columns chosen, "
             f"{state.columns_read / matrix.columns:.2f} IO-passes"
         )
-        if keeping:
+        if checkpointing:
             checkpoints.save()
-            reason = next(filter(None, team.gather_to_all(keeping.stop.reason)), None)
+            reason = next(filter(None, team.gather_to_all(checkpointing.stop.reason)), None)
             if reason and not state.is_finished:
                 raise Stopped(f"Stopped by {reason}, with a checkpoint. The same command goes on.")
     return Selection.of(state, matrix, goal.k)

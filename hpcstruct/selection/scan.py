@@ -22,14 +22,14 @@ from hpcstruct.selection.residuals import (
 from hpcstruct.selection.state import State
 
 _SAFE_SQUARES = (1e-200, 1e200)
-_READING_COST = 24  # of one column, in basis rows that could be applied to it meanwhile
+_READING_COST = 24  # Reading a column costs about as much as applying this many basis rows to it.
 
 Visit = Callable[[Array, Block], tuple[Array, Array, int]]
-"""From column numbers and their block to two numbers per column, and the flops spent."""
+"""Takes column indices and their block. Returns two numbers per column, and the flops spent."""
 
 
 class Scanner:
-    """`on_block` hears how many columns of a sweep this rank has done, and of how many."""
+    """Runs the sweeps. `on_block` is called with this rank's columns done and their total."""
 
     def __init__(self, matrix: Matrix, state: State, team: Team, block_bytes: int) -> None:
         self.matrix = matrix
@@ -53,7 +53,7 @@ class Scanner:
         state.record(columns, norms, trust_floors(norms, norms))
 
     def recognises_matrix(self) -> bool:
-        """Whether a restored state fits: all norms agree, and the basis spans the chosen."""
+        """Whether a restored state has this matrix's norms and spans its chosen columns."""
         state = self.state
         costs = state.flops, state.columns_read
         with np.errstate(over="ignore", invalid="ignore"):
@@ -73,22 +73,22 @@ class Scanner:
         return bool(self.team.broadcast(self.team.on_root(spans_chosen)))
 
     def refresh(self, columns: Array, wide: bool = False) -> None:
-        """Apply the basis rows that these columns, in ascending order, have not yet met.
+        """Down-date the residuals of `columns`, which ascend, by the basis rows not yet applied.
 
-        `wide` asks for the widest blocks that cost no memory.
+        With `wide`, blocks are larger if they are views of the matrix and so take no memory.
         """
         state = self.state
         oldest = state.applied[columns].min()
-        unmet = state.basis[oldest : state.count].T
+        pending = state.basis[oldest : state.count].T
         if self.matrix.is_sparse:
-            unmet = np.ascontiguousarray(unmet)
+            pending = np.ascontiguousarray(pending)
 
         def down_date(numbers: Array, block: Block) -> tuple[Array, Array, int]:
             skip = state.applied[numbers[0]] - oldest
             if self.matrix.is_sparse:
-                overlaps, flops = (block @ unmet)[:, skip:], 2 * block.nnz * unmet.shape[1]
+                overlaps, flops = (block @ pending)[:, skip:], 2 * block.nnz * pending.shape[1]
             else:
-                overlaps = (unmet.T[skip:] @ block.T).T  # BLAS is faster this way round
+                overlaps = (pending.T[skip:] @ block.T).T  # BLAS is faster in this order.
                 flops = 2 * self.matrix.rows * overlaps.size
             bounds = state.bounds[numbers] - np.einsum("ij,ij->i", overlaps, overlaps)
             floors = state.floors[numbers]
@@ -118,7 +118,7 @@ class Scanner:
         return block.toarray() if self.matrix.is_sparse else block
 
     def _sweep(self, columns: Array, visit: Visit, wide: bool = False) -> Array:
-        """Float64 [2, columns]: what `visit` found, on every rank."""
+        """Visit the columns, and give every rank the results as float64 [2, columns]."""
         message = np.zeros(2 * len(columns) + 1)
         found = message[:-1].reshape(2, -1)
 
@@ -133,16 +133,16 @@ class Scanner:
                 done += len(places)
 
         self.team.together(visit_own_blocks)
-        self.team.sum_to_all(message)  # exact: all ranks but one add zero
+        self.team.sum_to_all(message)  # The sums are exact: all ranks but one add zero.
         self.state.flops += int(message[-1])
         self.state.columns_read += len(columns)
         return found
 
     def _own_blocks(self, columns: Array, wide: bool) -> list[Array]:
-        """This rank's stretch of the matrix, in blocks of columns that are equally stale."""
+        """This rank's share of `columns`, in blocks with the same number of basis rows applied."""
         state = self.state
         applied = state.applied[columns]
-        is_free = wide and self.matrix.lends_views and state.scale == 1
+        is_free = wide and self.matrix.returns_views and state.scale == 1
         room = self.block_bytes * (32 if is_free else 1)
         blocks: list[tuple[Array, int]] = []
         for level in np.flatnonzero(np.bincount(applied)):
@@ -159,7 +159,7 @@ class Scanner:
         return [blocks[own][0] for own in np.flatnonzero(owners == self.team.rank)]
 
     def _norms_and_peaks(self, numbers: Array, block: Block) -> tuple[Array, Array, int]:
-        """A peak is the block's largest magnitude, sought only if its squares are unsafe."""
+        """Squared norms, and the block's largest magnitude if squares may overflow or vanish."""
         values = block.data if self.matrix.is_sparse else block
         norms = squared_norms(block)
         peak = 0.0

@@ -14,19 +14,19 @@ class State:
     basis: Array
     """Float64 [k, m]. Its first `count` rows are orthonormal and span the chosen columns."""
     norms: Array
-    """Float64 [n], squared."""
+    """Float64 [n]: each column's squared norm."""
     bounds: Array
-    """Float64 [n]: the residual against `applied` basis rows, so no less than today's.
+    """Float64 [n]: the residual against `applied` basis rows, an upper bound on the true one.
 
     Zero for a column that is chosen, or that the chosen ones span.
     """
     applied: Array
-    """Int32 [n]."""
+    """Int32 [n]: how many basis rows each column's bound accounts for."""
     floors: Array
-    """Float64 [n]: below this, subtraction has cost a bound too many of its digits."""
+    """Float64 [n]: a bound below this has lost too many digits, and is computed again."""
     chosen: list[int] = field(default_factory=list)
     residual_norms: list[float] = field(default_factory=list)
-    """Of each chosen column when it was chosen, unscaled."""
+    """The residual norm of each chosen column when it was chosen, neither squared nor scaled."""
     scale: float = 1.0
     """A power of two that keeps squares from overflowing or vanishing."""
     negligible: float = 0.0

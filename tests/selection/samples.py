@@ -1,4 +1,4 @@
-"""Matrices to select from, and the truth to hold a selection against."""
+"""Matrices to select from, and reference results to check a selection against."""
 
 import contextlib
 import io
@@ -26,7 +26,7 @@ def lapack_pivots(matrix, k):
 
 
 def assert_greedy(matrix, columns, norms):
-    """Each column had a largest residual at its turn, by Householder QR in the order given."""
+    """Check by Householder QR that each column had the largest residual when it was chosen."""
     matrix = np.asarray(matrix, float)
     assert len(set(columns)) == len(columns)
     order = [*columns, *(column for column in range(matrix.shape[1]) if column not in columns)]
@@ -38,7 +38,7 @@ def assert_greedy(matrix, columns, norms):
 
 
 def report(path, k, *flags):
-    """The command's JSON, from this process."""
+    """Run the command in this process, and return its JSON report."""
     with contextlib.redirect_stdout(io.StringIO()) as output:
         assert call_command("select_features", path, "-k", k, "--json", *flags) == 0
     return json.loads(output.getvalue())

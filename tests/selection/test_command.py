@@ -21,7 +21,7 @@ FEW = ("--candidates", 5, "--memory", "1M")
 
 @pytest.fixture
 def tied(tmp_path):
-    """Every column comes thrice, scaled by 1 + rounding error, so rounding decides."""
+    """Every column occurs three times, equal up to rounding error, so rounding breaks the ties."""
     core = with_spectrum(150, 400, 1 / np.arange(1, 151))
     path = tmp_path / "tied.npy"
     np.save(path, np.hstack([core, core * (1 + 5e-13), core * (1 + 1e-12)]))

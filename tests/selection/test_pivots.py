@@ -1,4 +1,4 @@
-"""The choice itself, against LAPACK and against the definition."""
+"""The chosen columns, checked against LAPACK and against the definition of pivoted QR."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""A matrix that gives out columns on request, and the two kinds that lie in memory."""
+"""The interface for reading a matrix by columns, and its dense and sparse in-memory forms."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -17,11 +17,11 @@ MAX_EXTENT = 2**31 - 1
 
 
 class Matrix(ABC):
-    """`source` is what messages call it. `names` are its columns', where it has them."""
+    """`source` names the matrix in messages. `names` holds the column names, if there are any."""
 
     is_sparse = False
-    lends_views = False
-    """Whether `read` gives out neighbouring columns without copying them."""
+    returns_views = False
+    """Whether `read` returns a range of adjacent columns as a view, without copying it."""
 
     def __init__(self, source: str, shape: tuple[int, ...]) -> None:
         self.source = source
@@ -33,7 +33,7 @@ class Matrix(ABC):
         """The columns with these numbers, which must ascend."""
 
     def column_bytes(self, columns: Array) -> Array:
-        """The room that each of the columns takes in a block."""
+        """The memory that each of these columns takes in a block."""
         return np.full(len(columns), 8 * self.rows)
 
 
@@ -43,7 +43,7 @@ class DenseArray(Matrix):
     def __init__(self, source: str, array: Array) -> None:
         super().__init__(source, array.shape)
         self._columns = np.asarray(array).T
-        self.lends_views = array.dtype == np.float64
+        self.returns_views = array.dtype == np.float64
 
     def read(self, columns: Array) -> Block:
         first, last = columns[0], columns[-1]

@@ -23,6 +23,7 @@ _NUMBERS = {
 
 
 def tidy(cell: str) -> str:
+    """Strip a cell, and rewrite Unicode signs, accounting negatives and TRUE/FALSE plainly."""
     cell = (cell if cell.isascii() else cell.translate(_SPELLINGS)).strip()
     if cell.endswith((")", "-")) and (negative := _ACCOUNTING.fullmatch(cell)):
         return f"-{negative[1] or negative[2]}"
@@ -54,10 +55,11 @@ def possible_marks(cell: str) -> str:
 
 
 def protect(name: str) -> str:
-    """Put an apostrophe before a name that a spreadsheet would take for more than text."""
+    """Put an apostrophe before a name that a spreadsheet would take for a formula or a number."""
     is_active = name[:1].isspace() or re.match(r"[-=+@'\d.]", tidy(name))
     return f"'{name}" if is_active else name
 
 
 def unprotect(cell: str) -> str:
+    """Remove the apostrophe that `protect` adds."""
     return cell[1:] if protect(cell[1:]) == cell else cell

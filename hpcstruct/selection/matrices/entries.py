@@ -8,8 +8,8 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.selection.matrices.base import check_matrix
-from hpcstruct.selection.matrices.files import ENTRY, FileArray
-from hpcstruct.selection.matrices.stored import StoredSparse, Workspace
+from hpcstruct.selection.matrices.files import ENTRY, FileArray, Workspace
+from hpcstruct.selection.matrices.stored import StoredSparse
 
 Entries = tuple[Array, Array, Array]
 """Rows, columns and values."""
@@ -17,12 +17,13 @@ Entries = tuple[Array, Array, Array]
 _COUNTING_BYTES = 32  # per column
 
 
-def piece_length(space: Workspace) -> int:
-    return max(space.piece_bytes // (2 * ENTRY.itemsize), 1)
-
-
 def sort_entries(source: str, pieces: Iterable[Entries], space: Workspace) -> Array:
-    """Fill `space.columns`, and return where each column starts, up to the last one seen."""
+    """Write the entries to `space.columns`, sorted by column, and return the column offsets.
+
+    This is a bucket sort: the first pass counts each column's entries, the second distributes
+    them into buckets, and the third sorts each bucket in memory. The offsets end at the last
+    column that has an entry.
+    """
     spool, target = (FileArray(source, file, ENTRY) for file in (space.spool, space.columns))
     counts, total = np.zeros(0, np.int64), 0
     for rows, columns, values in pieces:
@@ -39,8 +40,8 @@ def sort_entries(source: str, pieces: Iterable[Entries], space: Workspace) -> Ar
     starts = np.concatenate([[0], np.cumsum(counts)])
     target.require_room(total)
 
-    # A bucket is a stretch of whole columns, about a piece long.
-    length = piece_length(space)
+    # A bucket is a range of whole columns that holds about `length` entries.
+    length = space.piece_length()
     bucket_of = starts[:-1] // length
     edges = np.append(starts[np.searchsorted(bucket_of, np.arange(total // length + 1))], total)
     cursors = edges.copy()
@@ -81,7 +82,10 @@ def store_entries(
 def expand(
     starts: Array, read: Callable[[int, int], tuple[Array, Array]], length: int
 ) -> Iterator[Entries]:
-    """The entries of compressed rows. `read` gives a range's columns and values, in order."""
+    """The entries of a CSR matrix with row offsets `starts`, in pieces of `length` entries.
+
+    `read(start, stop)` returns the column indices and values of consecutive ranges.
+    """
     starts = starts.astype(np.int64)
     if starts[0] != 0 or (np.diff(starts) < 0).any():
         raise ValueError("its index pointers do not ascend from 0")

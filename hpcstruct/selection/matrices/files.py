@@ -1,21 +1,58 @@
-"""Matrices that stay on disk, column after column, and are read without being mapped."""
+"""Scratch files, and matrices that are read from disk by columns without a memory map."""
 
 import errno
 import os
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
 from scipy import sparse
 
 from hpcstruct.core.errors import HpcstructError, bad_file
+from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.types import Array
 from hpcstruct.selection.matrices.base import Block, Matrix, SparseMatrix
 
 ENTRY = np.dtype([("row", np.int32), ("column", np.int32), ("value", np.float64)])
 
-_CHEAP_GAP = 1 << 12  # bytes that cost less to read than to skip
-_WINDOW = 1 << 20  # bounds the gaps that one read takes in
+_LARGEST_PIECE = 1 << 25  # bytes
+_CHEAP_GAP = 1 << 12  # A gap of fewer bytes than this is cheaper to read than to skip.
+_WINDOW = 1 << 20  # Only ranges that start in the same window of bytes share a read.
+
+
+@dataclass
+class Workspace:
+    """Two scratch files that a node's ranks share, and this rank's part in filling them."""
+
+    spool: IO[bytes]
+    """The first copy of the data, in the order in which it was read."""
+    columns: IO[bytes]
+    """The data rearranged column after column."""
+    budget: int
+    """Bytes of memory that reading may take."""
+    rank: int = 0
+    ranks: int = 1
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    """Called with the number of values copied and their total, which is 0 while unknown."""
+
+    @property
+    def piece_bytes(self) -> int:
+        """How much data to handle at once, leaving room for a few copies of it."""
+        return min(self.budget // 8, _LARGEST_PIECE)
+
+    def piece_length(self, item_bytes: int = 2 * ENTRY.itemsize) -> int:
+        """How many items to handle at once. The default size suits sparse entries."""
+        return max(self.piece_bytes // item_bytes, 1)
+
+    def require_memory(self, source: str, what: str, size: float, remedy: str) -> None:
+        if size > self.budget:
+            cause = (
+                f"{what} would take {format_bytes(size)}, "
+                f"but the memory budget is {format_bytes(self.budget)}"
+            )
+            raise bad_file(source, cause, remedy)
 
 
 class FileArray:
@@ -33,7 +70,7 @@ class FileArray:
         return values
 
     def gather(self, starts: Array, stops: Array) -> Array:
-        """The ascending ranges `starts[i]:stops[i]`, joined, in as few reads as is cheap."""
+        """Concatenate the ascending ranges `starts[i]:stops[i]`. Nearby ranges share a read."""
         size = self.dtype.itemsize
         lengths = stops - starts
         bounds = np.concatenate([[0], np.cumsum(lengths)])
@@ -53,7 +90,7 @@ class FileArray:
         return values
 
     def write(self, start: int, values: Array) -> None:
-        """Only scratch files are written."""
+        """Write to a scratch file. The user's own files are never written."""
         raw = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data
         place = self.offset + start * self.dtype.itemsize
         try:
@@ -64,7 +101,7 @@ class FileArray:
             raise scratch_failure(self.source, error.strerror) from None
 
     def require_room(self, length: int) -> None:
-        """Refuse at once what would fill the disk later."""
+        """Fail before copying starts if the disk has no room for `length` values."""
         disk = os.fstatvfs(self.file.fileno())
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < length * self.dtype.itemsize:
             raise scratch_failure(self.source, os.strerror(errno.ENOSPC))

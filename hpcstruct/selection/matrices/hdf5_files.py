@@ -13,21 +13,14 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.arrays import open_datasets
-from hpcstruct.selection.matrices.base import Matrix
-from hpcstruct.selection.matrices.entries import expand, piece_length, store_entries, transposed
-from hpcstruct.selection.matrices.files import FileArray
-from hpcstruct.selection.matrices.stored import (
-    Request,
-    Stored,
-    StoredDense,
-    Workspace,
-    choose_array,
-)
-from hpcstruct.selection.matrices.tiles import TileReader, raw_tiles, tile_shape
+from hpcstruct.selection.matrices.entries import expand, store_entries, transposed
+from hpcstruct.selection.matrices.files import FileArray, Workspace
+from hpcstruct.selection.matrices.stored import Request, Stored, StoredDense, choose_array
+from hpcstruct.selection.matrices.tiles import TileReader, copy_tiles, raw_tiles, tile_shape
 
 NAME_KEYS = ("column_names", "feature_names", "columns")
 
-_SHORTEST_WRITE = 512  # values; tiles with fewer rows go by way of the spool
+_SHORTEST_WRITE = 512  # Tiles with fewer rows are unpacked to the spool first, for longer writes.
 
 
 @dataclass(kw_only=True)
@@ -36,32 +29,28 @@ class StoredChunks(Stored):
 
     dataset: str
     is_transposed: bool
-    grain: tuple[int, int]
+    chunk: tuple[int, int]
 
     def copying_steps(self, space: Workspace) -> Sequence[Callable[[], None]]:
         spool = FileArray(self.source, space.spool, self.dtype)
+        target = FileArray(self.source, space.columns, self.dtype)
 
         def unpack() -> None:
             with self._tiles() as read:
-                self._transpose(read, self.grain, space)
+                copy_tiles(read, self.shape, target, space, self.chunk)
 
         def unpack_by_rows() -> None:
             with self._tiles() as read:
-                shape, grain = self.shape[::-1], self.grain[::-1]
-                self._copy(lambda across, down: read(down, across).T, shape, grain, spool, space)
+                shape, chunk = self.shape[::-1], self.chunk[::-1]
+                copy_tiles(lambda across, down: read(down, across).T, shape, spool, space, chunk)
 
         def transpose() -> None:
-            self._transpose(raw_tiles(spool, self.shape[1]), (1, 1), space)
+            copy_tiles(raw_tiles(spool, self.shape[1]), self.shape, target, space)
 
-        values = max(space.piece_bytes // self.dtype.itemsize, 1)
-        height, _ = tile_shape(self.shape, self.grain, values)
+        height, _ = tile_shape(self.shape, self.chunk, space.piece_length(self.dtype.itemsize))
         if height < min(self.shape[0], _SHORTEST_WRITE):
             return unpack_by_rows, transpose
         return (unpack,)
-
-    def open(self, space: Workspace, files: contextlib.ExitStack, may_map: int) -> Matrix:
-        space.spool.close()
-        return self._dense(space.columns, 0, may_map)
 
     @contextlib.contextmanager
     def _tiles(self) -> Iterator[TileReader]:
@@ -95,9 +84,9 @@ def read_hdf5(request: Request, space: Workspace) -> Stored:
             offset = data.id.get_offset()
             stored = StoredDense(path=request.path, offset=offset, by_columns=is_matlab, **facts)
         else:
-            grain: Any = (data.chunks or (1, 1))[::order]
-            stored = StoredChunks(dataset=name, is_transposed=is_matlab, grain=grain, **facts)
-            size = 3 * math.prod(grain) * data.dtype.itemsize
+            chunk: Any = (data.chunks or (1, 1))[::order]
+            stored = StoredChunks(dataset=name, is_transposed=is_matlab, chunk=chunk, **facts)
+            size = 3 * math.prod(chunk) * data.dtype.itemsize
             remedy = "Raise the budget, or write smaller chunks"
             space.require_memory(request.path, "unpacking one chunk", size, remedy)
         stored.names = _column_names(name, datasets, stored.shape[1])
@@ -127,7 +116,7 @@ def _is_plain(dataset: h5py.Dataset) -> bool:
 
 
 def _column_names(name: str, datasets: dict[str, Any], count: int) -> list[str] | None:
-    """From an attribute of the dataset, or from a dataset beside it."""
+    """Read the column names from an attribute of the dataset, or from a dataset beside it."""
     for key in NAME_KEYS:
         beside = posixpath.join(posixpath.dirname(name), key)
         names = datasets[name].attrs.get(key, datasets.get(beside))
@@ -148,5 +137,5 @@ def _matlab_sparse(path: str, name: str, datasets: dict[str, Any], space: Worksp
         return datasets[f"{name}/ir"][start:stop], datasets[f"{name}/data"][start:stop]
 
     starts = datasets[f"{name}/jc"]
-    pieces = transposed(expand(starts[:], read, piece_length(space)))
+    pieces = transposed(expand(starts[:], read, space.piece_length()))
     return store_entries(path, f"MATLAB 7.3, variable {name}", _sparse_shape(starts), pieces, space)

@@ -3,21 +3,22 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from hpcstruct.selection.matrices.stored import Workspace
+from hpcstruct.selection.matrices.files import Workspace
 
 Line = tuple[int, str]
 """A line's number, from 1, and its text."""
 
 _BATCH_CHARACTERS = 1 << 20
-_LINE_OVERHEAD = 16  # a line costs as much memory as so many characters do when parsed
+_LINE_OVERHEAD = 16  # Each parsed line takes extra memory, counted as this many characters.
 _HEAD_CHARACTERS = 1 << 16
-_HEAD_LINES = (6, 200)  # with digits: at least, and at most
+# The head has 200 lines with digits, or as few as 6 once it reaches _HEAD_CHARACTERS.
+_HEAD_LINES = (6, 200)
 _LONGEST_HEAD = 1 << 26  # characters
-_CELL_LINES = 100  # the most that a quoted cell may span across two batches
+_CELL_LINES = 100  # A full batch takes at most this many more lines to close a quoted cell.
 
 
 def take_head(lines: Iterator[Line]) -> list[Line]:
-    """Enough of the first lines to tell the format by."""
+    """Take enough of the first lines to recognise the format and the layout."""
     head, size, filled = [], 0, 0
     for line in lines:
         head.append(line)
@@ -29,7 +30,7 @@ def take_head(lines: Iterator[Line]) -> list[Line]:
 
 
 def batches(lines: Iterable[Line], space: Workspace) -> Iterator[list[Line]]:
-    """No batch ends inside quotes."""
+    """Group lines into batches that fit the memory budget, without splitting a quoted cell."""
     limit = min(_BATCH_CHARACTERS, space.piece_bytes // 8)
     batch: list[Line] = []
     size = quotes = extra = 0

@@ -7,18 +7,13 @@ import numpy as np
 from scipy import io, sparse
 
 from hpcstruct.selection.matrices.entries import store_entries
-from hpcstruct.selection.matrices.stored import (
-    Request,
-    Stored,
-    Workspace,
-    choose_array,
-    spool_array,
-)
+from hpcstruct.selection.matrices.files import Workspace
+from hpcstruct.selection.matrices.stored import Request, Stored, choose_array, spool_array
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _VALUE_BYTES = {name: np.dtype(name).itemsize for name in ("double", "single", *_INTEGERS)}
 _VALUE_BYTES |= {"logical": 1, "sparse": 0}
-_SPARSE_GROWTH = 8  # a guess at memory per byte of file, since the header gives no count
+_SPARSE_GROWTH = 8  # Estimated memory per byte of file; the header has no count of entries.
 
 
 def read_matlab(request: Request, space: Workspace) -> Stored:

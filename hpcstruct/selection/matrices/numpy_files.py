@@ -11,21 +11,9 @@ from scipy import sparse
 
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.decoding import open_bytes
-from hpcstruct.selection.matrices.entries import (
-    Entries,
-    expand,
-    piece_length,
-    store_entries,
-    transposed,
-)
-from hpcstruct.selection.matrices.files import FileArray
-from hpcstruct.selection.matrices.stored import (
-    Request,
-    Stored,
-    StoredDense,
-    Workspace,
-    choose_array,
-)
+from hpcstruct.selection.matrices.entries import Entries, expand, store_entries, transposed
+from hpcstruct.selection.matrices.files import FileArray, Workspace
+from hpcstruct.selection.matrices.stored import Request, Stored, StoredDense, choose_array
 
 NPY_MAGIC = b"\x93NUMPY"
 
@@ -52,7 +40,7 @@ class _Stream:
         stored = self.describe(source, kind, None)
         target = FileArray(source, space.spool, self.dtype)
         target.require_room(self.size)
-        length = max(space.piece_bytes // self.dtype.itemsize, 1)
+        length = space.piece_length(self.dtype.itemsize)
         for start in range(0, self.size, length):
             target.write(start, self.take(min(length, self.size - start)))
             space.on_progress(start, self.size)
@@ -85,7 +73,7 @@ def read_npz(request: Request, space: Workspace) -> Stored:
 
 def _sparse_entries(path: str, arrays: dict[str, _Stream], space: Workspace) -> Iterator[Entries]:
     layout = arrays["format"].take(1).astype(str)[0]
-    data, length = arrays["data"], piece_length(space)
+    data, length = arrays["data"], space.piece_length()
     if layout in ("csr", "csc"):
 
         def read(start: int, stop: int) -> tuple[Array, Array]:

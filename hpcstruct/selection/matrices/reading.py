@@ -2,24 +2,20 @@
 
 import itertools
 import os
-from collections.abc import Callable
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.core.table import load
 from hpcstruct.formats.arrays import array_format, damage_as_error
 from hpcstruct.formats.text.decoding import name_of, open_bytes, read_lines
+from hpcstruct.selection.matrices.files import Workspace
+from hpcstruct.selection.matrices.hdf5_files import read_hdf5
 from hpcstruct.selection.matrices.lines import take_head
-from hpcstruct.selection.matrices.numpy_files import NPY_MAGIC
-from hpcstruct.selection.matrices.stored import Request, Stored, Workspace
+from hpcstruct.selection.matrices.matlab import read_matlab
+from hpcstruct.selection.matrices.numpy_files import NPY_MAGIC, read_npy, read_npz
+from hpcstruct.selection.matrices.stored import Request, Stored
 from hpcstruct.selection.matrices.svmlight import is_svmlight, read_svmlight
 from hpcstruct.selection.matrices.table import read_table
 
-_READERS = {
-    "npy": "selection.matrices.numpy_files:read_npy",
-    "npz": "selection.matrices.numpy_files:read_npz",
-    "hdf5": "formats.matrices.hdf5_files:read_hdf5",
-    "matlab": "selection.matrices.matlab:read_matlab",
-}
+_READERS = {"npy": read_npy, "npz": read_npz, "hdf5": read_hdf5, "matlab": read_matlab}
 
 
 def read_matrix(request: Request, space: Workspace) -> Stored:
@@ -29,9 +25,8 @@ def read_matrix(request: Request, space: Workspace) -> Stored:
         raise bad_file(name_of(request.path), cause, "Leave out --dataset")
     if kind is None:
         return _read_text(request, space)
-    read: Callable[[Request, Workspace], Stored] = load(_READERS[kind])
     with damage_as_error(request.path):
-        return read(request, space)
+        return _READERS[kind](request, space)
 
 
 def is_pipe(path: str) -> bool:
@@ -39,7 +34,7 @@ def is_pipe(path: str) -> bool:
 
 
 def _binary_kind(path: str) -> str | None:
-    if is_pipe(path):  # it can be read only once, so only as text
+    if is_pipe(path):  # A pipe can be read only once, so it is always taken for text.
         return None
     with open_bytes(path) as (head, _):
         pass

@@ -1,31 +1,27 @@
 """What a reader finds in a file, and how that becomes a matrix laid out by columns.
 
-One rank of each node runs the reader. All of the node's ranks then share the copying, if the
-file's own layout will not do, and read from the one copy.
+One rank of each node runs the reader. If the file is not stored by columns, the node's ranks
+then make one such copy together, and all of them read from it.
 """
 
 import contextlib
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, ClassVar
 
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.types import Array
 from hpcstruct.selection.matrices.base import DenseArray, Matrix, check_matrix
-from hpcstruct.selection.matrices.files import ENTRY, DenseFile, FileArray, SparseFile
-from hpcstruct.selection.matrices.tiles import TileReader, copy_tiles, raw_tiles
-
-_LARGEST_PIECE = 1 << 25
+from hpcstruct.selection.matrices.files import ENTRY, DenseFile, FileArray, SparseFile, Workspace
+from hpcstruct.selection.matrices.tiles import copy_tiles, raw_tiles
 
 
 @dataclass(frozen=True)
 class Request:
-    """A file, and the user's word on whatever it leaves open."""
+    """A matrix file, and the user's options for reading it."""
 
     path: str
     dataset: str | None = None
@@ -34,44 +30,16 @@ class Request:
     header: bool | None = None
 
 
-@dataclass
-class Workspace:
-    """Two scratch files that a node's ranks share, and this rank's part in filling them."""
-
-    spool: IO[bytes]
-    """For data on its way to `columns`."""
-    columns: IO[bytes]
-    budget: int
-    """Bytes of memory that reading may take."""
-    rank: int = 0
-    ranks: int = 1
-    on_progress: Callable[[int, int], None] = lambda done, total: None
-    """Hears of values copied, and their total, or 0 while that is unknown."""
-
-    @property
-    def piece_bytes(self) -> int:
-        """How much data to handle at once, leaving room for a few copies of it."""
-        return min(self.budget // 8, _LARGEST_PIECE)
-
-    def require_memory(self, source: str, what: str, size: float, remedy: str) -> None:
-        if size > self.budget:
-            cause = (
-                f"{what} would take {format_bytes(size)}, "
-                f"but the memory budget is {format_bytes(self.budget)}"
-            )
-            raise bad_file(source, cause, remedy)
-
-
 @dataclass(kw_only=True)
-class Stored(ABC):
-    """Small enough to send to other ranks."""
+class Stored:
+    """Where and how a matrix is stored. It holds no values, so it is cheap to broadcast."""
 
     is_sparse: ClassVar[bool] = False
 
     source: str
     shape: tuple[int, int]
     kind: str
-    """The format, for the screen."""
+    """A description of the format, shown to the user."""
     dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float64))
     names: list[str] | None = None
     warnings: list[str] = field(default_factory=list)
@@ -80,38 +48,21 @@ class Stored(ABC):
         check_matrix(self.source, self.shape, self.dtype)
 
     def copying_steps(self, space: Workspace) -> Sequence[Callable[[], None]]:
-        """Every rank must finish each step before any starts the next."""
+        """The steps that copy the matrix by columns. All ranks finish one before the next."""
         return ()
 
-    @abstractmethod
     def open(self, space: Workspace, files: contextlib.ExitStack, may_map: int) -> Matrix:
         """The matrix, after copying. Up to `may_map` bytes of it may be mapped into memory."""
+        space.spool.close()
+        return self._dense(space.columns, 0, may_map)
 
     def _dense(self, file: IO[bytes], offset: int, may_map: int) -> Matrix:
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
         if size <= may_map:
-            with contextlib.suppress(OSError):  # not every file system can map
+            with contextlib.suppress(OSError):  # Some file systems cannot map files.
                 array = np.memmap(file, self.dtype, "r", offset, self.shape, "F")
                 return DenseArray(self.source, array)
         return DenseFile(FileArray(self.source, file, self.dtype, offset), self.shape)
-
-    def _transpose(self, read: TileReader, grain: tuple[int, int], space: Workspace) -> None:
-        target = FileArray(self.source, space.columns, self.dtype)
-        self._copy(read, self.shape, grain, target, space)
-
-    def _copy(
-        self,
-        read: TileReader,
-        shape: tuple[int, int],
-        grain: tuple[int, int],
-        target: FileArray,
-        space: Workspace,
-    ) -> None:
-        size = shape[0] * shape[1]
-        target.require_room(size // space.ranks)
-        pieces = copy_tiles(read, shape, grain, target, space.piece_bytes, space.rank, space.ranks)
-        for done in pieces:
-            space.on_progress(done, size)
 
 
 @dataclass(kw_only=True)
@@ -132,24 +83,22 @@ class StoredDense(Stored):
     def copying_steps(self, space: Workspace) -> Sequence[Callable[[], None]]:
         def transpose() -> None:
             with self._own_file(space) as file:
-                values = FileArray(self.source, file, self.dtype, self.offset)
-                self._transpose(raw_tiles(values, self.shape[1]), (1, 1), space)
+                read = raw_tiles(
+                    FileArray(self.source, file, self.dtype, self.offset), self.shape[1]
+                )
+                copy_tiles(
+                    read, self.shape, FileArray(self.source, space.columns, self.dtype), space
+                )
 
         return () if self.by_columns else (transpose,)
 
     def open(self, space: Workspace, files: contextlib.ExitStack, may_map: int) -> Matrix:
         if self.by_columns:
             return self._dense(files.enter_context(self._own_file(space)), self.offset, may_map)
-        space.spool.close()
-        return self._dense(space.columns, 0, may_map)
+        return super().open(space, files, may_map)
 
-    @contextlib.contextmanager
-    def _own_file(self, space: Workspace) -> Iterator[IO[bytes]]:
-        if self.path is None:
-            yield space.spool
-        else:
-            with open(self.path, "rb") as file:
-                yield file
+    def _own_file(self, space: Workspace) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return open(self.path, "rb") if self.path else contextlib.nullcontext(space.spool)
 
 
 @dataclass(kw_only=True)
@@ -172,14 +121,12 @@ def spool_array(source: str, kind: str, array: Any, space: Workspace) -> StoredD
         source=source, shape=shape, kind=kind, dtype=array.dtype, path=None, by_columns=True
     )
     target = FileArray(source, space.spool, array.dtype)
-    target.require_room(array.size)
-    for done in copy_tiles(lambda *tile: array[tile], shape, (1, 1), target, space.piece_bytes):
-        space.on_progress(done, array.size)
+    copy_tiles(lambda *tile: array[tile], shape, target, replace(space, rank=0, ranks=1))
     return stored
 
 
 def choose_array(request: Request, shapes: dict[str, tuple[int, ...]]) -> str:
-    """The array that the user named, or else the only matrix, be there vectors beside it."""
+    """The array that the user named, or else the file's only matrix. Vectors are ignored."""
     tables = [name for name, shape in shapes.items() if len(shape) == 2]
     listing = ", ".join(f"{name} {shapes[name]}" for name in (tables or list(shapes))[:10])
     if request.dataset is not None:

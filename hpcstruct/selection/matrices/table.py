@@ -1,4 +1,4 @@
-"""CSV, TSV and other tables of numbers, streamed to the spool a batch of rows at a time."""
+"""CSV, TSV and other tables of numbers, streamed to a scratch file a batch of rows at a time."""
 
 import itertools
 import math
@@ -13,16 +13,16 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.decoding import name_of
 from hpcstruct.selection.matrices.cells import MARKS, is_missing, possible_marks, tidy, to_number
-from hpcstruct.selection.matrices.files import FileArray
+from hpcstruct.selection.matrices.files import FileArray, Workspace
 from hpcstruct.selection.matrices.lines import Line, batches
-from hpcstruct.selection.matrices.stored import Request, StoredDense, Workspace
+from hpcstruct.selection.matrices.stored import Request, StoredDense
 from hpcstruct.selection.matrices.table_layout import (
     DELIMITERS,
-    Record,
+    Row,
     TableLayout,
     find_layout,
     is_comment,
-    split_records,
+    split_rows,
 )
 
 
@@ -57,13 +57,17 @@ def read_table(
 
 
 class _Parser:
-    """NumPy reads a batch if it can. Otherwise cells are read one by one, to accept or blame."""
+    """Parses a batch of lines with `np.loadtxt`.
+
+    If that fails, the cells are read one by one, which accepts the number formats of
+    spreadsheets and locates any error.
+    """
 
     def __init__(self, source: str, layout: TableLayout, mark: str | None) -> None:
         self.source = source
         self.layout = layout
         self.mark = mark
-        """The decimal mark, once a number has shown it."""
+        """The decimal mark, or None until the user or a number in the file settles it."""
         self.rows = 0
         self._empty = set(range(layout.width)).difference(layout.numeric, layout.labels)
         self._converters: dict[Any, Any] = dict.fromkeys(layout.labels, len)
@@ -76,7 +80,7 @@ class _Parser:
         if values is not None:
             self.rows += len(values)
             return values
-        return np.array([self._parse_row(record) for record in self._records(batch)])
+        return np.array([self._parse_row(row) for row in self._data_rows(batch)])
 
     def _parse_quickly(self, texts: list[str]) -> Array | None:
         layout = self.layout
@@ -85,7 +89,7 @@ class _Parser:
                 return None
             texts = [text.replace(",", ".") for text in texts]
         try:
-            with warnings.catch_warnings(action="ignore"):  # of a batch that is all blank
+            with warnings.catch_warnings(action="ignore"):  # NumPy warns if every line is blank.
                 values = np.loadtxt(
                     texts,
                     delimiter=None if layout.delimiter == " " else layout.delimiter,
@@ -102,18 +106,18 @@ class _Parser:
             return None
         return values[:, layout.numeric] if self._converters else values
 
-    def _records(self, batch: list[Line]) -> Iterator[Record]:
-        """Without comments, and without the headers that joining files leaves."""
+    def _data_rows(self, batch: list[Line]) -> Iterator[Row]:
+        """The data rows: comments are skipped, as are headers repeated in concatenated files."""
         header = self.layout.header
         names = header and [cell.strip() for cell in header.cells if cell.strip()]
-        for record in split_records(self.source, batch, self.layout.delimiter):
-            if names and names == [cell.strip() for cell in record.cells if cell.strip()]:
+        for row in split_rows(self.source, batch, self.layout.delimiter):
+            if names and names == [cell.strip() for cell in row.cells if cell.strip()]:
                 continue
-            if not is_comment(record) or self._has_row_name(record):
-                yield record
+            if not is_comment(row) or self._has_row_name(row):
+                yield row
 
-    def _has_row_name(self, record: Record) -> bool:
-        return 0 in self.layout.labels and len(record.cells) == self.layout.width
+    def _has_row_name(self, row: Row) -> bool:
+        return 0 in self.layout.labels and len(row.cells) == self.layout.width
 
     def _learn_mark(self, batch: list[Line]) -> None:
         delimiter = self.layout.delimiter
@@ -121,7 +125,7 @@ class _Parser:
         if not any(re.search(marks, text) for _, text in batch):
             return
         doubtful: tuple[int, str] | None = None
-        for line, cells in self._records(batch):
+        for line, cells in self._data_rows(batch):
             for cell in (tidy(cells[place]) for place in self.layout.numeric if place < len(cells)):
                 possible = possible_marks(cell) if "." in cell or "," in cell else ""
                 if len(possible) == 1:
@@ -136,28 +140,28 @@ class _Parser:
                 cause = f"the mark in {cell!r} may start decimals or group thousands"
                 raise bad_file(self.source, cause, "Add --decimal point or --decimal comma", line)
 
-    def _parse_row(self, record: Record) -> list[float]:
-        layout, cells = self.layout, record.cells
+    def _parse_row(self, row: Row) -> list[float]:
+        layout, cells = self.layout, row.cells
         if len(cells) <= layout.numeric[-1] or any(map(tidy, cells[layout.width :])):
             cause = f"the line has {len(cells):,} cells, but other rows have {layout.width:,}"
             remedy = "Give every row the same cells, and remove any notes below the table"
-            raise bad_file(self.source, cause, remedy, record.line)
+            raise bad_file(self.source, cause, remedy, row.line)
         for place in self._empty:
             if place < len(cells) and tidy(cells[place]):
                 cause = f"{layout.mention(place)} is filled here, but empty in the first rows"
-                raise bad_file(self.source, cause, "Fill that column or remove it", record.line)
+                raise bad_file(self.source, cause, "Fill that column or remove it", row.line)
         values = []
         for column, place in enumerate(layout.numeric):
             value = to_number(tidy(cells[place]), self.mark or ".")
             if value is None or not math.isfinite(value):
-                raise self._bad_cell(record, place, column, value is not None)
+                raise self._bad_cell(row, place, column, value is not None)
             values.append(value)
         self.rows += 1
         return values
 
-    def _bad_cell(self, record: Record, place: int, column: int, is_huge: bool) -> InputError:
-        cell = tidy(record.cells[place])
-        shown = repr(record.cells[place].strip()[:40])
+    def _bad_cell(self, row: Row, place: int, column: int, is_huge: bool) -> InputError:
+        cell = tidy(row.cells[place])
+        shown = repr(row.cells[place].strip()[:40])
         if is_huge or is_missing(cell):
             fault = f"is {shown}, not a finite number" if cell else "is empty"
             remedy = "Put a finite number there, or remove the row"
@@ -169,4 +173,4 @@ class _Parser:
             remedy = "Write plain numbers, without units, currency or per cent signs"
         where = f"row {self.rows}, column {column}, counted from 0"
         cause = f"{self.layout.mention(place)} {fault} ({where})"
-        return bad_file(self.source, cause, remedy, record.line)
+        return bad_file(self.source, cause, remedy, row.line)

@@ -2,24 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.selection.matrices.files import FileArray
+from hpcstruct.selection.matrices.files import FileArray, Workspace
 
 TileReader = Callable[[slice, slice], Array]
-"""From rows and columns, both within bounds, to that part of a matrix."""
+"""Returns the part of a matrix at a slice of rows and a slice of columns, both within bounds."""
 
-_STRIP_ROWS = 256  # as many cache lines and pages as a transposition can keep at hand
+_STRIP_ROWS = 256  # Transposing this many rows at a time keeps them in the cache and the TLB.
 
 
-def tile_shape(shape: tuple[int, int], grain: tuple[int, int], values: int) -> tuple[int, int]:
-    """About so many values in whole grains, as square as may be: long reads and long writes."""
+def tile_shape(shape: tuple[int, int], chunk: tuple[int, int], values: int) -> tuple[int, int]:
+    """The shape of a tile of about `values` values that consists of whole HDF5 chunks.
+
+    It is as square as possible, so that both reads of rows and writes of columns are long.
+    """
 
     def fit(axis: int, wanted: int) -> int:
-        return shape[axis] if wanted >= shape[axis] else max(wanted // grain[axis], 1) * grain[axis]
+        return shape[axis] if wanted >= shape[axis] else max(wanted // chunk[axis], 1) * chunk[axis]
 
     columns = fit(1, values // fit(0, math.isqrt(values)))
     return fit(0, values // columns), columns
@@ -28,18 +31,17 @@ def tile_shape(shape: tuple[int, int], grain: tuple[int, int], values: int) -> t
 def copy_tiles(
     read: TileReader,
     shape: tuple[int, int],
-    grain: tuple[int, int],
     target: FileArray,
-    tile_bytes: int,
-    rank: int = 0,
-    ranks: int = 1,
-) -> Iterator[int]:
-    """Write this rank's tiles to `target` by columns, and yield how far all ranks have come."""
+    space: Workspace,
+    chunk: tuple[int, int] = (1, 1),
+) -> None:
+    """Write this rank's share of the tiles to `target`, column after column."""
     rows, columns = shape
-    height, width = tile_shape(shape, grain, max(tile_bytes // target.dtype.itemsize, 1))
+    target.require_room(rows * columns // space.ranks)
+    height, width = tile_shape(shape, chunk, space.piece_length(target.dtype.itemsize))
     corners = itertools.product(range(0, rows, height), range(0, columns, width))
     done = 0
-    for top, left in itertools.islice(corners, rank, None, ranks):
+    for top, left in itertools.islice(corners, space.rank, None, space.ranks):
         tile = read(slice(top, min(top + height, rows)), slice(left, min(left + width, columns)))
         tile = by_columns(tile).T
         if height >= rows:
@@ -47,8 +49,8 @@ def copy_tiles(
         else:
             for column, values in enumerate(tile, left):
                 target.write(column * rows + top, values)
-        done += tile.size * ranks
-        yield done
+        done += tile.size * space.ranks
+        space.on_progress(done, rows * columns)
 
 
 def raw_tiles(values: FileArray, columns: int) -> TileReader:
@@ -64,7 +66,7 @@ def raw_tiles(values: FileArray, columns: int) -> TileReader:
 
 
 def by_columns(array: Array) -> Array:
-    """Like `np.asfortranarray`, but kinder to the cache."""
+    """Like `np.asfortranarray`, but copying in strips to avoid cache misses."""
     if array.flags.f_contiguous:
         return array
     copy = np.empty(array.shape, array.dtype, "F")

@@ -1,7 +1,7 @@
 """Writing chosen columns of a matrix, in the format that the file's name ends in."""
 
+import codecs
 import csv
-import io
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,15 +12,13 @@ from scipy import sparse
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.arrays import write_arrays
-from hpcstruct.formats.output import open_output, text_writer
+from hpcstruct.formats.output import open_output
 from hpcstruct.selection.matrices.base import Matrix
 from hpcstruct.selection.matrices.cells import protect
 
-_PIECE_VALUES = 1 << 16
-
 
 def check_target(path: str, source: str) -> None:
-    """Refuse before the work what would fail after it."""
+    """Check the output path before the selection runs, so that no work is lost to a bad path."""
     if _suffix(path) not in _WRITERS:
         raise bad_file(path, "its ending names no format", f"Use one of {', '.join(_WRITERS)}")
     if os.path.isdir(path) or not os.access(Path(path).parent, os.W_OK):
@@ -30,7 +28,7 @@ def check_target(path: str, source: str) -> None:
 
 
 def write_columns(path: str, matrix: Matrix, columns: list[int]) -> None:
-    """In the order given, as float64."""
+    """Write the columns in the order given, as float64."""
     _WRITERS[_suffix(path)](path, matrix, columns)
 
 
@@ -52,17 +50,16 @@ def _names(matrix: Matrix, columns: list[int]) -> list[str]:
 
 def _write_table(path: str, matrix: Matrix, columns: list[int]) -> None:
     delimiter = "\t" if _suffix(path) == ".tsv" else ","
-    header = io.StringIO()
-    names = map(protect, _names(matrix, columns))
-    csv.writer(header, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(
-        names
-    )
-    values = _dense(matrix, columns)
-    with text_writer(path) as write:
-        # Without the mark, a spreadsheet guesses another encoding.
-        write("\ufeff" * (not header.getvalue().isascii()) + header.getvalue())
-        for piece in np.array_split(values, values.size // _PIECE_VALUES + 1):
-            write("".join(delimiter.join(map(repr, row)) + "\n" for row in piece.tolist()))
+    names = [protect(name) for name in _names(matrix, columns)]
+    # A spreadsheet reads UTF-8 only if the file starts with a byte-order mark.
+    encoding = "utf-8" if "".join(names).isascii() else "utf-8-sig"
+    with open_output(path) as file:
+        text = codecs.getwriter(encoding)(file)
+        writer = csv.writer(
+            text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+        )
+        writer.writerow(names)
+        writer.writerows(row.tolist() for row in _dense(matrix, columns))
 
 
 def _write_npy(path: str, matrix: Matrix, columns: list[int]) -> None:

@@ -129,9 +129,9 @@ def large():
 def test_a_matrix_of_three_budgets_stays_within_one(tmp_path, name, large, monkeypatch):
     path = tmp_path / "matrix"
     STREAMED[name](path, np.eye(20))
-    select_features(path, 1)  # so that imports are not counted
+    select_features(path, 1)  # A first run keeps imports out of the measurement.
     STREAMED[name](path, large[0])
-    monkeypatch.setattr(np.memmap, "__new__", None)  # mapped pages would not be traced
+    monkeypatch.setattr(np.memmap, "__new__", None)  # Mapped pages would not be traced.
     tracemalloc.start()
     try:
         found = select_features(path, 20, memory="2M")
@@ -139,7 +139,7 @@ def test_a_matrix_of_three_budgets_stays_within_one(tmp_path, name, large, monke
     finally:
         tracemalloc.stop()
     assert found.columns == large[1]
-    assert peak < 2e6 + 1e6 * (name in ("csv", "svmlight"))  # the text reader's own buffers
+    assert peak < 2e6 + 1e6 * (name in ("csv", "svmlight"))  # Text needs extra buffers.
 
 
 @pytest.mark.parametrize("shape", [(5000, 60), (3, 20_000)])

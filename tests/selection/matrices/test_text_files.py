@@ -29,6 +29,7 @@ NAMED = {
     "pandas": ",a,b\n0,1.5,-2\n1,1234.25,0.5\n2,3,7\n",
     "R": '"a" "b"\n"r1" 1.5 -2\n"r2" 1234.25 0.5\n"r3" 3 7\n',
     "labels": 'a,kind,b\n1.5,"x,\ny",-2\n1234.25,z,0.5\n3,z,7\n',
+    "units": "name,a,b\n,-,-\nx,1.5,-2\ny,1234.25,0.5\nz,3,7\n",
     "joined": "a,b\n1.5,-2\n\n# more\na,b\n1234.25,0.5\n3,7\n",
 }
 PAIRS = {
