@@ -36,7 +36,7 @@ def linear_axis(low: float, high: float, least_step: float) -> Axis:
 
 
 def log_axis(low: float, high: float) -> Axis:
-    """From `low` > 0, with a tick at 1, 2 and 5, or on a long axis at powers of ten."""
+    """Ticks are at 1, 2 and 5 times a power of ten, or only at powers on a long axis; low > 0."""
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
     ticks = [digit * 10.0**power for power in range(first, last + 2) for digit in (1, 2, 5)]
     low = max(tick for tick in ticks if tick <= low * (1 + 1e-9))

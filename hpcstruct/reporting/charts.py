@@ -25,7 +25,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Curve:
-    """`number` is the run's place on the page, and gives it one look in every chart."""
+    """`number` is the run's position on the page, and sets its line style in every chart."""
 
     number: int
     name: str

@@ -74,7 +74,7 @@ def _section(runs: dict[int, Run], metric: str | None) -> Element:
 
 
 def _overlaps(curves: list[Curve]) -> Iterator[str]:
-    """Runs that differ only in their ranks have one curve by epoch, and the last hides the rest."""
+    """Notes on curves that hide each other, as when runs differ only in their number of ranks."""
     names: dict[tuple[float, ...], list[str]] = {}
     for curve in curves:
         names.setdefault(tuple(round(point.y, 2) for point in curve.points), []).append(curve.name)
@@ -84,7 +84,7 @@ def _overlaps(curves: list[Curve]) -> Iterator[str]:
 
 
 def _points(run: Run, metric: str | None) -> list[tuple[float, Point]]:
-    """Each epoch that has the value: the time trained by its end, and its point by epoch."""
+    """For each epoch with a score or objective: the training time so far, and its chart point."""
     points, seconds, best = [], 0.0, run.best if metric else None
     for epoch in run.epochs:
         seconds += epoch["train_seconds"]
@@ -96,7 +96,7 @@ def _points(run: Run, metric: str | None) -> list[tuple[float, Point]]:
 
 
 def _x_axis(curves: list[Curve], least_step: float) -> Axis:
-    """A run of a few epochs may only have begun, so it does not call for a log scale."""
+    """Use a log scale if run lengths differ widely, ignoring runs that have only just begun."""
     ends = [curve.points[-1].x for curve in curves if len(curve.points) >= 3]
     places = [point.x for curve in curves for point in curve.points]
     if ends and 0 < min(ends) < max(places) / _LOG_RATIO:

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element
 
 
 def tag(name: str, /, *children: Element | str, **attributes: object) -> Element:
-    """An attribute's underscores become hyphens, but for a last one, as in `class_`."""
+    """Underscores in attribute names become hyphens; a trailing one (`class_`) is dropped."""
     element = Element(name)
     for key, value in attributes.items():
         text = f"{value:.5g}" if isinstance(value, float) else str(value)
@@ -20,5 +20,5 @@ def tag(name: str, /, *children: Element | str, **attributes: object) -> Element
 
 
 def _printable(text: str) -> str:
-    """A file's name may hold control characters, and bytes that are not UTF-8."""
+    """Escape control characters and bytes that are not UTF-8, which file names may contain."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

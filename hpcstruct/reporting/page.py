@@ -14,7 +14,7 @@ from hpcstruct.reporting.runs import Run
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _UNKNOWN = "–"
-# These have a column of their own, or do not change what is learnt.
+# These settings have a column of their own, or do not change what is learnt.
 _NOT_COMPARED = {"model", "learner", "parallel", "train", "dev", "epochs", "out", "fresh"}
 _NOT_COMPARED |= {"progress", "checkpoint_every", "time_budget", "format", "encoding"}
 _LONGEST_SETTING = 60
@@ -128,7 +128,7 @@ def _number(*children: Element | str) -> Element:
 
 
 def _short_path(path: str) -> str:
-    """The folder and the file tell a corpus; the rest only tells whose machine it was."""
+    """Keep the last folder and the file name, which are enough to identify a corpus."""
     return "/".join(path.split(os.sep)[-2:])
 
 

@@ -19,7 +19,7 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class Run:
-    """`epochs` are the lines of its metrics. `settings` are empty until it has saved something."""
+    """`epochs` holds the lines of metrics.jsonl. `settings` is empty until the run first saves."""
 
     name: str
     epochs: list[dict[str, Any]]
@@ -99,7 +99,7 @@ def _read_epoch(file: Path, number: int, line: str) -> dict[str, Any]:
         amounts = [epoch["epoch"] - 1, epoch["train_seconds"], epoch["ranks"]]
         amounts += [*epoch["dev"].values(), *epoch["phases"].values()]
         if all(0 <= amount < _LARGEST for amount in amounts):
-            if not abs(epoch.get("objective", 0)) < _LARGEST:  # the run diverged
+            if not abs(epoch.get("objective", 0)) < _LARGEST:  # The run diverged.
                 del epoch["objective"]
             return epoch
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
