@@ -77,6 +77,14 @@ class Model(ABC):
         """Float64 [examples], proportional to the time that decoding each takes."""
         return np.diff(examples["offsets"]).astype(np.float64)
 
+    def feature_scales(self, examples: Examples) -> Array | None:
+        """Float32 [weight_count]: the root mean square of each weight's feature where it is not 0.
+
+        None if every scale is 1, as with indicators and standardised features. It takes one pass
+        over the training examples, in memory that does not grow with them.
+        """
+        return None
+
     def scratch_bytes(self, examples: Examples) -> int:
         """Roughly the most memory that one rank needs to decode any of the examples."""
         return 0

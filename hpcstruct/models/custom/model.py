@@ -98,6 +98,18 @@ class OwnModel(MarginModel, ListTrainedModel, GrowingModel):
     def describe(self) -> str:
         return f"{type(self.structure).__name__} with {counted(self.weight_count, 'weight')}"
 
+    def feature_scales(self, examples: Examples) -> Array | None:
+        """Judged by the features of the right answers."""
+        squares, counts = np.zeros((2, self.weight_count))
+        for example in range(len(examples["offsets"]) - 1):
+            with _blamed(f"example {example}"):
+                pair = self._pair(examples, example)
+                indices, values = self._sparse(*self.structure.features(*pair))
+            np.add.at(squares, indices, values**2)
+            np.add.at(counts, indices, values != 0)
+        means = np.divide(squares, counts, out=np.ones(self.weight_count), where=counts > 0)
+        return None if (means == 1).all() else np.sqrt(means).astype(np.float32)
+
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         for example in ids.tolist():
             with _blamed(f"example {example}"):

@@ -25,6 +25,7 @@ from hpcstruct.models.lists import (
 )
 from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.features.pairs import Sites
+from hpcstruct.models.sequences.features.scales import table_scales
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput, read_templates
 from hpcstruct.models.sequences.lists import dataset_of
@@ -110,6 +111,15 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
             return self.state
         nodes = {name: part for name, part in self.nodes.state.items() if name != "keys"}
         return self.state | {"nodes": nodes}
+
+    def feature_scales(self, examples: Examples) -> Array | None:
+        """Only the features of single labels can have values."""
+        sites, table = sites_of("node", examples), self.nodes.table
+        if not len(sites.values):
+            return None
+        scales = np.ones(self.weight_count, np.float32)
+        scales[table.first : self.nodes.end] = table_scales(sites, table)
+        return scales
 
     @classmethod
     def read(cls, path: str, settings: Settings) -> Any:
