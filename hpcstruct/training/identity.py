@@ -1,5 +1,6 @@
 """What makes two commands the same run, so that one may resume the other."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -8,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from hpcstruct.core.errors import bad_file
+from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.text.decoding import read_text
-from hpcstruct.models.abilities import GrowingModel
+from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, Model
 from hpcstruct.training.job import PARTS, Job, with_learner
 
@@ -71,8 +72,9 @@ def as_stored(job: Job, data: Any, built: _Built, structure: Tree) -> _Built:
     them otherwise. The stored model then encodes the data, provided that it need not grow.
     """
     if ANCHOR not in built[1] and not _agrees(structure, built[0].state):
-        old = job.model_class(structure)
-        if isinstance(old, GrowingModel):
+        # A stored model that cannot take this data is another run's, which is reported below.
+        with contextlib.suppress(InputError):
+            old = having(GrowingModel, job.model_class(structure), "Resuming")
             built = old.grow(np.zeros(old.weight_count, np.float32), data, job.settings)[:2]
     if not _agrees(structure, built[0].state):
         raise bad_file(

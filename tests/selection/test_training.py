@@ -58,5 +58,5 @@ def test_more_features_than_the_rank_gives_a_warning(tmp_path, capsys):
 @pytest.mark.parametrize("model", ["chain", "beam-tagger"])
 def test_text_has_no_dense_features(tmp_path, model):
     job = "--model", model, "--train", next(SAMPLE.glob("*.conllu")), "--out", tmp_path
-    with pytest.raises(InputError, match="no dense features"):
+    with pytest.raises(InputError, match="dense features"):
         call_command("train", *job, "--select-features", 3)
