@@ -56,7 +56,7 @@ class GrowingModel(Ability):
         """
 
     def has_setting(self, key: str, value: Any, before: Any) -> bool:
-        """Whether `value` of a fixed option means the same as the `before` of its training."""
+        """Whether `value` means the same as `before`, the value used in training."""
         return bool(value == before)
 
 

@@ -75,9 +75,10 @@ class Coordinator:
         return Ending(True, reason)
 
     def next_tagger_job(self, caller: Caller) -> Job | None:
-        """The next tagger that --jackknife needs. `caller` gets its data and has the last one.
+        """The next tagger that --jackknife needs.
 
-        Once all are trained, this puts their tags into the inputs and returns None.
+        `caller.model` holds the tagger just trained, and `caller.data` receives the next one's
+        sentences. Once all are trained, this puts their tags into the inputs and returns None.
         """
         inputs = self.inputs
         if self._jackknife is None:
