@@ -6,6 +6,7 @@ weights is slower than a lone process. This needs Linux 6.1; elsewhere it has no
 
 import ctypes
 import mmap
+import platform
 import sys
 
 import numpy as np
@@ -13,7 +14,10 @@ import numpy as np
 from hpcstruct.core.types import Array
 
 HUGE_PAGE = 1 << 21
+_MADV_REMOVE = 9
 _MADV_COLLAPSE = 25
+_MREMAP_CALLS = {"x86_64": 25, "aarch64": 216, "ppc64le": 163}
+"""The system call's number. UCX before 2023 hooks libc's mremap, and garbles its last argument."""
 _MREMAP_TO_FIXED_ADDRESS = 3
 
 
@@ -22,7 +26,8 @@ def realigned(shared: Array) -> Array:
 
     Linux requires the address and the offset in the backing file to agree modulo 2 MB.
     """
-    if sys.platform != "linux" or shared.nbytes < 2 * HUGE_PAGE:
+    call = _MREMAP_CALLS.get(platform.machine()) if sys.platform == "linux" else None
+    if call is None or shared.nbytes < 2 * HUGE_PAGE:
         return shared
     offset = _file_offset(shared)
     if offset is None:
@@ -31,14 +36,15 @@ def realigned(shared: Array) -> Array:
     room = np.frombuffer(mmap.mmap(-1, shared.nbytes + 2 * HUGE_PAGE, mmap.MAP_PRIVATE), np.uint8)
     skip = (offset - room.ctypes.data) % HUGE_PAGE
     within_page = offset % mmap.PAGESIZE
-    mremap = ctypes.CDLL(None).mremap
-    mremap.restype = ctypes.c_void_p
+    syscall = ctypes.CDLL(None).syscall
+    syscall.restype = ctypes.c_void_p
     target = room.ctypes.data + skip - within_page
-    mapped = mremap(
+    mapped = syscall(
+        ctypes.c_long(call),
         ctypes.c_void_p(shared.ctypes.data - within_page),
         ctypes.c_size_t(0),  # an old size of zero duplicates a shared mapping
         ctypes.c_size_t(shared.nbytes + within_page),
-        _MREMAP_TO_FIXED_ADDRESS,
+        ctypes.c_long(_MREMAP_TO_FIXED_ADDRESS),
         ctypes.c_void_p(target),
     )
     return room[skip : skip + shared.nbytes] if mapped == target else shared
@@ -46,11 +52,21 @@ def realigned(shared: Array) -> Array:
 
 def use_huge_pages(shared: Array) -> None:
     """Merge a `realigned` array's touched pages into huge ones, for all ranks of the node."""
-    skip = -shared.ctypes.data % HUGE_PAGE
-    size = (shared.nbytes - skip) // HUGE_PAGE * HUGE_PAGE
+    _advise(shared, HUGE_PAGE, _MADV_COLLAPSE)
+
+
+def discard_pages(shared: Array) -> None:
+    """Give the array's pages back to the system, although they are still mapped."""
+    _advise(shared, mmap.PAGESIZE, _MADV_REMOVE)
+
+
+def _advise(shared: Array, page: int, advice: int) -> None:
+    """Call madvise on the pages that lie wholly within the array."""
+    skip = -shared.ctypes.data % page
+    size = (shared.nbytes - skip) // page * page
     if sys.platform == "linux" and size > 0:
         start = ctypes.c_void_p(shared.ctypes.data + skip)
-        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), _MADV_COLLAPSE)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), advice)
 
 
 def _file_offset(shared: Array) -> int | None:

@@ -11,9 +11,9 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from hpcstruct.core.errors import HpcstructError
-from hpcstruct.core.memory import CACHE_LINE, require_shared_memory
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.mpi.huge_pages import realigned, use_huge_pages
+from hpcstruct.jit import CACHE_LINE
+from hpcstruct.mpi.node_memory import NodeMemory, require_unified
 from hpcstruct.mpi.team import Team
 
 T = TypeVar("T")
@@ -48,14 +48,17 @@ class MpiTeam(Team):
         """The node of every rank."""
         self.node_count = max(self.nodes) + 1
         self._objects = pkl5.Intracomm(self.world)
+        self._memory = NodeMemory(self.node_comm)
         self._releases: list[Callable[[], None]] = []
 
     def rest(self) -> None:
+        self.sync_memory()
         request = self.world.Ibarrier()
         spin_until = time.perf_counter() + _SPIN_SECONDS
         while not request.Test():
             if time.perf_counter() > spin_until:
                 time.sleep(_SLEEP_SECONDS)
+        self.sync_memory()
 
     def broadcast(self, value: T) -> T:
         return self._objects.bcast(value)
@@ -92,67 +95,74 @@ class MpiTeam(Team):
         self.node_comm.Allreduce(MPI.IN_PLACE, array)
 
     def node_array(self, length: int, dtype: Any) -> Array:
-        self._require_room(length * np.dtype(dtype).itemsize)
-        return self.local_array(length, dtype)
+        return self.together(lambda: self.local_array(length, dtype))
 
     def root_node_array(self, length: int, dtype: Any) -> Array:
-        self._require_room(0 if self.node else length * np.dtype(dtype).itemsize)
-        return np.zeros(length, dtype) if self.node else self.local_array(length, dtype)
-
-    def _require_room(self, size: int) -> None:
-        must_check = self.is_node_leader and self.node_size > 1
-        self.together(lambda: require_shared_memory(size) if must_check else None)
+        allocate = np.zeros if self.node else self.local_array
+        return self.together(lambda: allocate(length, dtype))
 
     def local_array(self, length: int, dtype: Any) -> Array:
-        """Like `node_array`, but only the ranks of this node call it."""
-        if self.node_size == 1:
-            return super().node_array(length, dtype)
-        size = length * np.dtype(dtype).itemsize
-        window = MPI.Win.Allocate_shared(
-            size + CACHE_LINE if self.is_node_leader else 0, comm=self.node_comm
-        )
-        self._releases.append(window.Free)
-        raw = np.asarray(window.Shared_query(0)[0])
-        skip = -raw.ctypes.data % CACHE_LINE
-        array = realigned(raw[skip : skip + size])
-        if self.is_node_leader:
-            array[:] = 0
-            use_huge_pages(array)
-        self.node_comm.Barrier()
-        return array.view(dtype)
+        return self._memory.allocate(length, dtype)
+
+    def free_array(self, array: Array) -> None:
+        self._memory.free(array)
+
+    @contextlib.contextmanager
+    def totalling_room(self, later: int = 0) -> Iterator[None]:
+        memory = self._memory
+        memory.deferred = 0
+        try:
+            yield
+            failure = memory.lack_of_room(later)
+            if memory.deferred and failure is None:
+                failure = HpcstructError("Another job briefly filled /dev/shm. Start again.")
+        finally:
+            memory.deferred = None
+        self.raise_together(failure)
+
+    def sync_memory(self) -> None:
+        self._memory.sync()
+
+    def node_barrier(self) -> None:
+        self._memory.barrier()
 
     def open_window(self, size: int) -> MPI.Win:
         """`size` zeroed bytes on every rank, open to passive-target operations from all."""
+        # The library may keep the parts of one node's ranks in shared memory.
+        self.raise_together(self._memory.lack_of_room(size * self.node_size))
         window = MPI.Win.Allocate(size, comm=self.world)
-        np.asarray(window.tomemory())[:] = 0
-        self.world.Barrier()
+        self.together(lambda: require_unified(window))
         # Without NOCHECK, locking waits until every other rank calls MPI.
         window.Lock_all(MPI.MODE_NOCHECK)
+        np.asarray(window.tomemory())[:] = 0
+        window.Sync()
+        self.world.Barrier()
         self._releases += [window.Free, window.Unlock_all]
         return window
 
     @contextlib.contextmanager
     def memory_scope(self) -> Iterator[None]:
-        kept = len(self._releases)
+        kept = len(self._releases), self._memory.allocations
         try:
             yield
         except HpcstructError as error:
             # Freeing is collective, so it must not follow a failure of one rank alone.
             if error.is_shared:
-                self._release(kept)
+                self._release(*kept)
             raise
-        self._release(kept)
+        self._release(*kept)
 
-    def _release(self, kept: int) -> None:
-        while len(self._releases) > kept:
+    def _release(self, releases: int, allocations: int) -> None:
+        while len(self._releases) > releases:
             self._releases.pop()()
+        self._memory.free_since(allocations)
 
     def broadcast_to_nodes(self, array: Array) -> None:
         if self.node_count > 1:
-            self.node_comm.Barrier()
+            self.node_barrier()
             if self.is_node_leader:
                 self.broadcast_to_leaders(array)
-        self.node_comm.Barrier()
+        self.node_barrier()
 
     def broadcast_to_leaders(self, array: Array) -> None:
         """Overwrite each node leader's array with rank 0's. Only the leaders call it."""

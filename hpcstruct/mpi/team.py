@@ -39,7 +39,7 @@ class Team:
         return f"{ranks} on {self.node_count} node{'s' * (self.node_count > 1)}"
 
     def rest(self) -> None:
-        """Wait for all ranks. A long wait sleeps, leaving the cores to ranks that still work."""
+        """Wait for all ranks, and see their writes to shared arrays. A long wait sleeps."""
 
     def broadcast(self, value: T) -> T:
         return value
@@ -71,6 +71,35 @@ class Team:
     def root_node_array(self, length: int, dtype: Any) -> Array:
         """A `node_array` on rank 0's node; elsewhere zeros that take no memory until touched."""
         return self.node_array(length, dtype)
+
+    def local_array(self, length: int, dtype: Any) -> Array:
+        """Like `node_array`, but only the ranks of this node call it.
+
+        A lack of room is raised on those ranks alone, which must pass it to `raise_together`.
+        """
+        return self.node_array(length, dtype)
+
+    def free_array(self, array: Array) -> None:
+        """Free one shared array. The ranks of this node call it, and then use no view of it."""
+
+    @contextlib.contextmanager
+    def totalling_room(self, later: int = 0) -> Iterator[None]:
+        """Report a lack of shared memory once, on exit, as the total that the node needs.
+
+        The total includes `later` bytes that are allocated afterwards. Inside, an array that
+        does not fit is private to each rank, so no rank may wait there for another's writes.
+        """
+        yield
+
+    def sync_memory(self) -> None:
+        """Order this rank's earlier accesses to shared arrays before its later ones.
+
+        Not collective. A writer calls it before the message that announces its data, and a
+        reader after that message, because a message alone need not order memory.
+        """
+
+    def node_barrier(self) -> None:
+        """Wait for the ranks of this node, which then all see each other's earlier writes."""
 
     @contextlib.contextmanager
     def memory_scope(self) -> Iterator[None]:
