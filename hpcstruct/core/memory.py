@@ -1,13 +1,11 @@
 """Allocating large arrays, and knowing how much memory there is."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.types import Array
 from hpcstruct.jit import CACHE_LINE
 
@@ -18,18 +16,6 @@ def aligned_zeros(length: int, dtype: Any) -> Array:
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + size].view(dtype)
-
-
-def require_shared_memory(size: int) -> None:
-    """Raise unless /dev/shm has `size` bytes free.
-
-    MPI maps shared windows from there, and crashes with no message when it is full.
-    """
-    if os.path.isdir("/dev/shm") and (free := shutil.disk_usage("/dev/shm").free) < size:
-        raise HpcstructError(
-            f"The ranks of a node need {format_bytes(size)} more of shared memory, but /dev/shm "
-            f"has {format_bytes(free)} free. Enlarge it (in Docker, --shm-size), or use one rank."
-        )
 
 
 def node_memory() -> int:
