@@ -25,10 +25,15 @@ GAINS = (
         float,
         20.0,
         "sets the first gain to this value divided by the words or grid cells in a minibatch "
-        f"(counted as at least {FEWEST_SITES}); ignored with --gain",
+        f"(counted as at least {FEWEST_SITES}) or, if each feature has its own gain, by six times "
+        "the features of a word; ignored with --gain",
         minimum=0,
     ),
 )
+PER_FEATURE = "per-feature"
+FEATURE_GAINS = "feature_gains"
+"""An entry that training adds to a learner's settings: each weight's first gain, float32, in
+memory that a node shares. It is None unless `wants_feature_gains` and the model offers them."""
 
 EXPLOSION = 10.0
 """A run has diverged once an epoch's loss exceeds both this many nats per site and this multiple
@@ -48,6 +53,12 @@ def first_gain(problem: Problem, settings: Settings) -> float:
         return settings["gain"]
     sites = problem.site_count * problem.batch_size / problem.example_count
     return settings["site_gain"] / max(sites, FEWEST_SITES)
+
+
+def wants_feature_gains(settings: Settings) -> bool:
+    """SMD adapts its gains as it goes, but starts from these unless --gain is given."""
+    is_smd = settings.get("learner") == "smd" and settings["gain"] is None
+    return is_smd or settings.get("schedule") == PER_FEATURE
 
 
 class LossWatch:

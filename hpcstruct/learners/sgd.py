@@ -1,4 +1,6 @@
-"""Stochastic gradient descent, whose L2 decay is one scalar so that steps stay sparse."""
+"""Stochastic gradient descent, whose steps stay sparse in spite of the L2 penalty."""
+
+import math
 
 import numpy as np
 
@@ -6,7 +8,17 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import Problem
-from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain, steps_per_epoch
+from hpcstruct.learners.feature_gains import add_with_gains, shrink
+from hpcstruct.learners.gradient import (
+    C2,
+    FEATURE_GAINS,
+    GAINS,
+    PER_FEATURE,
+    LossWatch,
+    first_gain,
+    steps_per_epoch,
+    wants_feature_gains,
+)
 from hpcstruct.learners.sparse import SparseLearner
 
 SMALLEST_SCALE = 1e-20
@@ -16,7 +28,9 @@ SMALLEST_SCALE = 1e-20
 class Sgd(SparseLearner):
     """w <- (1 - gain * 2 c2 b / N) w - gain * g, for the summed gradient g of b of N examples.
 
-    The first factor accumulates in a scale, which `end_epoch` folds into the weights.
+    The first factor accumulates in a scale, which `end_epoch` folds into the weights. With a
+    gain for each feature that factor differs between weights, so the scale stays 1 and
+    `end_epoch` applies the whole epoch's penalty.
     """
 
     name = "sgd"
@@ -28,8 +42,9 @@ class Sgd(SparseLearner):
             "schedule",
             str,
             "gentle",
-            "how the step size falls: gentle is gain / (1 + epochs / 2), inverse is gain / steps",
-            choices=("gentle", "fixed", "inverse"),
+            "how the step size falls: gentle is gain / (1 + epochs / 2), inverse is gain / steps; "
+            "per-feature is gentle, with smaller gains for common features and for large values",
+            choices=(PER_FEATURE, "gentle", "fixed", "inverse"),
         ),
     )
 
@@ -40,7 +55,10 @@ class Sgd(SparseLearner):
         self._gain = first_gain(problem, settings)
         self._schedule = settings["schedule"]
         self._steps = steps_per_epoch(problem)
-        self._watch = LossWatch(problem, f"--gain {self._gain / 10:.2g} or less")
+        self.feature_gains: Array | None = settings.get(FEATURE_GAINS)
+        """Float32 [weights], by which every update is multiplied; None if all share one gain."""
+        largest = self._gain if self.feature_gains is None else self.feature_gains.max()
+        self._watch = LossWatch(problem, f"--gain {largest / 10:.2g} or less")
         self._plan(0)
         if not self._scales.min() >= SMALLEST_SCALE:
             raise InputError(
@@ -50,7 +68,7 @@ class Sgd(SparseLearner):
 
     @classmethod
     def bytes_per_weight(cls, settings: Settings) -> int:
-        return 4
+        return 4 + 4 * wants_feature_gains(settings)
 
     def scale_at(self, clock: int) -> float:
         step = self._step_in_plan(clock)
@@ -61,9 +79,21 @@ class Sgd(SparseLearner):
         step = self._step_in_plan(self.clock)
         return np.full(len(starts), -self._gains[step] / self._scales[step + 1])
 
+    def add(
+        self, target: Array, factor: float, buffer: Array, starts: Array, coefficients: Array
+    ) -> None:
+        if self.feature_gains is None:
+            super().add(target, factor, buffer, starts, coefficients)
+        else:
+            add_with_gains(target, factor, buffer, starts, coefficients, self.feature_gains)
+
     def end_epoch(self) -> None:
         self._step_in_plan(self.clock - 1)
-        self.weights *= np.float32(self._scales[-1])
+        if self.feature_gains is None:
+            self.weights *= np.float32(self._scales[-1])
+        else:
+            mean_gain = math.fsum(self._gains) / self._steps
+            shrink(self.weights, self.feature_gains, 2 * self._c2 * mean_gain)
         self._watch.check_finite(self.weights)
 
     def write_weights(self, out: Array) -> None:
@@ -88,7 +118,8 @@ class Sgd(SparseLearner):
         self._gains = self._gains_at(epoch * self._steps + np.arange(self._steps))
         count, batch_size = self.problem.example_count, self.problem.batch_size
         sizes = np.minimum(batch_size, count - batch_size * np.arange(self._steps))
-        decays = np.maximum(0, 1 - self._gains * 2 * self._c2 * sizes / count)
+        c2 = self._c2 if self.feature_gains is None else 0.0
+        decays = np.maximum(0, 1 - self._gains * 2 * c2 * sizes / count)
         self._scales = np.concatenate([[1.0], np.cumprod(decays)])
 
     def _gains_at(self, clocks: Array) -> Array:
@@ -96,6 +127,8 @@ class Sgd(SparseLearner):
             return np.full(len(clocks), self._gain)
         if self._schedule == "inverse":
             return self._gain / (clocks + 1)
+        if self.feature_gains is not None:
+            return 1 / (1 + clocks / (2 * self._steps))
         # The penalty's curvature makes any first gain above 1 / (4 c2) needlessly noisy.
         first = self._gain / max(1, 4 * self._c2 * self.problem.replicas * self._gain)
         return first / (1 + clocks / (2 * self._steps))

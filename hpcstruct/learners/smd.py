@@ -15,7 +15,14 @@ from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch
 from hpcstruct.learners.base import OnlineLearner, Problem
-from hpcstruct.learners.gradient import C2, GAINS, LossWatch, first_gain
+from hpcstruct.learners.gradient import (
+    C2,
+    FEATURE_GAINS,
+    GAINS,
+    LossWatch,
+    first_gain,
+    wants_feature_gains,
+)
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
 
 NEGLIGIBLE = 1e-12
@@ -54,13 +61,14 @@ class Smd(OnlineLearner):
         self.published["direction"] = self._direction
         self.private["gains"] = self._gains
         self._sums = np.zeros(2 * count, np.float32)
-        self._first_gain = first_gain(problem, settings)
-        tenths = self._first_gain / 10, settings["meta_gain"] / 10
+        own_gains = settings.get(FEATURE_GAINS)
+        self._first_gain = first_gain(problem, settings) if own_gains is None else own_gains
+        tenths = np.max(self._first_gain) / 10, settings["meta_gain"] / 10
         self._watch = LossWatch(problem, "--gain {:.2g} --meta-gain {:.2g} or less".format(*tenths))
 
     @classmethod
     def bytes_per_weight(cls, settings: Settings) -> int:
-        return 20
+        return 20 + 4 * wants_feature_gains(settings)
 
     def step(self, buffer: Array, starts: Array, example_count: int) -> None:
         settings = self._settings

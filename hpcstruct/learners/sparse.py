@@ -24,7 +24,7 @@ PREFETCH_AHEAD = 24
 class SparseLearner(OnlineLearner):
     """A step is linear in its records, so ranks can add steps in any order, or average them.
 
-    The lock-free strategies set `clock` themselves, call `coefficients`, and add to `targets`.
+    The lock-free strategies set `clock` themselves, call `coefficients`, and `add` to `targets`.
     Parameter mixing averages the ranks' targets just before `end_epoch`.
     """
 
@@ -36,11 +36,17 @@ class SparseLearner(OnlineLearner):
         """(array, factor) pairs, weights first: step `self.clock` adds factor * update."""
         return [(self.weights, 1.0)]
 
+    def add(
+        self, target: Array, factor: float, buffer: Array, starts: Array, coefficients: Array
+    ) -> None:
+        """Add a step's update to one of the `targets`."""
+        add_records(target, factor, buffer, starts, coefficients)
+
     def step(self, buffer: Array, starts: Array, example_count: int) -> None:
         if len(starts):
             coefficients = self.coefficients(buffer, starts, example_count)
             for target, factor in self.targets():
-                add_records(target, factor, buffer, starts, coefficients)
+                self.add(target, factor, buffer, starts, coefficients)
         self.clock += 1
 
     def changed(self, buffer: Array, starts: Array) -> Array | None:

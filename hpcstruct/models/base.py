@@ -5,7 +5,7 @@ import tomllib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,14 @@ START, ANCHOR = "start_weights", "anchor_weights"
 
 The perceptron and MIRA begin at START. Gradient learners learn a change from ANCHOR.
 """
+
+
+class FeatureUse(NamedTuple):
+    """How the training data uses each feature. The features' weights follow one another."""
+
+    widths: Array  # its number of weights
+    counts: Array  # float64: the sites at which it is not 0
+    squares: Array  # float64: the sum of its squared values
 
 
 class Model(ABC):
@@ -134,6 +142,13 @@ class ProbabilisticModel(Model):
     If the examples have an ANCHOR, gradients are taken with it added to the weights. The learner
     then learns a change, and its penalty pulls towards the anchor and not towards zero.
     """
+
+    def feature_use(self, examples: Examples) -> FeatureUse | None:
+        """What a gain for each feature is chosen from, or None if one gain suits all weights.
+
+        No run of weights in a gradient's record may then span two features.
+        """
+        return None
 
     @abstractmethod
     def gradients(

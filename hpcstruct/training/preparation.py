@@ -9,6 +9,7 @@ from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.records import MAX_WEIGHTS
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.base import Dataset
+from hpcstruct.learners.gradient import FEATURE_GAINS
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import StoredModel
 from hpcstruct.mpi.team import Team
@@ -16,6 +17,7 @@ from hpcstruct.parallel.base import Task
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training import identity, warm_start
 from hpcstruct.training.dense_selection import with_kept_features
+from hpcstruct.training.gains import first_gains
 from hpcstruct.training.jackknife import with_tagged_columns
 from hpcstruct.training.job import Job
 
@@ -80,14 +82,16 @@ def encode(inputs: Inputs) -> Tree:
             "Check --label (the wrong column has thousands of labels), or use fewer features."
         )
     dev = None if inputs.dev is None else model.encode(inputs.dev)
-    return {"model": model.state, "train": examples, "dev": dev}
+    gains = first_gains(model, examples, job.settings)
+    return {"model": model.state, "train": examples, "dev": dev, "gains": gains}
 
 
 def share_task(job: Job, encoded: Tree | None, team: Team) -> tuple[Task, Examples | None]:
     """The training task and the dev examples, on every rank."""
     shared = team.share(encoded)
     model: Model = team.together(lambda: job.model_class(shared["model"]))
-    return Task(team, model, shared["train"], job.learner_class, job.settings), shared["dev"]
+    settings = job.settings | {FEATURE_GAINS: shared["gains"]}
+    return Task(team, model, shared["train"], job.learner_class, settings), shared["dev"]
 
 
 def estimate_memory(job: Job, task: Task, dev: Examples | None) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.learners.sparse import SparseLearner, add_records
+from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
 from hpcstruct.parallel.lockfree.step_counter import StepCounter
@@ -38,7 +38,7 @@ class LockFree(OnlineStrategy):
         # A lost write is only noise to SGD. An averaged learner must lose none, or its weights
         # and its accumulator would disagree.
         must_not_lose = team.node_size > 1 and len(self.learner.targets()) > 1
-        self.add = add_records_atomically if must_not_lose else add_records
+        self.add = add_records_atomically if must_not_lose else self.learner.add
         self.messenger = None
         if team.node_count == 1:
             self.counter = StepCounter(team)
@@ -142,4 +142,4 @@ class Locked(LockFree):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.lock = NodeLock(self.team.node_array(1, np.int64))
-        self.add = add_records
+        self.add = self.learner.add

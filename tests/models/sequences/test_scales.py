@@ -13,8 +13,7 @@ def built(kind, path, text):
 
 
 @pytest.mark.parametrize("kind", [Chain, BeamTagger])
-def test_a_scale_is_the_root_mean_square_of_the_nonzero_values(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(scales, "ENTRIES_AT_ONCE", 3)
+def test_a_scale_is_the_root_mean_square_of_the_nonzero_values(kind, tmp_path):
     text = "A\tw\tv:-1\tz:0\nB\tw\tv:7\trare:1e30\n\nA\tv:0\tsmall:0.01\nC\tv:5\nB\tv:5\n"
     model, examples = built(kind, tmp_path / "train.crfsuite", text)
     found = model.feature_scales(examples)
@@ -26,3 +25,11 @@ def test_a_scale_is_the_root_mean_square_of_the_nonzero_values(kind, tmp_path, m
 def test_indicator_features_have_no_scales(tmp_path):
     model, examples = built(Chain, tmp_path / "train.crfsuite", "A\tx\ty:1\nB\ty\n")
     assert model.feature_scales(examples) is None
+
+
+def test_a_sample_estimates_how_often_features_occur(tmp_path, monkeypatch):
+    text = "A\tcommon\trare\nB\tcommon\nB\tcommon\n\n" * 20_000
+    model, examples = built(Chain, tmp_path / "train.crfsuite", text)
+    assert model.feature_use(examples).counts[:2].tolist() == [60_000, 20_000]
+    monkeypatch.setattr(scales, "SAMPLED_ENTRIES", 20_000)
+    assert model.feature_use(examples).counts[:2] == pytest.approx([60_000, 20_000], rel=0.05)

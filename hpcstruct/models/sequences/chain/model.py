@@ -17,6 +17,7 @@ from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel
 from hpcstruct.models.base import (
     ANCHOR,
+    FeatureUse,
     MarginModel,
     ProbabilisticModel,
     longest_example,
@@ -34,6 +35,7 @@ from hpcstruct.models.sequences.chain.growth import grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.scales import table_use
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import SequenceInput
 
@@ -122,6 +124,15 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         return 64 * (
             2 * length * (count + LANES) + (length if self.input.edges_vary else 1) * count**2
         )
+
+    def feature_use(self, examples: Examples) -> FeatureUse:
+        nodes = table_use(sites_of("node", examples), self.nodes.table)
+        edges = table_use(sites_of("edge", examples), self.edges.table)
+        spare = [LANES], [0], [0]
+        widths, counts, squares = map(np.concatenate, zip(nodes, edges, spare, strict=True))
+        # An example's importance multiplies its curvature, as the square of a value does.
+        importance = np.square(examples["importance"], dtype=np.float64).mean() ** 0.5
+        return FeatureUse(widths, counts, squares * max(round(importance, 3), 1))
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         kernels.predict(self._structure, _sequences(examples), ids, weights, out.reshape(-1))
