@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from hpcstruct.jit.compiled import hashed_files
+from hpcstruct.jit.sources import hashed_files
 from tests.support import ROOT, launch
 
 

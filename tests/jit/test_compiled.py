@@ -1,5 +1,12 @@
 import os
+import runpy
+import sys
 
+import numba
+import pytest
+
+from hpcstruct.jit import cache, sources
+from hpcstruct.jit.compiled import watch_compiling
 from tests.support import launch
 
 PROGRAM = """
@@ -20,11 +27,65 @@ def words(**env):
 def test_code_is_compiled_once_and_again_if_the_cache_is_damaged(tmp_path):
     assert words(HPCSTRUCT_CACHE=tmp_path) == ["compiling", KEY_OF_A]
     assert words(HPCSTRUCT_CACHE=tmp_path) == [KEY_OF_A]
-    for file in tmp_path.rglob("*.nb?"):
-        os.truncate(file, 30)
+    for file in tmp_path.rglob("*.nbc"):
+        contents = bytearray(file.read_bytes())
+        start = contents.index(b"\x7fELF" if sys.platform == "linux" else b"__text") + 64
+        contents[start : start + 1024] = bytes(1024)  # The file can still be unpickled.
+        file.write_bytes(contents)
     assert words(HPCSTRUCT_CACHE=tmp_path) == ["compiling", KEY_OF_A]
+    assert words(HPCSTRUCT_CACHE=tmp_path) == [KEY_OF_A]
 
 
 def test_a_cache_that_cannot_be_written_falls_back_to_the_temporary_folder(tmp_path):
     assert words(HPCSTRUCT_CACHE=f"{os.devnull}/cache", TMPDIR=tmp_path) == ["compiling", KEY_OF_A]
     assert list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch):
+    """Defines a kernel anew, as a new process would, and returns its result and if it compiled."""
+    monkeypatch.setattr(cache, "_roots", lambda: [tmp_path / "cache"])
+    folder = tmp_path / "sources"
+    folder.mkdir()
+
+    def call(argument, body="return 2 * x"):
+        source = folder / f"{sources.digest(body)}.py"
+        source.write_text(
+            f"from hpcstruct.jit.compiled import kernel\n@kernel\ndef f(x):\n    {body}\n"
+        )
+        monkeypatch.setitem(sys.modules, "probe", type(sys)("probe"))
+        with watch_compiling(lambda: None) as watch:
+            result = runpy.run_path(str(source), run_name="probe")["f"](argument)
+        return result, watch.seconds > 0
+
+    return call
+
+
+def test_each_signature_has_a_file_that_no_other_can_stand_in_for(call, tmp_path):
+    assert [call(3), call(0.25), call(3), call(0.25)] == [
+        (6, True),
+        (0.5, True),
+        (6, False),
+        (0.5, False),
+    ]
+    first, second = (tmp_path / "cache").glob("*-code-*/*")
+    contents = first.read_bytes()
+    first.write_bytes(second.read_bytes())
+    second.write_bytes(contents)
+    assert [call(3), call(0.25)] == [(6, True), (0.5, True)]
+
+
+def test_comments_and_docstrings_do_not_make_a_kernel_compile_again(call):
+    assert call(3, '"One."\n    return 2 * x') == (6, True)
+    assert call(3, '"Two."\n\n    # A comment.\n    return 2 * x') == (6, False)
+    assert call(3, '"Two."\n    return 3 * x') == (9, True)
+
+
+@pytest.mark.parametrize("moved", ["_reduce", "_rebuild", "load_overload"])
+def test_kernels_run_uncached_if_numba_s_private_parts_have_moved(moved, call, monkeypatch):
+    if moved == "load_overload":
+        changed = type("Changed", (numba.core.caching.NullCache,), {"prefetch": lambda self: None})
+        monkeypatch.setattr(numba.core.dispatcher, "NullCache", changed)
+    else:
+        monkeypatch.delattr(numba.core.compiler.CompileResult, moved)
+    assert [call(3), call(3)] == [(6, True), (6, True)]
