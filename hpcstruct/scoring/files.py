@@ -19,6 +19,7 @@ from hpcstruct.scoring.trees import attachment_scores, without_subtypes
 SCORERS = {
     "conllu": "scoring.files:score_treebanks",
     "columns": "scoring.files:score_columns",
+    "jsonl": "scoring.files:score_columns",
     "crfsuite": "scoring.sequences:score_sequences",
     "arrays": "scoring.sequences:score_sequences",
 }

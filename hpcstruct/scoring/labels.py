@@ -8,7 +8,7 @@ import numpy as np
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.corpus import Column
 
-_CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OPENING, _CLOSING = "BSU", "ESLU"
 
 
@@ -26,7 +26,7 @@ def per_cent(is_right: Array) -> float:
 
 def are_chunk_tags(names: Sequence[str]) -> bool:
     """Whether all are `O` or a position with a type, like `B-NP`, or all are bare positions."""
-    if not all(map(_CHUNK_TAG.fullmatch, names)):
+    if not all(map(CHUNK_TAG.fullmatch, names)):
         return False
     bare = {name for name in names if len(name) == 1} - {"O"}
     is_typed = any(len(name) > 1 for name in names)
@@ -66,7 +66,7 @@ def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[
     These are conlleval's rules: a chunk starts at B, after O or E, and where the type changes,
     so a stray I opens one. S and U are chunks of one word; L is read as E, and M as I.
     """
-    tags = [name if _CHUNK_TAG.fullmatch(name) else "O" for name in column.names]
+    tags = [name if CHUNK_TAG.fullmatch(name) else "O" for name in column.names]
     kinds = np.array([types.setdefault(tag[2:], len(types)) for tag in tags], np.int32)[column.ids]
     inside, opens, closes = (
         _has_position(column, each) for each in ("BIESLUM", _OPENING, _CLOSING)
@@ -80,5 +80,5 @@ def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[
 
 
 def _has_position(column: Column, positions: str) -> Array:
-    tags = [bool(_CHUNK_TAG.fullmatch(name)) and name[0] in positions for name in column.names]
+    tags = [bool(CHUNK_TAG.fullmatch(name)) and name[0] in positions for name in column.names]
     return np.array(tags, bool)[column.ids]

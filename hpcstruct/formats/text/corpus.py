@@ -1,10 +1,11 @@
 """Sentences of words with named columns, kept with the text that they were read from."""
 
 import dataclasses
+import functools
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,12 +13,15 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
+from hpcstruct.formats.text import keys
 from hpcstruct.formats.text.fields import Table, gather, whole_numbers
 
 MAX_SENTENCE_WORDS = 10_000
+COLUMN_NAMES = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
-_TITLES = {"conllu": "CoNLL-U", "columns": "columns"}
+_TITLES = {"conllu": "CoNLL-U", "columns": "columns", "jsonl": "JSON Lines"}
 _WORDS_AT_ONCE = 4096
+_WORD_NUMBER = re.compile(r"(?:[0-9]+[-.:_])?([0-9]{1,15})")
 _RANGE_OR_EMPTY_NODE_ROW = re.compile(rb"(?<![^\r\n]) *[0-9]+[-.][0-9]+ [^\r\n]*")
 
 
@@ -52,27 +56,59 @@ class Corpus:
     """Sentence i has the words `offsets[i]:offsets[i + 1]`.
 
     Each of the `columns` is built when first used. Values are in Unicode's composed form (NFC),
-    so that a word is the same word however its accents were saved.
+    so that a word is the same word however its accents were saved. In a treebank, `misc:name` and
+    the like are columns too: each is one key of FEATS or MISC.
     """
 
     def __init__(self, path: str, format: str, table: Table, places: dict[str, int]) -> None:
         self.path = path
         self.format = format
         self.offsets = np.append(np.flatnonzero(table.opens_sentence), len(table.lines))
-        self.columns: Mapping[str, Column] = _Columns(table, places)
+        self.columns: Mapping[str, Column] = _TableColumns(table, places)
+        self.aliases: dict[str, str] = {}
+        """Other names of the columns, such as their numbers in a file that also names them."""
         self._table = table
         self._places = places
         self._heads: Array | None = None
+        self._refuse_long_sentences("Put a blank line after each sentence")
+
+    def _refuse_long_sentences(self, remedy: str) -> None:
         too_long = np.flatnonzero(np.diff(self.offsets) > MAX_SENTENCE_WORDS)
         if len(too_long):
             raise self.refusal(
                 self.offsets[too_long[0]],
                 f"this sentence is longer than the limit of {MAX_SENTENCE_WORDS:,} words",
-                "Put a blank line after each sentence",
+                remedy,
             )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def word_column(self) -> str:
+        return "form" if self.format == "conllu" else "0"
+
+    @property
+    def usual_label(self) -> str:
+        """The column that is learnt and scored unless another is chosen."""
+        return "upos" if "upos" in self.columns else list(self.columns)[-1]
+
+    def column_named(self, name: str, flag: str) -> str:
+        """The column that a user means by `name`, which may be an alias or in another case."""
+        name = name.strip()
+        known = {each.lower(): each for each in self.columns} | self.aliases
+        found = known.get(name.lower(), name) if name not in list(self.columns) else name
+        whole, _, key = name.partition(":")
+        if found not in list(self.columns) and f"{whole.lower()}:{key}" in self.columns:
+            items = (keys.items_of(value) for value in self.columns[whole.lower()].names)
+            spellings = (keys.key_of(item) for each in items for item in each)
+            key = next((each for each in spellings if each.lower() == key.lower()), key)
+            found = f"{whole.lower()}:{key}"
+        if found not in self.columns:
+            names = [*self.columns, *(alias for alias in self.aliases if not alias.isdigit())]
+            remedy = f"Choose {flag} from {', '.join(names)}"
+            raise bad_file(self.path, f"there is no column {quoted(name)}", remedy)
+        return found
 
     def describe(self) -> str:
         size = f"{counted(len(self), 'sentence')}, {counted(self.offsets[-1], 'word')}"
@@ -80,7 +116,8 @@ class Corpus:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.offsets.astype("<i8").tobytes())
-        columns = slice(min(self._places.values()), None)
+        # Checkpoints hold digests with the ID for treebanks that do not have ten columns.
+        columns = slice(min(self._places.values()) * (len(self._places) == len(COLUMN_NAMES)), None)
         for word in range(0, self.offsets[-1], _WORDS_AT_ONCE):
             text = self._table.joined(slice(word, word + _WORDS_AT_ONCE), columns)
             digest.update(unicodedata.normalize("NFC", text).encode())
@@ -102,7 +139,8 @@ class Corpus:
 
     def _read_heads(self) -> Array:
         if "head" not in self._places:
-            cause = "this is a column file, which has no HEAD column"
+            kind = "a column file, which" if self.format == "columns" else "CoNLL-U Plus that"
+            cause = f"this is {kind} has no HEAD column"
             raise bad_file(self.path, cause, "Give a CoNLL-U or CoNLL-X treebank")
         table, place = self._table, self._places["head"]
         heads = whole_numbers(table.bytes, table.starts[:, place], table.ends[:, place])
@@ -145,13 +183,16 @@ class Corpus:
         In a column file, a change to the column one past the last appends it. If a new value could
         hold a space and spaces separate the columns, tabs take their place.
         """
-        table = self._table
+        table, changes = self._table, dict(map(self._whole_column, changes.items()))
         names = (name for column in changes.values() for name in column.names)
         if table.separator == " " and any(" " in name for name in names):
             table = self._with_tabs()
         width = table.starts.shape[1]
         places = {str(width): width} if self.format == "columns" else {}
         places |= self._places
+        for name in changes.keys() - places.keys():
+            cause = f"there is no column {name.upper()} to write the predictions in"
+            raise bad_file(self.path, cause, "Add it, filled with _, and name it in global.columns")
         pool, size = [table.data], len(table.data)
         # The output is a series of spans of `pool`, which holds the text and then the new values.
         # Each change has four edges: where the kept text stops, where the new value starts and
@@ -172,6 +213,20 @@ class Corpus:
         codes = np.frombuffer(b"".join(pool), np.uint8)
         return gather(codes, spans[::2], spans[1::2]).tobytes().decode()
 
+    def _whole_column(self, change: tuple[str, Column]) -> tuple[str, Column]:
+        """Turn a change to one key of FEATS or MISC into a change to that column."""
+        name, new = change
+        if name in self._places or name not in self.columns:
+            return change
+        whole, _, key = name.partition(":")
+        old, count = self.columns[whole], len(new.names)
+        pairs, ids = np.unique(old.ids.astype(np.int64) * count + new.ids, return_inverse=True)
+        names = [
+            keys.with_key(old.names[pair // count], key, new.names[pair % count], whole == "feats")
+            for pair in pairs.tolist()
+        ]
+        return whole, Column(ids, names)
+
     def _with_tabs(self) -> Table:
         """Turn the first blank after each field into a tab, so that no field's offset changes."""
         data = self._table.data
@@ -182,45 +237,80 @@ class Corpus:
         return dataclasses.replace(self._table, data=codes.tobytes(), separator="\t")
 
 
-class _Columns(Mapping[str, Column]):
-    def __init__(self, table: Table, places: dict[str, int]) -> None:
-        self._table = table
-        self._places = places
+class LazyColumns(Mapping[str, Column]):
+    """Each column is made when it is first used."""
+
+    def __init__(self, names: Collection[str], make: Callable[[str], Column]) -> None:
+        self._names = names
+        self._make = make
         self._made: dict[str, Column] = {}
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._made:
-            self._made[name] = self._make(self._places[name])
+            self._made[name] = self._make(name)
         return self._made[name]
 
-    def _make(self, place: int) -> Column:
-        from hpcstruct.formats.text.distinct import number_spans  # This import loads Numba.
-
-        table = self._table
-        ids, firsts = number_spans(table.bytes, table.starts[:, place], table.ends[:, place])
-        text = table.joined(firsts, slice(place, place + 1))
-        composed = unicodedata.normalize("NFC", text)
-        names = composed.split("\n")[:-1]
-        if composed == text:
-            return Column(ids, names)
-        merged = Column.of(names)
-        return Column(merged.ids[ids], merged.names)
-
     def __contains__(self, name: object) -> bool:
-        return name in self._places
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._names)
+
+
+class _TableColumns(LazyColumns):
+    def __init__(self, table: Table, places: dict[str, int]) -> None:
+        super().__init__(places, functools.partial(_column_of, table, places))
+
+    def __contains__(self, name: object) -> bool:
+        whole, _, key = str(name).partition(":")
+        is_key = bool(key) and whole in keys.KEYED_COLUMNS and whole in self._names
+        return is_key or name in self._names
+
+
+def _column_of(table: Table, places: dict[str, int], name: str) -> Column:
+    from hpcstruct.formats.text.distinct import number_spans  # This import loads Numba.
+
+    if name not in places and name in COLUMN_NAMES and "form" in places:
+        return Column(np.zeros(len(table.lines), np.int32), ["_"])  # CoNLL-U Plus may lack it.
+    whole, _, key = (name, "", "") if name in places else name.partition(":")
+    place = places[whole]
+    ids, firsts = number_spans(table.bytes, table.starts[:, place], table.ends[:, place])
+    text = table.joined(firsts, slice(place, place + 1))
+    composed = unicodedata.normalize("NFC", text)
+    names = composed.split("\n")[:-1]
+    if composed == text and not key:
+        return Column(ids, names)
+    merged = Column.of([keys.value_of(value, key) for value in names] if key else names)
+    return Column(merged.ids[ids], merged.names)
+
+
+def counts_words(data: Corpus, name: str) -> bool:
+    """Whether a column goes up by one from word to word, as 1, 2, 3 or as 7-1, 7-2, 7-3 do."""
+    offsets = data.offsets[: np.searchsorted(data.offsets, _WORDS_AT_ONCE) + 1]
+    numbers = word_numbers(data.columns[name], offsets[-1])
+    steps = np.delete(np.diff(numbers), offsets[1:-1] - 1)
+    return bool(len(steps) and (numbers >= 0).mean() > 0.9 and (steps == 1).mean() > 0.8)
+
+
+def word_numbers(column: Column, count: int) -> Array:
+    """The number in each of the first `count` values, or -2 for a value that is no such number."""
+    found = (_WORD_NUMBER.fullmatch(column.names[each]) for each in column.ids[:count].tolist())
+    return np.array([int(match[1]) if match else -2 for match in found])
+
+
+def first_text_column(data: Corpus) -> str:
+    """The words: FORM, or the first column that does not count them."""
+    if data.format != "columns":
+        return data.word_column
+    return next((name for name in data.columns if not counts_words(data, name)), "0")
 
 
 def words_of(data: object) -> list[str]:
-    """FORM, or a column file's first column. Other datasets have no words."""
-    if not isinstance(data, Corpus):
-        return []
-    return data.columns["form" if "form" in data.columns else "0"].values()
+    """Other datasets than a `Corpus` have no words."""
+    return data.columns[first_text_column(data)].values() if isinstance(data, Corpus) else []
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,13 +13,12 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.attributes import LARGEST_VALUE, AttributeSequences, numbering
 from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column, quoted
-from hpcstruct.formats.text.decoding import split_lines
+from hpcstruct.formats.text.decoding import LINE_END, split_lines
 
 _WEIGHT = "@weight"
 _NUMBER = re.compile(r" *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)? *")
 _NAME = re.compile(r"(?:[^\\:]+|\\[\\:]?)*")
 _ESCAPE = re.compile(r"\\([\\:])")
-_LINE_END = re.compile(r"(\r?\r?\n|\r)")
 _LIKE_AN_ATTRIBUTE = re.compile(r"[^=:]+[=:].|__[BE]OS__$")
 _SAMPLE_LINES = 1000
 
@@ -42,7 +41,7 @@ class CrfsuiteData(AttributeSequences):
         """The text as it was read, with the labels replaced."""
         labels = changes["label"]
         names = [name.replace("\\", "\\\\").replace(":", "\\:") for name in labels.names]
-        pieces = _LINE_END.split("".join(self.texts))
+        pieces = LINE_END.split("".join(self.texts))
         places = (2 * (self.lines - self.first_line)).tolist()
         for place, label in zip(places, labels.ids.tolist(), strict=True):
             _, tab, attributes = pieces[place].partition("\t")
@@ -51,6 +50,8 @@ class CrfsuiteData(AttributeSequences):
 
 
 class CrfsuiteLayout:
+    has_line_per_sentence = False
+
     def __init__(self, sample: str) -> None:
         pass
 
@@ -60,13 +61,16 @@ class CrfsuiteLayout:
         lines = split_lines(sample)[:_SAMPLE_LINES]
         if any(line.startswith(_WEIGHT + ":") for line in lines):
             return True
-        rows = [line.rstrip().split("\t") for line in lines if "\t" in line.rstrip()]
+        lines = [line for line in lines if "\t" in line.rstrip()]
+        lines = [line for line in lines if not line.startswith("#")] or lines  # Skip comments.
+        rows = [line.rstrip().split("\t") for line in lines]
         fields = [field for row in rows for field in row[1:] if field]
         if not fields or len({row[0] for row in rows}) > len(set(fields)):
             return False  # The first fields are words, not labels.
         widths = Counter(len(row) - row.count("") for row in rows)
         is_ragged = len(widths) > 2 and max(widths.values()) < 0.8 * len(rows)
-        if len(widths) == 1 and not any(_LIKE_AN_ATTRIBUTE.match(row[-1]) for row in rows):
+        is_table = len(widths) == 1 or len({line.count("\t") for line in lines}) == 1
+        if is_table and not any(_LIKE_AN_ATTRIBUTE.match(row[-1]) for row in rows):
             return False  # The last fields are labels.
         return is_ragged or 2 * sum(map(bool, map(_LIKE_AN_ATTRIBUTE.match, fields))) > len(fields)
 

@@ -21,6 +21,7 @@ from hpcstruct.core.errors import InputError, bad_file
 
 MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18
+LINE_END = re.compile(r"(\r?\r?\n|\r)")
 
 _HEAD_BYTES = 512
 _PAUSE_SECONDS = 0.01
@@ -38,6 +39,7 @@ _NOT_TEXT = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
     rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
 }
+_TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|\0\n)")
 _BYTE_ORDERS = ("-le", "-be")
 _SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in the wrong byte order.
 # Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number
@@ -98,6 +100,18 @@ def read_chunks(
             raise _wrong_encoding(name, encoding, lines_done + 1) from None
     if rest := _without_marks(rest):
         yield rest
+
+
+def encoding_if_needed(path: str, encoding: str | None) -> str | None:
+    """`encoding`, unless the file can be read without it. A pipe cannot be read twice to see."""
+    if encoding is None or path == "-" or not os.path.isfile(path):
+        return None
+    try:
+        for _ in read_chunks(path):
+            pass
+    except InputError:
+        return encoding
+    return None
 
 
 def with_line_feeds(text: str) -> str:
@@ -209,7 +223,9 @@ def _choose_encoding(head: bytes, named: str | None) -> str:
             f"--encoding is {named!r}, which is not a text encoding. "
             "Use a name such as utf-8, cp1252, latin-1 or gb18030."
         ) from None
-    found = json.detect_encoding(head)
+    # The call needs a mark or an ASCII character to start with, and a line feed is one.
+    line_feed = _TO_WIDE_LINE_FEED.match(head)
+    found = json.detect_encoding(head[line_feed.end() :] if line_feed else head)
     both_give_order = all(
         each.endswith(_BYTE_ORDERS) for each in (found, codecs.lookup(named).name)
     )

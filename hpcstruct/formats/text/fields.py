@@ -32,14 +32,14 @@ class Lines:
         after = ends[returns] + 1
         ends_line[returns] = codes[after + (codes[after] == _CR)] != _LF
         if not at_spaces:
-            self._trim(starts, ends)
+            self.trim(starts, ends)
         kept = np.flatnonzero(ends > starts)
         self.starts, self.ends = starts[kept], ends[kept]
         fields_so_far = np.searchsorted(kept, np.flatnonzero(ends_line), side="right")
         self.counts = np.diff(fields_so_far, prepend=0)
         self.firsts = fields_so_far - self.counts
 
-    def _trim(self, starts: Array, ends: Array) -> None:
+    def trim(self, starts: Array, ends: Array) -> None:
         padded = (self.bytes[starts] == _SPACE) | (self.bytes[ends - 1] == _SPACE)
         for field in np.flatnonzero(padded).tolist():
             text = self.data[starts[field] : ends[field]].lstrip(b" ")
@@ -65,6 +65,49 @@ class Lines:
         """The first field of each of `lines` as `whole_numbers` reads it."""
         fields = self.firsts[lines]
         return whole_numbers(self.bytes, self.starts[fields], self.ends[fields])
+
+
+class Cells:
+    """Some non-blank `rows` of `lines`, cut at every tab, so that a cell may be empty.
+
+    Row i has `counts[i]` cells, of which the first `extents[i]` reach to its last field.
+    """
+
+    def __init__(self, lines: Lines, rows: Array) -> None:
+        self._lines, self._rows = lines, rows
+        codes = np.append(lines.bytes[:-2], np.uint8(_LF))
+        # Cell j of row i lies between the cuts _befores[i] + j and _befores[i] + j + 1.
+        found = np.flatnonzero((codes == _TAB) | (codes == _LF) | (codes == _CR))
+        self._cuts = np.append(-1, found)
+        line_ends = np.flatnonzero(codes[self._cuts] != _TAB)
+        firsts = lines.firsts[rows]
+        after = np.searchsorted(line_ends, np.searchsorted(self._cuts, lines.starts[firsts]))
+        self._befores = line_ends[after - 1]
+        self.counts = line_ends[after] - self._befores
+        last_starts = lines.starts[firsts + lines.counts[rows] - 1]
+        self.extents = np.searchsorted(self._cuts, last_starts) - self._befores
+
+    def are_filled(self, width: int) -> Array:
+        """Bool [rows, width], for rows that all have that many cells."""
+        starts, ends = self._spans(self._befores, width)
+        return ends > starts
+
+    def replace_fields(self, width: int) -> None:
+        """Make the cells the fields of each row that has `width` of them, and no field beyond."""
+        lines, fits = self._lines, (self.extents <= width) & (width <= self.counts)
+        starts, ends = self._spans(self._befores[fits], width)
+        lines.firsts[self._rows[fits]] = len(lines.starts) + width * np.arange(len(starts))
+        lines.counts[self._rows[fits]] = width
+        lines.starts, lines.ends = np.append(lines.starts, starts), np.append(lines.ends, ends)
+
+    def _spans(self, befores: Array, width: int) -> tuple[Array, Array]:
+        """A cell of blanks is kept as it is, for it may be a word, unless it ends the row."""
+        cuts = self._cuts[befores[:, None] + np.arange(width + 1)]
+        starts, ends = cuts[:, :-1] + 1, cuts[:, 1:].copy()
+        trimmed_starts, trimmed_ends = starts.copy(), ends.copy()
+        self._lines.trim(trimmed_starts.reshape(-1), trimmed_ends.reshape(-1))
+        is_blank = (trimmed_starts == trimmed_ends) & (np.arange(width) < width - 1)
+        return np.where(is_blank, starts, trimmed_starts), np.where(is_blank, ends, trimmed_ends)
 
 
 @dataclass(frozen=True)

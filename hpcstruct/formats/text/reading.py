@@ -5,17 +5,19 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.output import text_writer
 from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS
 from hpcstruct.formats.text.decoding import count_line_ends, is_stream, name_of, read_chunks
+from hpcstruct.formats.text.json_lines import JsonLayout
 
 TEXT_FORMATS = {
     "conllu": "formats.text.conll:ConllLayout",
     "conllx": "formats.text.conll:ConllLayout",
+    "jsonl": "formats.text.json_lines:JsonLayout",
     "crfsuite": "formats.text.crfsuite:CrfsuiteLayout",
     "columns": "formats.text.columns:ColumnLayout",
 }
@@ -28,10 +30,14 @@ _LONE_CR = r"\r(?!\r?\n)"
 _TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?:\n|{_LONE_CR})[ \t]*(?:\r?\r?\n|{_LONE_CR})")
 _TO_LAST_DOCUMENT = re.compile(r"(?s:.*)[\r\n](?=-DOCSTART-)")
 _SURE_WORD = re.compile(r"(?<![^\r\n])[ \t]*(?!-DOCSTART-|[0-9]+[-.][0-9]+\t)[^ \t\r\n#]")
+_SURE_JSON_WORD = re.compile(r'\[\s*["0-9]')
 
 
 class Layout(Protocol):
     """A format's parser, set up from the start of a file. It is pickled for other ranks."""
+
+    has_line_per_sentence: ClassVar[bool]
+    """Whether every line end, rather than a blank line, ends a sentence."""
 
     def __init__(self, sample: str) -> None: ...
 
@@ -75,9 +81,15 @@ class TextSource:
             known = ", ".join(TEXT_FORMATS)
             raise InputError(f"--format is {format!r}, but must be one of {known} or text.")
         self.path = name_of(path)
-        sentences = _cut_at_sentence_ends(chunks or read_chunks(path, encoding))
-        texts = _with_words(sentences, waits=not is_stream(path))
+        chunks = chunks or read_chunks(path, encoding)
+        opening = list(_through_first_text(chunks))
+        chunks = itertools.chain(opening, chunks)
+        is_json = format == "jsonl" or (not format and JsonLayout.recognises("".join(opening)))
+        self._sure_word = _SURE_JSON_WORD if is_json else _SURE_WORD
+        sentences = chunks if is_json else _cut_at_sentence_ends(chunks)
+        texts = _with_words(sentences, self._sure_word, waits=not is_stream(path))
         sample = next(texts)
+        format = "jsonl" if is_json else format
         layouts = map(load, [TEXT_FORMATS[format]] if format else TEXT_FORMATS.values())
         chosen = next(layout for layout in layouts if format or layout.recognises(sample))
         self.layout: Layout = chosen(sample)
@@ -94,7 +106,7 @@ class TextSource:
 
     def blocks(self) -> Iterator[TextBlock]:
         for block in self._all_blocks():
-            if _SURE_WORD.search(block.text) or len(block.parse()):
+            if self._sure_word.search(block.text) or len(block.parse()):
                 yield block
             else:
                 self._wordless_end = block.text
@@ -126,6 +138,13 @@ class _Unfinished(str):
     """Text in which no sentence ended within the limit on lines."""
 
 
+def _through_first_text(chunks: Iterator[str]) -> Iterator[str]:
+    for chunk in chunks:
+        yield chunk
+        if not chunk.isspace():
+            return
+
+
 def _cut_at_sentence_ends(chunks: Iterator[str]) -> Iterator[str]:
     """Regroup runs of lines so that each but the last ends where a sentence does."""
     waiting: list[str] = []
@@ -146,7 +165,7 @@ def _cut_at_sentence_ends(chunks: Iterator[str]) -> Iterator[str]:
     yield "".join(waiting)
 
 
-def _with_words(texts: Iterator[str], waits: bool) -> Iterator[str]:
+def _with_words(texts: Iterator[str], sure_word: re.Pattern[str], waits: bool) -> Iterator[str]:
     """Merge each text that may hold no word into a neighbour, so that no block is empty.
 
     With `waits`, a text is held back until the next is seen. Without it, as for a pipe, a text
@@ -155,7 +174,7 @@ def _with_words(texts: Iterator[str], waits: bool) -> Iterator[str]:
     held: list[str] = []
     has_word = False
     for text in texts:
-        is_sure = _SURE_WORD.search(text) is not None
+        is_sure = sure_word.search(text) is not None
         if has_word and is_sure:
             yield "".join(held)
             held = []

@@ -1,7 +1,6 @@
 """Opening text to be labelled, which may be plain text and may arrive slowly."""
 
 import itertools
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from hpcstruct.formats.text.conll import ConllLayout
 from hpcstruct.formats.text.corpus import counted
 from hpcstruct.formats.text.decoding import CHUNK_BYTES, name_of, read_chunks, split_lines
 from hpcstruct.formats.text.fields import Lines, usual
+from hpcstruct.formats.text.json_lines import JsonLayout
+from hpcstruct.formats.text.notes import note
 from hpcstruct.formats.text.plain import PlainSource
 from hpcstruct.formats.text.reading import PLAIN_TEXT, TextSource
 
@@ -31,13 +32,23 @@ class PlainUse:
 
 
 def open_unlabelled(
-    path: str, format: str | None, encoding: str | None, plain: PlainUse | None
+    path: str,
+    format: str | None,
+    encoding: str | None,
+    plain: PlainUse | None,
+    trained_format: str | None = None,
 ) -> Source:
+    """If the model was trained with --format columns, no table is taken for another format."""
     name, chunks = name_of(path), read_chunks(path, encoding, is_eager=True)
-    if format is None and plain is not None:
+    if format is None:
         sample = _take_sample(chunks)
         chunks = itertools.chain([sample], chunks)
-        format = PLAIN_TEXT if _is_plain_text(name, sample, plain) else None
+        if JsonLayout.recognises(sample):
+            format = "jsonl"
+        elif plain is not None and _is_plain_text(name, sample, plain):
+            format = PLAIN_TEXT
+        elif trained_format == "columns":
+            format = trained_format
     if format != PLAIN_TEXT:
         return TextSource(path, format, encoding, chunks)
     if plain is None:
@@ -77,14 +88,14 @@ def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
     else:
         is_table = share > 0.5 and (len(widths) > 1 or width in plain.widths)
     if not is_table:
-        _say(f"{name} is read as plain text, a sentence a line (--format {PLAIN_TEXT}).")
+        note(f"{name} is read as plain text, a sentence a line (--format {PLAIN_TEXT}).")
         return True
     if width not in plain.widths:
         cause = f"this looks like a file of {counted(width, 'column')}, which the model cannot take"
         raise bad_file(name, cause, f"Give data like the model's training data. {_IF_TEXT}")
     _check_rows(name, sample, ColumnLayout(sample))
     if not has_gap:
-        _say(f"{name} is read as {counted(width, 'column')}, a word a line. {_IF_TEXT}.")
+        note(f"{name} is read as {counted(width, 'column')}, a word a line. {_IF_TEXT}.")
     return False
 
 
@@ -93,7 +104,3 @@ def _check_rows(name: str, sample: str, layout: ColumnLayout | ConllLayout) -> N
         layout.parse(name, [sample], 1)
     except InputError as error:
         raise InputError(f"{error} {_IF_TEXT}.") from None
-
-
-def _say(text: str) -> None:
-    logging.getLogger("hpcstruct").warning(f"Note: {text}")

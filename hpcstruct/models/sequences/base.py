@@ -15,6 +15,7 @@ from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import DenseSequences, read_sequences
 from hpcstruct.formats.text.corpus import Column, counted
 from hpcstruct.formats.text.listed import ListedCorpus
+from hpcstruct.formats.text.notes import note
 from hpcstruct.models.abilities import FixedLabelModel, GrowingModel, ListModel, RankingModel
 from hpcstruct.models.lists import (
     Batch,
@@ -26,15 +27,18 @@ from hpcstruct.models.lists import (
 from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.features.pairs import Sites
 from hpcstruct.models.sequences.features.scales import table_scales
+from hpcstruct.models.sequences.features.template_files import read_templates
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
-from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput, read_templates
+from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.sequences.lists import dataset_of
 from hpcstruct.models.text import check_label_count
 from hpcstruct.scoring import label_scores
+from hpcstruct.scoring.chunk_notes import first_non_tag
 
 INPUTS = {
     "conllu": "models.sequences.inputs:TemplateInput",
     "columns": "models.sequences.inputs:TemplateInput",
+    "jsonl": "models.sequences.inputs:TemplateInput",
     "crfsuite": "models.sequences.given_features:AttributeInput",
     "arrays": "models.sequences.given_features:DenseInput",
 }
@@ -56,7 +60,7 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
             "label",
             str,
             "",
-            "the column to predict (default: upos, or the last column)",
+            "the column to predict, or one key as in misc:name (default: upos, or the last column)",
             is_fixed=True,
         ),
         Option(
@@ -70,7 +74,7 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
             "template",
             Path,
             None,
-            "a CRF++ template file, in place of the built-in features",
+            "a file of CRF++ templates or Wapiti patterns, in place of the built-in features",
             is_fixed=True,
         ),
         Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
@@ -104,6 +108,7 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
         self.nodes = Vocabulary(self.state["nodes"])
         self.margin = float(state["margin"])
         self.list_format = state["input"]["format"]
+        self._last_note: str | None = None
 
     def stored_state(self) -> Tree:
         """Omit the features' hash keys: they would be half the file, and follow from the names."""
@@ -144,8 +149,8 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
             return own is not None and own == read_templates(value, len(reader["inputs"]), True)
         if value == before or key not in ("label", "input_columns"):
             return bool(value == before)
-        own = [reader.get("label")] if key == "label" else reader.get("inputs")
-        return bool(value.lower().replace(",", " ").split() == own)
+        own = [reader.get("label", "")] if key == "label" else reader.get("inputs", [""])
+        return bool(value.lower().replace(",", " ").split() == [name.lower() for name in own])
 
     @classmethod
     def from_lists(
@@ -182,7 +187,11 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
         return self.input.render(data, Column(predicted[:, 0], self.labels))
 
     def score(self, data: Any, predicted: Array) -> dict[str, float]:
-        return label_scores(self.gold(data), Column(predicted[:, 0], self.labels), data.offsets)
+        gold = self.gold(data)
+        if (text := first_non_tag(data, gold, "there is no chunk F1")) and text != self._last_note:
+            note(text)
+        self._last_note = text
+        return label_scores(gold, Column(predicted[:, 0], self.labels), data.offsets)
 
     def gold(self, data: Any) -> Column:
         self._check_kind(data)

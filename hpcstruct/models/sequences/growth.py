@@ -9,7 +9,7 @@ from hpcstruct.core.types import Array, Examples, Settings
 from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models.sequences.base import SequenceModel
-from hpcstruct.models.sequences.features.templates import EDGE, NODE, parse_template
+from hpcstruct.models.sequences.features.templates import NODE
 from hpcstruct.models.sequences.features.union import Part, unite
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
@@ -45,6 +45,4 @@ def unite_nodes(
 
 
 def atom_counts(model: SequenceModel, kind: str) -> list[int]:
-    state = model.input.state
-    lines = [line for line in state.get("templates", [EDGE]) if line.startswith(kind)]
-    return [len(parse_template(line, len(state.get("inputs", ()))).atoms) for line in lines]
+    return model.input.atom_counts(kind)

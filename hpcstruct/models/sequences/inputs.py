@@ -5,25 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.text.corpus import Column, Corpus, counted
-from hpcstruct.formats.text.decoding import read_lines
+from hpcstruct.formats.text.columns import ColumnCorpus
+from hpcstruct.formats.text.corpus import COLUMN_NAMES, Column, Corpus, counted, word_numbers
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
+from hpcstruct.models.sequences.column_choice import choose_columns
 from hpcstruct.models.sequences.features.builtin import builtin_templates
 from hpcstruct.models.sequences.features.expansion import Expansion, feature_keys, feature_names
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
-from hpcstruct.models.sequences.features.templates import (
-    EDGE,
-    NODE,
-    Template,
-    TemplateError,
-    parse_template,
-)
+from hpcstruct.models.sequences.features.template_files import empty_set_for, read_templates
+from hpcstruct.models.sequences.features.templates import EDGE, NODE, Template
 from hpcstruct.models.sequences.features.vocabulary import Keyed
-
-MAX_TEMPLATES = 1000
 
 
 class SequenceInput(ABC):
@@ -51,7 +45,9 @@ class SequenceInput(ABC):
 
     def open(self, path: str, settings: Settings) -> Source:
         format, encoding = settings.get("format"), settings.get("encoding")
-        return open_unlabelled(path, format, encoding, self.plain_use())
+        return open_unlabelled(
+            path, format, encoding, self.plain_use(), settings.get("usual_format")
+        )
 
     def plain_use(self) -> PlainUse | None:
         """None unless words alone are enough."""
@@ -82,48 +78,39 @@ class SequenceInput(ABC):
     def edges_vary(self) -> bool:
         return False
 
+    def atom_counts(self, kind: str) -> list[int]:
+        """The number of macros in each template of a kind."""
+        return [0] if kind == EDGE else []
+
 
 class TemplateInput(SequenceInput):
     """Templates over the columns of a corpus. A template's column n is `inputs[n]`."""
 
-    formats = ("conllu", "columns")
-    title = "CoNLL-U or column files"
+    formats = ("conllu", "columns", "jsonl")
+    title = "CoNLL-U, column files or JSON Lines"
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
-        self._templates: dict[str, list[Template]] = {NODE: [], EDGE: []}
+        self._parsed = empty_set_for(state["templates"], len(state["inputs"]))
         for line in state["templates"]:
-            self._templates[line[0]].append(parse_template(line, len(state["inputs"])))
+            self._parsed.add(line)
+        self._templates = self._parsed.templates
 
     @classmethod
     def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
-        is_treebank = data.format == "conllu"
-        names = list(data.columns)
-        label = _column(
-            data, "--label", settings["label"] or ("upos" if is_treebank else names[-1])
-        )
-        inputs = ["form"] if is_treebank else [name for name in names if name != label]
-        if settings["input_columns"]:
-            chosen = settings["input_columns"].split(",")
-            inputs = [_column(data, "--input-columns", name) for name in chosen]
-        if not inputs:
-            remedy = "Give a word and its label on each line, with a space or a tab between"
-            raise data.refusal(0, "there is only one column", remedy)
-        if label in inputs:
-            raise InputError(
-                f"Column {label} is both the label and an input. Change --label or --input-columns."
-            )
+        state = choose_columns(data, settings)
         if settings["template"]:
-            templates = read_templates(settings["template"], len(inputs), has_edges)
+            templates = read_templates(settings["template"], len(state["inputs"]), has_edges)
         else:
-            templates = builtin_templates(len(inputs)) + [EDGE] * has_edges
-        state = {"format": data.format, "width": len(names), "label": label, "inputs": inputs}
+            templates = builtin_templates(len(state["inputs"])) + [EDGE] * has_edges
         return cls({**state, "templates": templates})
 
     def describe(self) -> str:
         label, inputs = self.state["label"], ", ".join(self.state["inputs"])
         if self.state["format"] == "columns":
             label, inputs = f"column {label}", f"column{'s' * (',' in inputs)} {inputs}"
+        for name in self.state.get("counters", ()):
+            inputs += f" (column {name} counts the words, and is left out)"
         return f"{label} from {inputs}, with {counted(len(self.state['templates']), 'template')}"
 
     def label_column(self, data: Corpus) -> str:
@@ -132,11 +119,14 @@ class TemplateInput(SequenceInput):
     def plain_use(self) -> PlainUse | None:
         inputs, width = self.state["inputs"], self.state["width"]
         if self.state["format"] == "conllu":
-            return PlainUse("conllu", (1, 2)) if inputs == ["form"] else None
+            has_place = self.state["label"].partition(":")[0] in COLUMN_NAMES
+            format = "conllu" if has_place else "columns"
+            return PlainUse(format, (1, 2)) if inputs == ["form"] else None
+        width = 2 if self.state["format"] == "jsonl" else width
         return PlainUse("columns", (1, width - 1, width)) if len(inputs) == 1 else None
 
     def nodes(self, data: Corpus) -> Keyed:
-        expansion = Expansion(self._templates[NODE], self._tokens(data), data.offsets)
+        expansion = Expansion(self._templates[NODE], self._tokens(NODE, data), data.offsets)
         keys = expansion.keys()
         starts = np.arange(len(keys) + 1) * keys.shape[1]
         return Keyed(starts, keys.reshape(-1), NO_VALUES, expansion.origins)
@@ -148,7 +138,7 @@ class TemplateInput(SequenceInput):
         return feature_keys(self._templates[NODE], origins)
 
     def edges(self, data: Corpus) -> Keyed:
-        return _edges_of(self._templates[EDGE], self._tokens(data), data.offsets)
+        return _edges_of(self._templates[EDGE], self._tokens(EDGE, data), data.offsets)
 
     def edge_names(self, origins: Tree) -> list[str]:
         return feature_names(self._templates[EDGE], origins)
@@ -157,65 +147,61 @@ class TemplateInput(SequenceInput):
     def edges_vary(self) -> bool:
         return any(template.atoms for template in self._templates[EDGE])
 
-    def _tokens(self, data: Corpus) -> list[tuple[Array, list[str]]]:
-        columns = [data.columns[name] for name in self._locate(data)[1]]
-        return [(column.ids, column.names) for column in columns]
+    def atom_counts(self, kind: str) -> list[int]:
+        return [len(template.atoms) for template in self._templates[kind]]
 
-    def _locate(self, data: Corpus) -> tuple[str, list[str]]:
-        """This file's label and input columns. A label that it lacks comes after the last."""
-        label, inputs, width = self.state["label"], self.state["inputs"], len(data.columns)
-        if data.format == "conllu":
-            if self.state["format"] == "conllu":
-                return label, inputs
-            cause = "this is CoNLL-U, but the model was trained on a column file"
-            raise bad_file(data.path, cause, "Give a file with the same columns")
-        full_width = self.state["width"]
-        if self.state["format"] == "conllu":
-            full_width = len(inputs) + 1
-            label, inputs = str(len(inputs)), [str(place) for place in range(len(inputs))]
-        if width == full_width:
-            return label, inputs
-        if width == full_width - 1:
-            return str(width), [str(int(name) - (int(name) > int(label))) for name in inputs]
-        if width == len(inputs) == 1:
-            return "1", ["0"]
-        raise data.refusal(
-            0,
-            f"{counted(width, 'column')} found, but the model takes {full_width}, "
-            f"or {full_width - 1} without the label",
-            "Give the columns that it was trained on",
+    def _tokens(self, kind: str, data: Corpus) -> list[tuple[Array, list[str]]]:
+        columns = [data.columns[name] for name in self._locate(data)[1]]
+        return self._parsed.columns(
+            kind, [(each.ids, each.names) for each in columns], data.offsets
         )
 
+    def _locate(self, data: Corpus) -> tuple[str, list[str]]:
+        """This file's label and input columns. The label's may not be there yet."""
+        if data.format == "columns":
+            return self._locate_by_place(data)
+        label, inputs = self.state["label"], self.state["inputs"]
+        if self.state["format"] == "columns" and {label, *inputs} <= data.aliases.keys():
+            return data.aliases[label], [data.aliases[name] for name in inputs]
+        if self.state["format"] == data.format and all(name in data.columns for name in inputs):
+            return label, inputs
+        if data.format == "jsonl" and len(inputs) == 1:
+            is_named = self.state["format"] != "columns"
+            return label if is_named else data.usual_label, [data.word_column]
+        cause = f"this is {data.describe()}, but the model learnt {self.describe()}"
+        if data.format == "conllu" and self.state["format"] == "columns":
+            cause = "this is CoNLL-U, but the model was trained on a column file"
+        raise bad_file(data.path, cause, "Give a file with the same columns")
 
-def read_templates(path: str, column_count: int, has_edges: bool) -> list[str]:
-    """The checked lines of a CRF++ template file."""
-    templates: list[str] = []
-    for number, text in read_lines(path):
-        line = text.strip()
-        if not line or line.startswith("#"):
-            continue
-        try:
-            atoms = parse_template(line, column_count).atoms
-        except TemplateError as error:
-            raise bad_file(path, error.args[0], error.args[1], number) from None
-        if line.startswith(EDGE) and atoms and not has_edges:
-            cause = "this model cannot use a B template with macros"
-            raise bad_file(path, cause, "Remove the line, or use --model chain", number)
-        if len(templates) == MAX_TEMPLATES:
-            cause = f"there are more templates than the limit of {MAX_TEMPLATES:,}"
-            raise bad_file(path, cause, "Check that this is the template file", number)
-        templates.append(line)
-    if not templates:
-        raise bad_file(path, "there are no templates", "Write one a line, like U01:%x[-1,0]")
-    return templates
+    def _locate_by_place(self, data: Corpus) -> tuple[str, list[str]]:
+        """A label that the file lacks comes after its last column."""
+        label, inputs = self.state["label"], self.state["inputs"]
+        full = [*inputs, label]
+        if self.state["format"] == "columns":
+            full = list(map(str, range(self.state["width"])))
+        if isinstance(data, ColumnCorpus) and self.state.get("has_empty_cells"):
+            data.keep_empty_columns((len(full), len(full) - 1))
+        width = len(data.columns)
+        counters = self.state.get("counters", [])
+        for absent in ([], [label], counters, [*counters, label]):
+            present = [name for name in full if name not in absent]
+            if len(present) == width and self._has_counters(data, present):
+                places = {name: str(place) for place, name in enumerate(present)}
+                return places.get(label, str(width)), [places[name] for name in inputs]
+        if width == len(inputs) == 1:
+            return "1", ["0"]
+        cause = (
+            f"{counted(width, 'column')} found, but the model takes {len(full)}, "
+            f"or {len(full) - 1} without the label"
+        )
+        for name in counters:
+            cause += f", of which column {name} numbers the words"
+        raise data.refusal(0, cause, "Give the columns that it was trained on")
 
-
-def _column(data: Corpus, flag: str, name: str) -> str:
-    name = name.strip().lower()
-    if name not in data.columns:
-        cause = f"there is no column {name!r}"
-        raise bad_file(data.path, cause, f"Choose {flag} from {', '.join(data.columns)}")
-    return name
+    def _has_counters(self, data: Corpus, present: list[str]) -> bool:
+        """Whether there are numbers in the places where training had a column that counted."""
+        places = [present.index(name) for name in self.state.get("counters", ()) if name in present]
+        return all((word_numbers(data.columns[str(n)], 100) >= 0).mean() > 0.5 for n in places)
 
 
 def _edges_of(

@@ -12,6 +12,8 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.formats.text.notes import note
+from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
 
 CHOICES = ("auto", "none", "bio", "bioes")
@@ -31,9 +33,22 @@ def choose(data: Any, gold: Column, wanted: str) -> tuple[list[str], Tree, Array
             raise bad_file(data.path, cause, "Give tags like B-NP, I-NP and O, or use auto")
         return _recoded(gold, data.offsets, own, wanted)
     name = own if wanted == "auto" else "none"
-    if name != "none" and not _obeys(gold.ids, data.offsets, _legal(names, name)):
+    if wanted == "auto" and note_unconstrained(data, gold):
         name = "none"
     return names, make(name, names, list(range(len(names)))), gold.ids
+
+
+def note_unconstrained(data: Any, gold: Column) -> bool:
+    """If labels that look like chunk tags obey no scheme, say where, and return True."""
+    name, lost = name_of(gold.names), "illegal sequences of tags are not ruled out"
+    if name == "none":
+        text = first_non_tag(data, gold, lost)
+    else:
+        legal = _legal(gold.names, name)
+        text = _first_illegal(data, gold, legal, lost, f"Correct it, or add --tag-scheme {name}")
+    if text:
+        note(text)
+    return bool(text)
 
 
 def name_of(labels: list[str]) -> str:
@@ -79,9 +94,21 @@ def _legal(states: list[str], name: str) -> Array:
     return legal
 
 
-def _obeys(ids: Array, offsets: Array, legal: Array) -> bool:
-    bounded = np.insert(ids, offsets, len(legal) - 1)
-    return bool(legal[bounded[:-1], bounded[1:]].all())
+def _first_illegal(data: Any, gold: Column, legal: Array, lost: str, remedy: str) -> str | None:
+    edge = len(legal) - 1
+    bounded = np.insert(gold.ids, data.offsets, edge)
+    wrong = np.flatnonzero(~legal[bounded[:-1], bounded[1:]])
+    if not len(wrong):
+        return None
+    before, tag = bounded[wrong[0] : wrong[0] + 2].tolist()
+    if tag == edge:
+        cause = f"{quoted(gold.names[before])} ends a sentence"
+    else:
+        place = "opens a sentence" if before == edge else f"follows {quoted(gold.names[before])}"
+        cause = f"{quoted(gold.names[tag])} {place}"
+    site = np.count_nonzero(bounded[: wrong[0] + 2] != edge) - 1
+    cause += f" (illegal tags in all: {len(wrong):,}), so {lost}"
+    return str(data.refusal(site, cause, f"{remedy} to train on repaired tags"))
 
 
 def _recoded(gold: Column, offsets: Array, own: str, wanted: str) -> tuple[list[str], Tree, Array]:

@@ -77,14 +77,12 @@ def test_a_wrong_encoding_is_refused_at_its_line(saved, monkeypatch, chunk_bytes
 
 @pytest.mark.parametrize("first_word", ["Привет", "日本", "一", "\U0001f600"])
 @pytest.mark.parametrize("encoding", WIDE)
-def test_unmarked_text_in_other_scripts_is_never_misread(saved, encoding, first_word):
+def test_unmarked_text_in_other_scripts_is_read(saved, encoding, first_word):
     written = f"{first_word} O\n{CLEAN}"
     path = saved(written.encode(encoding))
     assert read_text(path, encoding) == written
-    try:
-        assert read_text(path) == written
-    except InputError as error:
-        assert re.search("line 1: .*--encoding", str(error))
+    assert read_text(path) == written
+    assert read_text(path, encoding[:6]) == written
 
 
 @pytest.mark.parametrize("chunk_bytes", [5, 4096])

@@ -7,8 +7,8 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models.sequences.features.expansion import Expansion, feature_names
 from hpcstruct.models.sequences.features.names import name_keys
+from hpcstruct.models.sequences.features.template_files import read_templates
 from hpcstruct.models.sequences.features.templates import TRANSFORMS, parse_template
-from hpcstruct.models.sequences.inputs import read_templates
 from tests.models.sequences.samples import expand, random_sentences, write
 
 LINES = [
@@ -70,13 +70,16 @@ def test_macros(transform, wanted):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("u01:%x[0,0]", "starts with U or B, not 'u'"),
+        ("V01:%x[0,0]", "starts with U or B, not 'V'"),
         ("U01:%x[0]", "is not a macro"),
-        ("U01:%x[+1,0]", "is not a macro"),
-        ("U01:%x[0, 0]", "is not a macro"),
+        ('U01:%t[0,0,"#"]', "is not a macro"),
+        ("U01:%t[0,0]", "takes a regular expression"),
+        ('U01:%m[0,0,"a**"]', "has nothing to repeat"),
+        ("u01:%x[0,2]", "column 2 is not an input"),
+        ("*01:%x[0,0]", r"cannot use a \* template with macros"),
         ("U01:100%", "is not a macro"),
         ("U01:%y[0,0]", "no macro %y"),
-        ("U01:%x[9,0]", "row 9 is too far"),
+        ("U01:%lower[9,0]", "row 9 is too far"),
         ("U01:%x[0,2]", "column 2 is not an input"),
         ("B01:%x[0,0]", "cannot use a B template with macros"),
     ],
