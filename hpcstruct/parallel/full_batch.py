@@ -1,4 +1,4 @@
-"""One minibatch of all examples: every rank sums its shard's gradient, and rank 0 steps."""
+"""One minibatch of all examples. Each rank sums a shard's gradient and steps a stripe."""
 
 import numpy as np
 
@@ -8,10 +8,7 @@ from hpcstruct.learners.base import BatchLearner, Problem
 from hpcstruct.models.base import ProbabilisticModel
 from hpcstruct.parallel.base import ShouldPause, Strategy, Task
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
-
-_EVALUATE, _ENDED, _INTERRUPTED = range(3)
-_LOSS, _PAUSE_VOTES, _FAILURES = -3, -2, -1
-"""Places after the gradient in the summed array, so that one Allreduce carries everything."""
+from hpcstruct.parallel.stripes import dense_stripes
 
 
 class _InterruptedError(Exception):
@@ -21,7 +18,9 @@ class _InterruptedError(Exception):
 class FullBatch(Strategy):
     """An epoch is one iteration of the learner.
 
-    The order of summation depends on the number of ranks, so results agree only to rounding.
+    Every rank runs the learner on its own stripe of the weights. All see the same sums, so all
+    take the same decisions. The order of summation depends on the number of ranks, so results
+    agree only to rounding.
     """
 
     name = "minibatch"
@@ -30,112 +29,121 @@ class FullBatch(Strategy):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        assert issubclass(task.learner_class, BatchLearner)
         assert isinstance(task.model, ProbabilisticModel)
-        self._model = task.model
-        weight_count, count = task.model.weight_count, task.example_count
-        problem = Problem(weight_count, count, count, allocate_published=self.team.node_array)
-        self.learner = task.learner_class(problem, task.settings)
-        self._shard = shard_of(self.costs, self.team.rank, self.team.size)
-        self._sums = np.zeros(weight_count + 3)
-        self._command = np.zeros(1, np.int64)
+        self._model, team, length = task.model, self.team, task.model.weight_count
+        self._stripes = stripes = dense_stripes(length, team)
+        self._weights = team.node_array(length, np.float32)
+        self._gradient = team.node_array(length, np.float64)
+        self._shard_gradient = self._gradient if team.is_node_leader else np.zeros(length)
+        self._shard = shard_of(self.costs, team.rank, team.size)
+        self.learner = self._make_learner(self._weights[stripes.own])
+        self.learner.sum_over_stripes = lambda part: stripes.sum_numbers(part)[0]
         self._evaluations = 0
-        self._failure: HpcstructError | None = None
 
     @classmethod
     def bytes_per_weight(cls, task: Task) -> int:
-        return super().bytes_per_weight(task) + 8 * task.team.node_size
+        team, whole = task.team, super().bytes_per_weight(task)
+        # Rank 0 also holds all the stripes while it writes or reads a checkpoint.
+        gathered = whole if team.size > 1 and team.node == 0 else 0
+        return -(-whole * team.node_size // team.size) + gathered + 8 * team.node_size
 
     def warm_up(self) -> None:
         cheapest = np.array([np.argmin(self.costs)], np.int32)
-        self._model.add_gradient(
-            self.task.examples, cheapest, self.learner.weights, self._sums[:_LOSS]
-        )
+        self._model.add_gradient(self.task.examples, cheapest, self._weights, self._shard_gradient)
+        # Two iterations on a parabola run all of the learner's kernels.
+        point = np.zeros(1, np.float32)
+        learner = self._make_learner(point)
+        for _ in range(2):
+            learner.iterate(lambda: (float(point[0] - 9) ** 2, 2 * (point - np.full(1, 9.0))))
 
     def start(self, state: Tree | None) -> None:
-        self.team.on_root(lambda: self._start_root(state))
+        own = self._stripes.scatter(self.team.on_root(lambda: self._whole_start(state)) or {})
+        self._evaluations = own.pop("evaluations")
+        if "clock" in own:
+            self.learner.restore(own)
+        else:
+            self.learner.weights[:] = own["weights"]
+            if own["scales"] is not None:
+                self.learner.precondition(own["scales"])
+        self.converged = self.learner.converged
+        self._stripes.publish(self._weights)
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
-        if self.team.is_root:
-            command = self._broadcast_command(self._iterate(should_pause))
-        else:
-            while (command := self._broadcast_command(_EVALUATE)) == _EVALUATE:
-                self._sum_gradients(should_pause)
-        if command == _INTERRUPTED:
-            self.team.together(self._raise_failure)
-        return command == _ENDED
-
-    def state(self) -> Tree:
-        return {"learner": self.learner.state(), "evaluations": self._evaluations}
-
-    def epoch_facts(self) -> Tree:
-        return {"objective": self.learner.objective, "passes": self._evaluations}
-
-    def _start_root(self, state: Tree | None) -> None:
-        if state is None:
-            self._model.initial_weights(self.task.examples, self.learner.weights)
-        else:
-            self.learner.restore(state["learner"])
-            self._evaluations = state["evaluations"]
-        self.converged = self.learner.converged
-
-    def _iterate(self, should_pause: ShouldPause) -> int:
-        """Run one iteration on rank 0, and return the command that ends it on the other ranks.
-
-        A pause takes effect only after an evaluation, so every call makes progress.
-        """
-        self._sums[_PAUSE_VOTES] = 0
+        """A pause takes effect only after an evaluation, so every call makes progress."""
+        votes, failure, has_ended = 0.0, None, False
 
         def evaluate() -> tuple[float, Array]:
-            if self._sums[_PAUSE_VOTES]:
+            nonlocal votes, failure
+            if votes:
                 raise _InterruptedError
-            self._broadcast_command(_EVALUATE)
-            self._sum_gradients(should_pause)
-            if self._sums[_FAILURES]:
+            self._publish_weights()
+            loss = 0.0
+            try:
+                loss = self._add_shard()
+            except HpcstructError as error:
+                failure = error
+            vote = should_pause(self.task.example_count)
+            self.phases.lap(DECODING)
+            self.team.rest()
+            self.phases.lap(WAITING)
+            loss, votes, failures = self._stripes.sum_numbers(loss, vote, failure is not None)
+            if failures:
                 raise _InterruptedError
+            self._stripes.sum_vectors(self._gradient, self._shard_gradient)
+            self.phases.lap(COMMUNICATING)
             self._evaluations += 1
-            return float(self._sums[_LOSS]), self._sums[:_LOSS]
+            return loss, self._gradient[self._stripes.own]
 
         try:
             self.learner.iterate(evaluate)
+            has_ended = True
         except _InterruptedError:
-            return _INTERRUPTED
+            pass
         except HpcstructError as error:
-            self._failure = error
-            return _INTERRUPTED
+            failure = error
+        self.phases.lap(UPDATING)
+        self.team.raise_together(failure)
         self.converged = self.learner.converged
-        return _ENDED
+        if self.converged:  # The last point evaluated may have been rejected.
+            self._publish_weights()
+        return has_ended
 
-    def _broadcast_command(self, command: int) -> int:
-        """Return rank 0's command on every rank. `_EVALUATE` also sends the current weights."""
-        self._command[0] = command
-        self.team.broadcast_array(self._command)
-        self.phases.lap(UPDATING if self.team.is_root else WAITING)
-        if self._command[0] == _EVALUATE:
-            self.team.broadcast_to_nodes(self.learner.weights)
-            self.phases.lap(COMMUNICATING)
-        return int(self._command[0])
+    def state(self) -> Tree:
+        whole = self._stripes.gather(self.learner.state())
+        return {"learner": whole, "evaluations": self._evaluations}
 
-    def _sum_gradients(self, should_pause: ShouldPause) -> None:
-        sums = self._sums
-        sums.fill(0)
-        try:
-            sums[_LOSS] = self._model.add_gradient(
-                self.task.examples, self._shard, self.learner.weights, sums[:_LOSS]
-            )
-        except HpcstructError as error:
-            self._failure = error
-            sums[_FAILURES] = 1
-        sums[_PAUSE_VOTES] = should_pause(self.task.example_count)
-        self.phases.lap(DECODING)
-        self.team.rest()
-        self.phases.lap(WAITING)
-        self.team.sum_to_all(sums)
+    def write_weights(self, out: Array) -> None:
+        if self.team.is_root:
+            out[:] = self._weights
+
+    def epoch_facts(self) -> Tree:
+        facts = {"objective": self.learner.objective, "passes": self._evaluations}
+        return facts | ({"stalled": True} if self.learner.stalled else {})
+
+    def _make_learner(self, weights: Array) -> BatchLearner:
+        task, count = self.task, self.task.example_count
+        assert issubclass(task.learner_class, BatchLearner)
+        problem = Problem(len(weights), count, count, allocate_published=lambda *_: weights)
+        return task.learner_class(problem, task.settings)
+
+    def _whole_start(self, state: Tree | None) -> Tree:
+        """What rank 0 scatters: a learner's state, or else the first weights and their scales."""
+        if state is not None:
+            return state["learner"] | {"evaluations": state["evaluations"]}
+        self._model.initial_weights(self.task.examples, self._weights)
+        scales = self._model.feature_scales(self.task.examples)
+        return {"weights": self._weights, "scales": scales, "evaluations": 0}
+
+    def _publish_weights(self) -> None:
+        self.phases.lap(UPDATING)
+        self._stripes.publish(self._weights)
         self.phases.lap(COMMUNICATING)
 
-    def _raise_failure(self) -> None:
-        if self._failure is not None:
-            raise self._failure
+    def _add_shard(self) -> float:
+        self._shard_gradient.fill(0)
+        return self._model.add_gradient(
+            self.task.examples, self._shard, self._weights, self._shard_gradient
+        )
 
 
 def shard_of(costs: Array, rank: int, size: int) -> Array:

@@ -134,6 +134,12 @@ class Coordinator:
         )
         self._say_best()
         if ending.is_finished:
+            if saver.history.stalled:
+                self._progress.warn(
+                    "The objective stopped falling short of its optimum, so the model may be poor. "
+                    "Features of very different sizes can cause this, and so can an inexact "
+                    "gradient, such as a lattice's."
+                )
             if advice := strategy.advice(saver.history.phase_totals(strategy.team.size)):
                 say(advice)
             self._hand_over()

@@ -26,6 +26,11 @@ class History:
     def best_scores(self) -> dict[str, float]:
         return self.metrics[self.best_epoch - 1]["dev"] if self.best_epoch else {}
 
+    @property
+    def stalled(self) -> bool:
+        """Whether the last epoch found the objective level, but the weights short of an optimum."""
+        return bool(self.metrics and self.metrics[-1].get("stalled"))
+
     def add_time(self, seconds: float, phases_by_rank: list[list[float]]) -> None:
         self.train_seconds += seconds
         for phase, times in enumerate(zip(*phases_by_rank, strict=True)):
@@ -52,6 +57,8 @@ class History:
         return [key for key, count in counts.items() if 0 < settings[key] <= count]
 
     def reason_to_finish(self, settings: Settings) -> str | None:
+        if self.converged and self.stalled:
+            return f"the search stalled after {_epochs(self.epochs_done)}"
         if self.converged:
             return f"the learner converged in {_epochs(self.epochs_done)}"
         limits = self.limits_reached(settings)
