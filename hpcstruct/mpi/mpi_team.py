@@ -13,7 +13,7 @@ from mpi4py.util import pkl5
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.jit import CACHE_LINE
-from hpcstruct.mpi.node_memory import NodeMemory, require_unified
+from hpcstruct.mpi.node_memory import NodeMemory
 from hpcstruct.mpi.team import Team
 
 T = TypeVar("T")
@@ -49,7 +49,6 @@ class MpiTeam(Team):
         self.node_count = max(self.nodes) + 1
         self._objects = pkl5.Intracomm(self.world)
         self._memory = NodeMemory(self.node_comm)
-        self._releases: list[Callable[[], None]] = []
 
     def rest(self) -> None:
         self.sync_memory()
@@ -126,36 +125,17 @@ class MpiTeam(Team):
     def node_barrier(self) -> None:
         self._memory.barrier()
 
-    def open_window(self, size: int) -> MPI.Win:
-        """`size` zeroed bytes on every rank, open to passive-target operations from all."""
-        # The library may keep the parts of one node's ranks in shared memory.
-        self.raise_together(self._memory.lack_of_room(size * self.node_size))
-        window = MPI.Win.Allocate(size, comm=self.world)
-        self.together(lambda: require_unified(window))
-        # Without NOCHECK, locking waits until every other rank calls MPI.
-        window.Lock_all(MPI.MODE_NOCHECK)
-        np.asarray(window.tomemory())[:] = 0
-        window.Sync()
-        self.world.Barrier()
-        self._releases += [window.Free, window.Unlock_all]
-        return window
-
     @contextlib.contextmanager
     def memory_scope(self) -> Iterator[None]:
-        kept = len(self._releases), self._memory.allocations
+        kept = self._memory.allocations
         try:
             yield
         except HpcstructError as error:
             # Freeing is collective, so it must not follow a failure of one rank alone.
             if error.is_shared:
-                self._release(*kept)
+                self._memory.free_since(kept)
             raise
-        self._release(*kept)
-
-    def _release(self, releases: int, allocations: int) -> None:
-        while len(self._releases) > releases:
-            self._releases.pop()()
-        self._memory.free_since(allocations)
+        self._memory.free_since(kept)
 
     def broadcast_to_nodes(self, array: Array) -> None:
         if self.node_count > 1:

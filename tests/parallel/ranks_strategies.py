@@ -17,11 +17,12 @@ from hpcstruct.learners.sparse import add_records
 from hpcstruct.mpi import mpi_team
 from hpcstruct.mpi.launch import join_team
 from hpcstruct.parallel.ipm import ParameterMixing
-from hpcstruct.parallel.lockfree import one_sided
 from hpcstruct.parallel.lockfree.asynchronous import Asynchronous
+from hpcstruct.parallel.lockfree.messenger import STEPS_WANTED
 from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
 from hpcstruct.parallel.minibatch import balance, root_node
 from hpcstruct.parallel.minibatch.strategy import Minibatch
+from hpcstruct.parallel.stripes import dense_stripes
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
 pytestmark = pytest.mark.mpi(min_size=2)
@@ -32,7 +33,6 @@ RACING = [LockFree, Locked, Asynchronous]
 def team(monkeypatch):
     # Small enough that the toy's arrays and messages travel in several pieces.
     monkeypatch.setattr(mpi_team, "PIECE_BYTES", 96)
-    monkeypatch.setattr(one_sided, "INBOX_BYTES", 256)
     monkeypatch.setattr(root_node, "FIRST_POOL_WORDS", 8)
     with join_team().memory_scope():
         yield join_team()
@@ -127,7 +127,7 @@ def test_racing_loses_no_update_and_averages_by_step_number(team, strategy_class
 
     def noting(starts, count):
         update = make_update(starts, count)
-        add_records(made[strategy.learner.clock], 1.0, update.buffer, starts, update.coefficients)
+        add_records(made[strategy.learner.clock], 1.0, update.buffer, starts, update.multiples[0])
         return update
 
     strategy.make_update = noting
@@ -138,6 +138,49 @@ def test_racing_loses_no_update_and_averages_by_step_number(team, strategy_class
     np.testing.assert_array_equal(strategy.learner.weights, made.sum(0))
     if team.is_root:
         np.testing.assert_allclose(averaged, made.cumsum(0).mean(0), atol=1e-4)
+
+
+@pytest.mark.parametrize("strategy_class", RACING)
+def test_racing_does_each_step_once_however_often_it_pauses(team, strategy_class):
+    strategy = make_strategy(strategy_class, separable_points(count=500), team=team)
+    for epoch in (1, 2):
+        pauses = 0
+        while not strategy.advance(epoch, lambda done: done % 41 == team.rank):
+            pauses += 1
+        assert pauses or team.node_count > 1
+    decoded = np.concatenate(team.gather_to_all(strategy.task.model.decoded))
+    assert sorted(decoded) == sorted([*range(500)] * 2)
+
+
+def test_rank_0_hears_from_one_rank_of_a_node_about_steps(team):
+    if team.node_count == 1:
+        pytest.skip("one node sends no messages")
+    strategy = make_strategy(LockFree, separable_points(count=400), team=team)
+    handlers, askers = strategy.messenger.handlers, set()
+    grant = handlers[STEPS_WANTED]
+    handlers[STEPS_WANTED] = lambda message, rank: (askers.add(rank), grant(message, rank))
+    run_epochs(strategy, 1)
+    assert len(askers) == (team.node_count - 1) * team.is_root
+
+
+@pytest.mark.parametrize("length", [1, 4, 1003])
+def test_dense_stripes_sum_publish_and_come_together(team, length):
+    stripes, counting = dense_stripes(length, team), np.arange(1.0, length + 1)
+    shared = team.node_array(length, np.float64)
+    term = shared if team.is_node_leader else np.zeros(length)
+    term[:] = counting * 2**team.rank
+    stripes.sum_vectors(shared, term)
+    stripes.publish(shared)
+    np.testing.assert_array_equal(shared, counting * (2**team.size - 1))
+    assert stripes.sum_numbers(len(counting[stripes.own]), 1) == [length, team.size]
+    assert len(counting[stripes.own]) <= -(-length // team.size)
+
+    tree = {"rows": np.float32([counting, -counting]).ravel(), "search": {"trials": 2}}
+    own = stripes.scatter(tree if team.is_root else {})
+    np.testing.assert_array_equal(own["rows"], [*counting[stripes.own], *-counting[stripes.own]])
+    whole = stripes.gather(own)
+    if team.is_root:
+        np.testing.assert_equal(whole, tree)
 
 
 def test_updates_reach_ranks_that_are_still_computing(team):

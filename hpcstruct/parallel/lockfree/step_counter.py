@@ -12,8 +12,6 @@ CLOSED = 1 << 40
 class StepCounter:
     """A counter in the memory of one node. Every step that is claimed must be done."""
 
-    steps_per_claim = 1
-
     def __init__(self, team: Team) -> None:
         self._team = team
         self._counter = team.node_array(1, np.int64)
@@ -23,13 +21,13 @@ class StepCounter:
         """Collective: offer the steps from `position` up to `end`."""
         self._end = self._closed_at = end
         if self._team.is_root:
-            self._set(position)
+            self._counter[0] = position
         self._team.rest()
 
-    def claim(self) -> range:
-        """Take the next steps: none once they have run out or a rank has closed the counter."""
-        first = self._add(self.steps_per_claim)
-        return range(first, min(first + self.steps_per_claim, self._end))
+    def claim(self) -> int | None:
+        """Take the next step: None once they have run out or a rank has closed the counter."""
+        step = self._add(1)
+        return step if step < self._end else None
 
     def close(self) -> None:
         """Stop all ranks from claiming further steps."""
@@ -38,9 +36,6 @@ class StepCounter:
     def position(self) -> int:
         """Collective: the number of steps claimed, as the first rank to call `close` read it."""
         return min(self._team.gather_to_all(self._closed_at))
-
-    def _set(self, value: int) -> None:
-        self._counter[0] = value
 
     def _add(self, amount: int) -> int:
         return fetch_and_add(self._counter, amount)

@@ -1,7 +1,7 @@
 """Lock-free training on live, shared weights (Sun & Ma 2017), and its locked baseline."""
 
 import contextlib
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
 from hpcstruct.parallel.lockfree.step_counter import StepCounter
-from hpcstruct.parallel.lockfree.updates import Update, pack, unpack
+from hpcstruct.parallel.lockfree.updates import Update
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
@@ -20,8 +20,8 @@ class LockFree(OnlineStrategy):
     """Ranks claim steps, decode against their node's live weights, and add updates at once.
 
     The learner's clock follows the step's number, whichever rank takes it. Each node holds one
-    copy of the learner's arrays. A rank sends its updates to the other nodes after it has done
-    the steps of each claim.
+    copy of the weights, and gets the other nodes' updates a few examples late. Only rank 0's node
+    keeps the learner's other targets, since decoding does not read them.
     """
 
     name = "lockfree"
@@ -32,21 +32,25 @@ class LockFree(OnlineStrategy):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         team = self.team
-        self.learner = self.make_learner(team.node_array, team.node_array)
+        self.learner = self.make_learner(team.node_array, team.root_node_array)
         self.decoding_arrays = self.learner.published
         self.lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         # A lost write is only noise to SGD. An averaged learner must lose none, or its weights
         # and its accumulator would disagree.
         must_not_lose = team.node_size > 1 and len(self.learner.targets()) > 1
         self.add = add_records_atomically if must_not_lose else self.learner.add
-        self.messenger = None
+        self.messenger = self.exchange = None
         if team.node_count == 1:
             self.counter = StepCounter(team)
         else:
-            from hpcstruct.parallel.lockfree.one_sided import Messenger, RemoteStepCounter
+            from hpcstruct.mpi.mpi_team import MpiTeam
+            from hpcstruct.parallel.lockfree.messenger import Messenger
+            from hpcstruct.parallel.lockfree.nodes import GrantingCounter, UpdateExchange
 
-            self.counter = RemoteStepCounter(team, self.batch_size)
-            self.messenger = Messenger(team, self._receive)
+            team, target_count = cast(MpiTeam, team), len(self.learner.targets())
+            self.messenger = Messenger(team)
+            self.counter = GrantingCounter(team, self.messenger, self.batch_size)
+            self.exchange = UpdateExchange(team, self.messenger, target_count, self._receive)
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -54,6 +58,8 @@ class LockFree(OnlineStrategy):
         no_starts = np.zeros(0, np.int64)
         for target, _ in self.learner.targets():
             self.add(target, 0.0, self.records.buffer, no_starts, np.zeros(0))
+        if self.exchange:
+            self.exchange.warm_up()
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
@@ -63,13 +69,18 @@ class LockFree(OnlineStrategy):
         order, epoch_clock = self.epoch_order(epoch), (epoch - 1) * self.step_count
         failure = None
         self.counter.open(self.position, self.step_count)
+        if self.messenger:
+            self.messenger.open()
         try:
             self._work(order, epoch_clock, should_pause)
         except HpcstructError as error:
             failure = error
             self.counter.close()
-        if self.messenger:
-            self.messenger.drain()
+            while self.counter.claim() is not None:  # This node's other ranks may await a grant.
+                pass
+        if self.messenger and self.exchange:
+            self.exchange.flush()
+            self.messenger.close()
         self.team.raise_together(failure)
         self.phases.lap(WAITING)
         self.position = self.counter.position()
@@ -83,27 +94,20 @@ class LockFree(OnlineStrategy):
         return True
 
     def _work(self, order: Array, epoch_clock: int, should_pause: ShouldPause) -> None:
-        lap, messenger = self.phases.lap, self.messenger
-        while steps := self.counter.claim():
+        lap, exchange = self.phases.lap, self.exchange
+        while (step := self.counter.claim()) is not None:
             lap(COMMUNICATING)
-            outgoing = []
-            for step in steps:
-                self.learner.clock = epoch_clock + step
-                batch = self.batch(order, step)
-                self.records.clear()
-                self.decode(batch, self.decoding_arrays, self.learner)
-                lap(DECODING)
-                update = self.learn(self.records.starts(), len(batch))
-                lap(UPDATING)
-                if messenger:
-                    outgoing += [pack(update)] if update else []
-                    messenger.serve()
-                    lap(COMMUNICATING)
-            if messenger and outgoing:
-                messenger.send(np.concatenate(outgoing))
-            if should_pause(steps.stop * self.batch_size):
+            self.learner.clock = epoch_clock + step
+            batch = self.batch(order, step)
+            self.records.clear()
+            self.decode(batch, self.decoding_arrays, self.learner)
+            lap(DECODING)
+            update = self.learn(self.records.starts(), len(batch))
+            lap(UPDATING)
+            if exchange:
+                exchange.add(update, len(batch))
+            if should_pause((step + 1) * self.batch_size):
                 self.counter.close()
-                break
 
     def learn(self, starts: Array, example_count: int) -> Update | None:
         """Make and apply the update for the records just decoded, if there are any."""
@@ -116,22 +120,25 @@ class LockFree(OnlineStrategy):
 
     def make_update(self, starts: Array, example_count: int) -> Update:
         coefficients = self.learner.coefficients(self.records.buffer, starts, example_count)
-        factors = np.array([factor for _, factor in self.learner.targets()])
-        return Update(factors, coefficients, starts, self.records.buffer)
+        factors = np.array([[factor] for _, factor in self.learner.targets()])
+        return Update(factors * coefficients, starts, self.records.buffer)
 
     def apply(self, update: Update) -> None:
-        for (target, _), factor in zip(self.learner.targets(), update.factors, strict=True):
-            self.add(target, factor, update.buffer, update.starts, update.coefficients)
+        targets = self.learner.targets()
+        for number in range(1 if self.team.node else len(targets)):
+            self.add(
+                targets[number][0], 1.0, update.buffer, update.starts, update.multiples[number]
+            )
 
-    def _receive(self, message: Array) -> None:
-        for update in unpack(message):
-            with self.lock:
-                self.apply(update)
+    def _receive(self, update: Update) -> None:
+        self.phases.lap(COMMUNICATING)
+        with self.lock:
+            self.apply(update)
+        self.phases.lap(UPDATING)
 
     def _synchronise_nodes(self) -> None:
         """Remove the rounding differences that come from nodes adding updates in any order."""
-        for target, _ in self.learner.targets():
-            self.team.broadcast_to_nodes(target)
+        self.team.broadcast_to_nodes(self.learner.weights)
 
 
 class Locked(LockFree):
