@@ -40,6 +40,7 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
     from hpcstruct.formats.text.corpus import words_of
     from hpcstruct.models import stored
     from hpcstruct.models.abilities import ExplainingModel, having
+    from hpcstruct.runs.progress import Progress
 
     loaded = stored.from_tree(stored.read_model_tree(arguments.model))
     model, weights = having(ExplainingModel, loaded.model, "explain"), loaded.weights
@@ -52,6 +53,8 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
         cause = f"this sentence ends at word {end - first}"
         raise data.refusal(first, cause, "Give a lower --word")
     found = model.explain(examples, example, word, weights, arguments.against)
+    if loaded.probability_warning:
+        Progress("none").warn(loaded.probability_warning)
     probabilities = dict(zip(model.label_names(), marginals[word].tolist(), strict=True))
     return {
         "words": words_of(data)[first:end],

@@ -64,6 +64,8 @@ def _show(facts: dict[str, Any], arguments: argparse.Namespace) -> None:
         "labels": " ".join(facts["labels"]),
         "settings": " ".join(f"{key}={value}" for key, value in settings.items()),
     }
+    if facts.get("temperature"):
+        rows["dev"] += f"; probabilities use the temperature {facts['temperature']:.3g}"
     for name, text in rows.items():
         lines = textwrap.wrap(command.printable(text or "none"), 90, break_on_hyphens=False)
         print(f"{name:10}" + f"\n{'':10}".join(lines))

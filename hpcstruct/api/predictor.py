@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -163,6 +164,9 @@ class Predictor:
 
     def _analysed(self, data: Any, fixed: Any, analyse: confidence.Analysis) -> list[list[Tree]]:
         batch, examples = self._encoded(data, fixed)
+        loaded = stored.StoredModel(self._model, self._weights, self._tree["training"])
+        if loaded.probability_warning:
+            warnings.warn(loaded.probability_warning, stacklevel=3)
         numbers = itertools.count()
         spans = itertools.pairwise(batch.offsets)
         return [analyse(examples, next(numbers)) if end > start else [] for start, end in spans]

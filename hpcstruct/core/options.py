@@ -7,6 +7,8 @@ from typing import Any
 
 from hpcstruct.core.errors import InputError
 
+_SIZE_LIMIT = 2**63
+"""Kernels and HDF5 take whole numbers as int64, and larger reals overflow float32 when squared."""
 _KIND_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -44,27 +46,31 @@ class Option:
 
     def check(self, value: Any, origin: str) -> Any:
         """Return `value` as this option's kind, or say what is wrong with it at `origin`."""
-        if self.kind is float and type(value) is int:
+        if self.kind is float and type(value) is int and abs(value) < _SIZE_LIMIT:
             value = float(value)
-        if type(value) is not (str if self.kind is Path else self.kind):
+        kinds = {Path: (str,), float: (float, int)}.get(self.kind, (self.kind,))
+        if type(value) not in kinds:
             wanted = _KIND_NAMES[self.kind]
         elif self.choices and value not in self.choices:
             wanted = "one of " + ", ".join(map(str, self.choices))
-        elif self.kind in (int, float) and not self._in_range(value):
-            wanted = self._range_in_words()
+        elif self.kind in (int, float) and (bound := self._broken_bound(value)):
+            wanted = bound
         else:
             return value
         raise InputError(f"{origin} is {value!r}, but must be {wanted}.")
 
-    def _in_range(self, value: Any) -> bool:
-        return abs(value) < 2**63 and self.minimum <= value <= self.maximum
-
-    def _range_in_words(self) -> str:
-        if self.maximum < math.inf:
-            return f"between {self.minimum:,} and {self.maximum:,}"
-        if self.minimum > -math.inf:
-            return f"finite and at least {self.minimum:,}"
-        return "finite"
+    def _broken_bound(self, value: Any) -> str | None:
+        """What a number must be and is not, in words."""
+        if isinstance(value, float) and not math.isfinite(value):
+            return "finite"
+        if not self.minimum <= value <= self.maximum:
+            least, most = f"{self.minimum:,.15g}", f"{self.maximum:,.15g}"
+            if math.isfinite(self.minimum) and math.isfinite(self.maximum):
+                return f"between {least} and {most}"
+            return f"at least {least}" if value < self.minimum else f"at most {most}"
+        if abs(value) >= _SIZE_LIMIT:
+            return "less than 2^63 (9.2e+18)" if value > 0 else "more than -2^63 (-9.2e+18)"
+        return None
 
 
 def flag_of(key: str) -> str:

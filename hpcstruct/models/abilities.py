@@ -72,6 +72,12 @@ class RankingModel(Ability):
 
 class MarginalModel(Ability):
     action = "give each label's probability"
+    temperature = 1.0
+    """What the scores are divided by before they become probabilities."""
+
+    def fit_temperature(self, data: Any, weights: Array) -> float | None:
+        """The `temperature` that suits labelled `data` best, or None if that cannot be told."""
+        return None
 
     @abstractmethod
     def label_probabilities(self, examples: Examples, example: int, weights: Array) -> Array:

@@ -2,26 +2,46 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 from hpcstruct import __version__
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.table import load
-from hpcstruct.core.types import Array, Tree
+from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.hdf5 import read_tree
 from hpcstruct.models import MODELS
+from hpcstruct.models.abilities import MarginalModel
 from hpcstruct.models.base import Model
 
 OWN_PREFIX = "own:"
 """Starts the name of a model whose code is a user's. The file holds none of that code."""
+LARGE_MARGIN_LEARNERS = ("perceptron", "mira")
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """`training` tells how it was made: settings, epoch, dev scores and the release."""
+    """`training` tells how it was made: settings, epoch, dev scores, release, any temperature."""
 
     model: Model
     weights: Array
     training: Tree
+
+    @property
+    def probability_warning(self) -> str | None:
+        """What to tell a user who is shown probabilities, if they mean nothing."""
+        settings = self.training["settings"]
+        if not needs_temperature(self.model, settings) or self.training.get("temperature"):
+            return None
+        return (
+            f"this model's probabilities are not calibrated, as {settings['learner']} does not "
+            "train them and no temperature was fitted. Train it to the end with dev data on which "
+            "it makes some errors, or with the learner sgd or lbfgs."
+        )
+
+
+def needs_temperature(model: Model, settings: Settings) -> TypeGuard[MarginalModel]:
+    """Whether the model offers probabilities that its learner does not train."""
+    return isinstance(model, MarginalModel) and settings["learner"] in LARGE_MARGIN_LEARNERS
 
 
 def model_tree(model: Model, weights: Array, training: Tree) -> Tree:
@@ -52,4 +72,6 @@ def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
 
 def from_tree(tree: Tree) -> StoredModel:
     model = load(MODELS[tree["model"]])(tree["structure"])
+    if temperature := tree["training"].get("temperature"):
+        model.temperature = temperature
     return StoredModel(model, tree["weights"], tree["training"])

@@ -17,7 +17,7 @@ from hpcstruct.parallel.base import Strategy
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
-from hpcstruct.training import preparation
+from hpcstruct.training import cautions, preparation
 from hpcstruct.training.coordinator import Caller, Coordinator
 from hpcstruct.training.job import Job, with_learner
 from hpcstruct.training.loop import Ending, Loop
@@ -58,7 +58,7 @@ class _Run:
     started: float
 
     def carry_out(self, job: Job) -> Ending:
-        team, root = self.team, self.coordinator
+        team, root, warn = self.team, self.coordinator, self.progress.warn
         if (ending := team.broadcast(self._on_root(Coordinator.earlier_ending))) is not None:
             return ending
         settings = team.broadcast(root.inputs.job.settings if root else {})
@@ -71,6 +71,8 @@ class _Run:
         memory = team.together(lambda: preparation.estimate_memory(job, task, dev))
         self.progress.say(f"model: {task.model.describe()}")
         self.progress.say(f"memory: about {format_bytes(memory)} a node")
+        is_new = root is not None and root.inputs.checkpoint is None
+        team.together(lambda: cautions.check_scales(task, warn) if is_new else None)
 
         strategy = team.together(lambda: job.strategy_class(task))
         team.together(lambda: _warm_up(strategy, dev) if team.is_node_leader else None)
@@ -82,6 +84,8 @@ class _Run:
         ending = loop.run()
         if root:
             root.sum_up(ending, strategy, time.monotonic() - self.started, self.compiling.seconds)
+            if ending.is_finished:
+                cautions.check_learnt(task, root.saver.best_model()["weights"], warn)
         return ending
 
     def _on_root(self, action: Callable[[Coordinator], T]) -> T | None:

@@ -8,7 +8,7 @@ import numpy as np
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
-from hpcstruct.models.stored import model_tree
+from hpcstruct.models.stored import model_tree, needs_temperature
 from hpcstruct.runs.folder import CHECKPOINT, RunFolder
 from hpcstruct.training.history import History
 from hpcstruct.training.preparation import Inputs
@@ -43,7 +43,9 @@ class Saver:
         checkpoint = inputs.checkpoint or {}
         self.history = History(**checkpoint.get("history", {}))
         self._best_weights: Array | None = checkpoint.get("best_weights")
-        self._saved_epoch = 0
+        self._dev = inputs.dev
+        self._saved: tuple[int, bool] | None = None
+        self._temperature: Tree | None = None
         self.seconds = 0.0
         """Spent writing checkpoints and models."""
         if size:
@@ -102,9 +104,10 @@ class Saver:
 
     def save_model(self) -> None:
         """Write the best epoch's model, unless this process has already."""
-        if self._best_weights is not None and self._saved_epoch != self.history.best_epoch:
+        version = self.history.best_epoch, bool(self._calibration())
+        if self._best_weights is not None and self._saved != version:
             self._folder.save_model(self.best_model())
-            self._saved_epoch = self.history.best_epoch
+            self._saved = version
 
     def best_model(self) -> Tree:
         """What `model.h5` holds. Its arrays are live, and some lie in the node's shared memory."""
@@ -113,5 +116,15 @@ class Saver:
             "settings": self._job.settings,
             "epoch": self.history.best_epoch,
             "dev": self.history.best_scores,
+            **self._calibration(),
         }
         return model_tree(self._model, self._best_weights, training)
+
+    def _calibration(self) -> Tree:
+        """The `temperature`, if one is needed. It is fitted once, when the run has finished."""
+        model, settings, weights = self._model, self._job.settings, self._best_weights
+        if self._dev is None or weights is None or not needs_temperature(model, settings):
+            return {}
+        if self._temperature is None and self.history.reason_to_finish(settings):
+            self._temperature = {"temperature": model.fit_temperature(self._dev, weights)}
+        return self._temperature or {}

@@ -33,6 +33,7 @@ from hpcstruct.models.sequences.chain import explanation, kernels
 from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
 from hpcstruct.models.sequences.chain.growth import grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
+from hpcstruct.models.sequences.chain.temperature import fit_temperature
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
 from hpcstruct.models.sequences.features.scales import table_use
@@ -186,7 +187,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
     def marginals(self, examples: Examples, example: int, weights: Array) -> tuple[float, Array]:
         """Log Z, and each label's probability at each site, float64 [sites, labels]."""
         no_slopes = np.zeros((0, 0))
-        nodes, edges = self._scores(examples, example, weights)
+        nodes, edges = self._scores(examples, example, weights, 1 / self.temperature)
         factors = edge_factors(edges, len(self.states))
         log_z, at_nodes, _ = forward_backward(nodes, edges, factors, no_slopes, no_slopes)
         by_label = np.zeros((at_nodes.shape[1], len(self.labels)))
@@ -201,7 +202,12 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
     ) -> list[Tree]:
         log_z, _ = self.marginals(examples, example, weights)
         answers = super().best_answers(examples, example, weights, count)
-        return [each | {"probability": math.exp(min(each["score"] - log_z, 0))} for each in answers]
+        for answer in answers:
+            answer["probability"] = math.exp(min(answer["score"] / self.temperature - log_z, 0))
+        return answers
+
+    def fit_temperature(self, data: Any, weights: Array) -> float | None:
+        return fit_temperature(self, data, weights)
 
     def explain(
         self, examples: Examples, example: int, word: int, weights: Array, against: str | None
@@ -224,8 +230,10 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         extras = examples.get("possible", ALL_ALLOWED), examples.get(ANCHOR, NO_VALUES)
         return *self._supervised(examples, ids, weights), *extras
 
-    def _scores(self, examples: Examples, example: int, weights: Array) -> tuple[Array, Array]:
-        task = self._structure, _sequences(examples), int(example), weights, 1.0, True
+    def _scores(
+        self, examples: Examples, example: int, weights: Array, scale: float = 1.0
+    ) -> tuple[Array, Array]:
+        task = self._structure, _sequences(examples), int(example), weights, scale, True
         return kernels.node_scores(*task), kernels.edge_scores(*task)
 
 
