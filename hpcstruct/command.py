@@ -52,11 +52,15 @@ class Parser(argparse.ArgumentParser):
             text = option.help.replace("%", "%%")
             group.add_argument(option.flag, default=argparse.SUPPRESS, help=text, **kind)
 
-    def add_model_and_input(self) -> None:
+    def add_model_and_input(self, many: bool = False) -> None:
         add = self.add_argument
         add("model", metavar="MODEL", help="model.h5, or the folder that holds it")
-        add("input", metavar="INPUT", help="the data to label; - is standard input")
-        formats = "conllu, columns, crfsuite, or text for a sentence a line; default: recognised"
+        what = "files, folders or quoted patterns" if many else "the data"
+        text = f"{what} to label; - is standard input"
+        add("input", metavar="INPUT", nargs="+" if many else None, help=text)
+        formats = (
+            "conllu, columns, jsonl, crfsuite, or text (a sentence a line); default: recognised"
+        )
         add("--format", metavar="NAME", help=formats)
         add("--encoding", metavar="NAME", help="of the input; default: UTF-8")
 

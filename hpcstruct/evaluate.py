@@ -39,6 +39,7 @@ def _parser() -> command.Parser:
         action="store_true",
         help="add each label's scores and the commonest confusions",
     )
+    add("--errors", action="store_true", help="list the wrong chunks or words, with their lines")
     add(
         "--strict",
         action="store_true",
@@ -47,9 +48,8 @@ def _parser() -> command.Parser:
     add(
         "--label",
         metavar="COLUMN",
-        type=str.lower,
-        help="the column whose accuracy is given: a CoNLL-U name (default upos), "
-        "or in a column file a number from 0 (default the last)",
+        help="the column to score: a name such as xpos or misc:name, or a number from 0 "
+        "(default: upos or the last, unless the files differ in just one other)",
     )
     add("--format", metavar="NAME", help="the files' format (default: recognised from them)")
     add("--encoding", metavar="NAME", help="the encoding of files that are not Unicode")
@@ -57,7 +57,7 @@ def _parser() -> command.Parser:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from hpcstruct.scoring import details
+    from hpcstruct.scoring import details, errors
     from hpcstruct.scoring.files import score_files
 
     found = score_files(
@@ -68,8 +68,9 @@ def _report(arguments: argparse.Namespace) -> None:
     tables = {}
     if arguments.details:
         tables = details.break_down(found.labels, found.relations, arguments.strict)
+    listed = {"errors": errors.list_errors(found)} if arguments.errors else {}
     if arguments.json:
-        print(json.dumps(found.scores | tables))
+        print(json.dumps(found.scores | tables | listed))
     else:
         print(found.subject)
         for name, score in found.scores.items():
@@ -77,7 +78,7 @@ def _report(arguments: argparse.Namespace) -> None:
     for note in found.notes:
         print(note, file=sys.stderr if arguments.json else sys.stdout)
     if not arguments.json:
-        for text in details.as_text(tables):
+        for text in (*details.as_text(tables), *errors.as_text(listed.get("errors", []))):
             print(f"\n{text}")
 
 

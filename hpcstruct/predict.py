@@ -1,5 +1,6 @@
-"""Label a file with a trained model. The output is the input with the predictions filled in."""
+"""Label files with a trained model. The output is the input with the predictions filled in."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _EXAMPLES = (
     "hpcstruct predict runs/parser/model.h5 test.conllu -o parsed.conllu",
     "mpirun -n 8 python -m hpcstruct.predict runs/tagger big.conllu.gz -o tagged.conllu",
+    'mpirun -n 8 python -m hpcstruct.predict runs/tagger "crawl/*.conllu.gz" -o silver',
     'echo "The dog barks ." | hpcstruct predict runs/tagger - | hpcstruct predict runs/parser -',
 )
 
@@ -21,19 +23,29 @@ _EXAMPLES = (
 def main(argv: list[str], team: "Team") -> int:
     from hpcstruct.jit.compiled import watch_compiling
     from hpcstruct.models import stored
-    from hpcstruct.prediction.labelling import Request, label_file
+    from hpcstruct.prediction import many_files
+    from hpcstruct.prediction.labelling import Request, label_file, usual_reading
     from hpcstruct.runs.progress import Progress
 
     arguments = vars(command.parse_together(_parser(), argv, team))
-    path = arguments.pop("model")
+    path, inputs, output = arguments.pop("model"), arguments.pop("input"), arguments["output"]
+    file, tasks, digest = stored.model_file(path), None, None
+    if team.broadcast(team.on_root(lambda: many_files.is_many(inputs, output))):
+        tasks = team.broadcast(team.on_root(lambda: many_files.plan_tasks(inputs, output, file)))
+        digest = team.broadcast(team.on_root(lambda: many_files.digest_of(file)))
     progress = Progress("lines", team.is_root, sys.stderr)
     with (
         team.memory_scope(),
         watch_compiling(lambda: progress.say("Compiling; later runs reuse the result.")),
     ):
         loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
-        team.on_root(lambda: _spare(stored.model_file(path), arguments["output"]))
-        label_file(loaded.model, loaded.weights, Request(**arguments), team)
+        team.on_root(lambda: _spare(file, output))
+        request = Request(inputs[0], **arguments, **usual_reading(loaded.training))
+        label = functools.partial(label_file, loaded.model, loaded.weights)
+        if tasks is None:
+            label(request, team)
+        else:
+            many_files.label_files(tasks, label, request, digest, team, progress.say)
     return 0
 
 
@@ -45,9 +57,14 @@ def _spare(model: Path, output: str | None) -> None:
 
 def _parser() -> command.Parser:
     parser = command.Parser("predict", __doc__, _EXAMPLES)
-    parser.add_model_and_input()
+    parser.add_model_and_input(many=True)
     add = parser.add_argument
-    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE|DIR",
+        help="a folder for many inputs; default: standard output",
+    )
     add("--keep-labels", action="store_true", help="keep the input's labels; predict those left _")
     add("--n-best", type=int, metavar="N", help="write JSON lines: the best answers, with scores")
     add("--marginals", action="store_true", help="write JSON lines: each label's probability")

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.base import Block
+from hpcstruct.formats.base import Block, Source
 from hpcstruct.formats.output import text_writer
 from hpcstruct.formats.text.corpus import words_of
+from hpcstruct.formats.text.decoding import encoding_if_needed
 from hpcstruct.models.abilities import FixedLabelModel, having
 from hpcstruct.models.base import Model
 from hpcstruct.mpi.team import Team
@@ -29,6 +30,27 @@ class Request:
     keep_labels: bool = False
     n_best: int | None = None
     marginals: bool = False
+    usual_format: str | None = None
+    """The --format of the model's training. `usual_encoding` is its --encoding."""
+    usual_encoding: str | None = None
+
+
+def usual_reading(training: Tree) -> dict[str, Any]:
+    """The fields of a `Request` that say how a model's training data was read."""
+    return {f"usual_{key}": training.get("settings", {}).get(key) for key in ("format", "encoding")}
+
+
+def read_as_trained(model: Model, training: Tree, path: str) -> Any:
+    """A whole file. Of the formats, only `columns` has to be named for a file that is in it."""
+    usual = usual_reading(training)
+    format = usual["usual_format"] if usual["usual_format"] == "columns" else None
+    encoding = encoding_if_needed(path, usual["usual_encoding"])
+    return model.read(path, {"format": format, "encoding": encoding})
+
+
+def open_as_trained(model: Model, request: Request) -> Source:
+    encoding = request.encoding or encoding_if_needed(request.input, request.usual_encoding)
+    return model.open_input(request.input, vars(request) | {"encoding": encoding})
 
 
 def label_file(model: Model, weights: Array, request: Request, team: Team) -> None:
@@ -38,7 +60,7 @@ def label_file(model: Model, weights: Array, request: Request, team: Team) -> No
         keeper = team.together(lambda: having(FixedLabelModel, model, "--keep-labels"))
 
     def open_files() -> Any:
-        source = model.open_input(request.input, vars(request))
+        source = open_as_trained(model, request)
         writer = text_writer if analyses else source.writer
         return source.blocks(), cleanup.enter_context(writer(request.output))
 

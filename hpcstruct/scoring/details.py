@@ -120,11 +120,11 @@ def as_text(tables: dict[str, Any]) -> Iterator[str]:
             rows = [[_HEADINGS[key], *_SCORES, *_COUNTS]]
             for name, row in table.items():
                 scores = (f"{row[column]:.2f}" for column in _SCORES)
-                rows.append([_shown(name), *scores, *(f"{row[column]:,}" for column in _COUNTS)])
+                rows.append([shown(name), *scores, *(f"{row[column]:,}" for column in _COUNTS)])
         else:
             rows = [[key.replace("_", " ") + " (gold -> predicted)", "count"]]
             for row in table:
-                confusion = f"{_shown(row['gold'])} -> {_shown(row['predicted'])}"
+                confusion = f"{shown(row['gold'])} -> {shown(row['predicted'])}"
                 rows.append([confusion, f"{row['count']:,}"])
         if table:
             yield _aligned(rows)
@@ -138,7 +138,7 @@ def _aligned(rows: list[list[str]]) -> str:
     )
 
 
-def _shown(name: str) -> str:
+def shown(name: str) -> str:
     return name if name and name.isprintable() else repr(name)
 
 

@@ -10,10 +10,25 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.grids.reading import holds_grids, read_labelled_grids
-from hpcstruct.formats.text.corpus import Column, Corpus, counted, quoted
+from hpcstruct.formats.text.columns import ColumnCorpus
+from hpcstruct.formats.text.corpus import (
+    COLUMN_NAMES,
+    Column,
+    Corpus,
+    counted,
+    first_text_column,
+    quoted,
+)
+from hpcstruct.scoring.chunk_notes import (
+    first_non_tag,
+    mostly_chunk_tags,
+    other_outside,
+    renamed_outside,
+)
 from hpcstruct.scoring.details import LabelPair
 from hpcstruct.scoring.grids import paired_sites, site_scores
-from hpcstruct.scoring.labels import label_scores
+from hpcstruct.scoring.label_choice import predicted_column
+from hpcstruct.scoring.labels import are_chunk_tags, chunk_f1, label_scores
 from hpcstruct.scoring.trees import attachment_scores, without_subtypes
 
 SCORERS = {
@@ -39,6 +54,30 @@ class Evaluation:
     """The labels that `accuracy` compared."""
     relations: LabelPair | None = None
     """The relations that `las` compared."""
+    gold: Any = None
+    """The gold sequences; None for grids. `predicted` has the same sites."""
+    predicted: Any = None
+    words: str | None = None
+    """The column of `gold` that has the words, if there is one."""
+
+    def compare_labels(self, gold: Column, predicted: Column) -> None:
+        """Score the labels, and say why if they look like chunk tags but get no F1."""
+        scores = label_scores(gold, predicted, self.gold.offsets)
+        if outside := other_outside(gold):
+            site = int(np.argmax(gold.ids_in([outside]) == 0))
+            cause = f"the label {quoted(outside)} is read as O in chunk F1"
+            self.notes.append(str(self.gold.refusal(site, cause, "Write O outside chunks")))
+            gold, predicted = renamed_outside(gold, outside), renamed_outside(predicted, outside)
+            scores["f1"] = chunk_f1(gold, predicted, self.gold.offsets)
+        if "f1" in scores:
+            note = first_non_tag(self.predicted, predicted, "F1 counts it as O")
+        elif len(gold.names) == 1 and are_chunk_tags(predicted.names):
+            note = f"There is no chunk F1: {self.gold.path} has no chunks."
+        else:
+            note = first_non_tag(self.gold, gold, "there is no chunk F1")
+        self.notes += [note] if note else []
+        self.scores |= scores
+        self.labels = LabelPair(gold, predicted, self.gold.offsets)
 
 
 def score_files(
@@ -57,6 +96,8 @@ def score_files(
         return Evaluation(grids[0].describe(), site_scores(*sites), labels=labels)
     gold = read_sequences(gold_path, format, encoding)
     predicted = _read_predictions(predicted_path, format, encoding)
+    if isinstance(gold, ColumnCorpus) and isinstance(predicted, ColumnCorpus):
+        predicted.keep_empty_columns((len(gold.columns),) * gold.layout.has_empty_cells)
     if gold.format != predicted.format:
         cause = f"the format is {predicted.format}, but that of {gold.path} is {gold.format}"
         raise bad_file(predicted.path, cause, "Give two files of one format")
@@ -75,22 +116,23 @@ def _read_predictions(path: str, format: str | None, encoding: str | None) -> An
 
 def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluation:
     if label is not None:
-        _check_label(gold, label)
+        label = gold.column_named(label, "Give --label one of")
         if _is_unannotated(gold.columns[label]):
             raise bad_file(gold.path, f"{label.upper()} is _ on every word", "Check --label")
     check_alignment(gold, predicted, "form")
-    label = label or "upos"
-    found = Evaluation(f"{gold.describe()}; accuracy is of {label.upper()}")
+    found = Evaluation("", gold=gold, predicted=predicted, words="form")
+    label = label or predicted_column(gold, predicted, "form", found.notes)
+    found.subject = f"{gold.describe()}; accuracy is of {label.upper()}"
     for name in dict.fromkeys([label, "upos", "xpos"]):
         if _is_unannotated(gold.columns[name]):
             found.notes.append(f"{name.upper()} is not scored: {gold.path} has none.")
             continue
-        scores = label_scores(gold.columns[name], predicted.columns[name], gold.offsets)
+        wanted = gold.columns[name]
+        given = predicted.columns[name if name in COLUMN_NAMES else _answer(predicted, name)]
         if name == label:
-            found.scores |= scores
-            found.labels = LabelPair(gold.columns[name], predicted.columns[name], gold.offsets)
+            found.compare_labels(wanted, given)
         if name in ("upos", "xpos"):
-            found.scores[name] = scores["accuracy"]
+            found.scores[name] = label_scores(wanted, given, gold.offsets)["accuracy"]
     headless = [each.path for each in (gold, predicted) if _is_unannotated(each.columns["head"])]
     if headless:
         found.notes.append(f"Trees are not scored: {headless[0]} has no heads.")
@@ -106,14 +148,38 @@ def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evalu
 
 
 def score_columns(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluation:
-    """Take predictions from the label's column, or from the last if the files' widths differ."""
-    label = list(gold.columns)[-1] if label is None else label
-    _check_label(gold, label)
-    answer = label if len(predicted.columns) == len(gold.columns) else list(predicted.columns)[-1]
-    check_alignment(gold, predicted, None if "0" in (label, answer) else "0")
-    subject = f"{gold.describe()}; gold column {label} against column {answer}"
-    compared = gold.columns[label], predicted.columns[answer], gold.offsets
-    return Evaluation(subject, label_scores(*compared), labels=LabelPair(*compared))
+    """If column files differ in width, the predictions are in the last column."""
+    found = Evaluation("", gold=gold, predicted=predicted)
+    is_appended = gold.format == "columns" and len(predicted.columns) != len(gold.columns)
+    words, usual = first_text_column(gold), gold.usual_label
+    if gold.format == "columns" and _has_labels_first(gold, words):
+        words = usual
+    if label is not None:
+        label = gold.column_named(label, "Give --label one of")
+    else:
+        label = usual if is_appended else predicted_column(gold, predicted, words, found.notes)
+    answer = predicted.usual_label if is_appended else _answer(predicted, label)
+    # Where a column is missing, only those before the label are sure to keep their places.
+    is_shared = words in predicted.columns and not (is_appended and int(words) > int(label))
+    found.words = words if words != label else None
+    check_alignment(gold, predicted, found.words if is_shared and words != answer else None)
+    found.subject = f"{gold.describe()}; gold column {label} against column {answer}"
+    found.compare_labels(gold.columns[_answer(gold, label)], predicted.columns[answer])
+    return found
+
+
+def _has_labels_first(gold: Corpus, first: str) -> bool:
+    """Words have far more different values than labels do."""
+    labels, last = gold.columns[first], gold.columns[gold.usual_label]
+    return 2 * len(labels.names) < len(last.names) or (
+        mostly_chunk_tags(labels) and not mostly_chunk_tags(last)
+    )
+
+
+def _answer(data: Corpus, name: str) -> str:
+    if name not in data.columns:
+        raise bad_file(data.path, f"there is no column {quoted(name)}", "Check --label")
+    return name
 
 
 def check_alignment(gold: Corpus, predicted: Corpus, words: str | None) -> None:
@@ -141,12 +207,6 @@ def check_alignment(gold: Corpus, predicted: Corpus, words: str | None) -> None:
             f"but {long.path} goes on at line {long.line_of(shared)}"
         )
         raise short.refusal(shared - 1, cause, _SAME_TEXT)
-
-
-def _check_label(gold: Corpus, label: str) -> None:
-    if label not in gold.columns:
-        remedy = f"Give --label one of {', '.join(gold.columns)}"
-        raise bad_file(gold.path, f"there is no column {quoted(label)}", remedy)
 
 
 def _is_unannotated(column: Column) -> bool:

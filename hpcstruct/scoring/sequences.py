@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.scoring.details import LabelPair
 from hpcstruct.scoring.files import Evaluation
-from hpcstruct.scoring.labels import label_scores
 
 
 def score_sequences(gold: Any, predicted: Any, label: str | None) -> Evaluation:
@@ -21,5 +19,6 @@ def score_sequences(gold: Any, predicted: Any, label: str | None) -> Evaluation:
         cause = f"from here on, sequences end in other places than in {gold.path}"
         raise predicted.refusal(site, cause, "Predict from the gold file")
     (wanted,), (found,) = gold.columns.values(), predicted.columns.values()
-    compared = wanted, found, gold.offsets
-    return Evaluation(gold.describe(), label_scores(*compared), labels=LabelPair(*compared))
+    evaluation = Evaluation(gold.describe(), gold=gold, predicted=predicted)
+    evaluation.compare_labels(wanted, found)
+    return evaluation

@@ -53,7 +53,7 @@ def test_scores_equal_the_official_ud_scorer(scores, tmp_path, name):
 
 def test_the_label_chooses_the_accuracy(scores):
     predicted = TREES.replace("\tDT\t", "\tXX\t")
-    assert scores(CLEAN["trees"], predicted)["accuracy"] == 100
+    assert scores(CLEAN["trees"], predicted, "--label", "upos")["accuracy"] == 100
     assert scores(CLEAN["trees"], predicted, "--label", "XPOS")["accuracy"] == 100 * 22 / 26
     predicted = COLUMNS.replace(" CD ", " XX ")
     assert scores(CLEAN["columns"], predicted) == {"accuracy": 100, "f1": 100}

@@ -93,20 +93,22 @@ class Corpus:
         """The column that is learnt and scored unless another is chosen."""
         return "upos" if "upos" in self.columns else list(self.columns)[-1]
 
-    def column_named(self, name: str, flag: str) -> str:
-        """The column that a user means by `name`, which may be an alias or in another case."""
+    def column_named(self, name: str, advice: str) -> str:
+        """The column that a user means by `name`, which may be an alias or in another case.
+
+        A refusal lists the columns after `advice`.
+        """
         name = name.strip()
         known = {each.lower(): each for each in self.columns} | self.aliases
         found = known.get(name.lower(), name) if name not in list(self.columns) else name
         whole, _, key = name.partition(":")
         if found not in list(self.columns) and f"{whole.lower()}:{key}" in self.columns:
-            items = (keys.items_of(value) for value in self.columns[whole.lower()].names)
-            spellings = (keys.key_of(item) for each in items for item in each)
+            spellings = keys.keys_in(self.columns[whole.lower()].names)
             key = next((each for each in spellings if each.lower() == key.lower()), key)
             found = f"{whole.lower()}:{key}"
         if found not in self.columns:
             names = [*self.columns, *(alias for alias in self.aliases if not alias.isdigit())]
-            remedy = f"Choose {flag} from {', '.join(names)}"
+            remedy = f"{advice} {', '.join(names)}"
             raise bad_file(self.path, f"there is no column {quoted(name)}", remedy)
         return found
 

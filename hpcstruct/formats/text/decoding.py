@@ -39,7 +39,7 @@ _NOT_TEXT = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
     rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
 }
-_TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|\0\n)")
+_TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|(\0\0)?\0\n)")
 _BYTE_ORDERS = ("-le", "-be")
 _SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in the wrong byte order.
 # Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number

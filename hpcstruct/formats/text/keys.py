@@ -1,5 +1,7 @@
 """One key of a FEATS or MISC value such as `SpaceAfter=No|name=B-LOC`. Case is ignored in keys."""
 
+from collections.abc import Iterable
+
 KEYED_COLUMNS = ("feats", "misc")
 ABSENT = "_"
 
@@ -10,6 +12,12 @@ def items_of(value: str) -> list[str]:
 
 def key_of(item: str) -> str:
     return item.partition("=")[0]
+
+
+def keys_in(values: Iterable[str]) -> list[str]:
+    """The keys that have a value, in order of first appearance."""
+    items = (item for value in values for item in items_of(value))
+    return list(dict.fromkeys(key_of(item) for item in items if "=" in item[1:]))
 
 
 def value_of(value: str, key: str) -> str:

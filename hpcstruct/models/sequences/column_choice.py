@@ -19,12 +19,14 @@ _MANY_VALUES = 100
 def choose_columns(data: Corpus, settings: Settings) -> Tree:
     """How the columns are read, as plain values that also suit any later part of the data."""
     names = list(data.columns)
-    label = data.column_named(settings["label"], "--label") if settings["label"] else None
+    label = (
+        data.column_named(settings["label"], "Choose --label from") if settings["label"] else None
+    )
     label = label or (data.usual_label if len(names) > 1 else names[0])
     others, counters = [name for name in names if name != label], []
     if settings["input_columns"]:
         chosen = settings["input_columns"].split(",")
-        inputs = [data.column_named(name, "--input-columns") for name in chosen]
+        inputs = [data.column_named(name, "Choose --input-columns from") for name in chosen]
     elif data.format != "columns":
         inputs = [data.word_column] if others else []
     else:
@@ -71,8 +73,7 @@ def _doubt_default_label(data: Corpus, label: str, words: str) -> None:
 
 def _doubt_whole_column(data: Corpus, label: str) -> None:
     if label == "misc" and data.format == "conllu":
-        items = (item for value in data.columns[label].names for item in keys.items_of(value))
-        found = list(dict.fromkeys(keys.key_of(item) for item in items if "=" in item))
+        found = keys.keys_in(data.columns[label].names)
         if len(found) > 1:
             choices = ", ".join(quoted(f"misc:{key}") for key in found[:5])
             warn(f"{data.path}: all of MISC is learnt. For one key, give --label one of {choices}.")
