@@ -4,10 +4,12 @@ import os
 from typing import Any
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.core.types import Tree
 from hpcstruct.formats.text.corpus import Column, counted
 from hpcstruct.models.abilities import ListModel, ListTrainedModel, class_with
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch, as_sentences, check_lengths, listed
+from hpcstruct.prediction.labelling import read_as_trained
 
 FilePath = str | os.PathLike[str]
 
@@ -30,12 +32,12 @@ def labelled(model_class: type[Model], name: str, data: Any, format: str | None)
     return reader.from_lists(name, inputs, answers, format)
 
 
-def unlabelled(model: ListModel, data: Any) -> Batch:
+def unlabelled(model: ListModel, training: Tree, data: Any) -> Batch:
     """A file, or examples in the form that `model` takes."""
     if isinstance(data, Batch):
         return data
     if is_path(data):
-        return Batch(model.read(os.fspath(data), {}))
+        return Batch(read_as_trained(model, training, os.fspath(data)))
     return model.batch_of("data", listed("data", data))
 
 

@@ -26,7 +26,7 @@ from hpcstruct.models.lists import Batch, listed
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction import confidence
 from hpcstruct.prediction.examples import predict_examples
-from hpcstruct.prediction.labelling import Request, label_file
+from hpcstruct.prediction.labelling import Request, label_file, read_as_trained, usual_reading
 
 _COUNT = Option("count", int, None, "answers for each sentence", minimum=1)
 
@@ -110,7 +110,8 @@ class Predictor:
         collective: bool = False,
     ) -> None:
         """Write a file with its predictions filled in, as `hpcstruct predict` does."""
-        request = Request(os.fspath(path), os.fspath(output), format, encoding, keep_labels)
+        paths, usual = (os.fspath(path), os.fspath(output)), usual_reading(self._tree["training"])
+        request = Request(*paths, format, encoding, keep_labels, **usual)
         with collectively(collective) as team:
             label_file(self._model, self._weights, request, team)
 
@@ -120,7 +121,7 @@ class Predictor:
 
         def read() -> Any:
             if is_path(data):
-                return model.read(os.fspath(data), {})
+                return read_as_trained(model, self._tree["training"], os.fspath(data))
             format = having(ListTrainedModel, model, "data in memory").list_format
             return labelled(type(model), "data", data, format)
 
@@ -155,7 +156,7 @@ class Predictor:
 
     def _encoded(self, data: Any, fixed: Any) -> tuple[Batch, Examples]:
         keeper = None if fixed is None else having(FixedLabelModel, self._model, "`fixed`")
-        batch = unlabelled(self._list_model, data)
+        batch = unlabelled(self._list_model, self._tree["training"], data)
         examples = {} if batch.dataset is None else self._model.encode(batch.dataset)
         if examples and keeper is not None:
             labels = fixed_column(batch, fixed)

@@ -2,6 +2,8 @@
 
 from typing import NoReturn
 
+import numpy as np
+
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Tree
 from hpcstruct.runs.folder import MODEL, RunFolder
@@ -17,6 +19,8 @@ class Checkpoints:
         self._folder = folder
         self._scanner = scanner
         self._method = method
+        # Standardised columns all have one norm, so their norms cannot show a change.
+        self._sketch = scanner.sketch() if scanner.matrix.is_standardised else np.zeros(0)
 
     def begin(self, fresh: bool) -> None:
         """Restore the scanner's state, unless there is none or it is to be discarded."""
@@ -24,13 +28,15 @@ class Checkpoints:
         tree = team.broadcast(team.on_root(lambda: self._load(fresh)))
         if tree is not None:
             state.restore(tree)
+            changed = "the matrix has changed, or --exclude has"
             is_same = self._scanner.recognises_matrix()
-            team.together(lambda: None if is_same else self._refuse("the matrix has changed"))
+            team.together(lambda: None if is_same else self._refuse(changed))
 
     def save(self) -> None:
         matrix, state = self._scanner.matrix, self._scanner.state
         shape = [matrix.rows, matrix.columns]
         tree = {"method": self._method, "shape": shape, "state": state.to_tree()}
+        tree["sketch"] = self._sketch
         self._scanner.team.on_root(lambda: self._folder.save_checkpoint(KIND, tree))
 
     def _load(self, fresh: bool) -> Tree | None:
@@ -48,6 +54,11 @@ class Checkpoints:
             self._refuse("its matrix had {:,} rows and {:,} columns".format(*tree["shape"]))
         if tree["method"] != self._method:
             self._refuse(f"--method was {tree['method']}")
+        sketch = tree.get("sketch", np.zeros(0))
+        if len(sketch) != len(self._sketch):
+            self._refuse(f"--standardise was {'on' if len(sketch) else 'off'}")
+        if not np.allclose(sketch, self._sketch, rtol=0, atol=1e-12 * matrix.rows):
+            self._refuse("the matrix has changed")
         if len(tree["state"]["chosen"]) > len(state.basis):
             self._refuse(f"it has already chosen {len(tree['state']['chosen']):,} columns")
         return tree["state"]

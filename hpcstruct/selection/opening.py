@@ -47,6 +47,11 @@ class Opener:
     def open_array(self, array: Any, source: str = "the matrix") -> tuple[Matrix, Plan]:
         """Every rank passes the same array, sparse array or data frame."""
         names = getattr(array, "columns", None)
+        if hasattr(array, "isetitem"):  # A column that pandas is to leave out may hold text.
+            array, exclude = array.copy(deep=False), self._goal.exclude
+            for place, name in enumerate(array.columns):
+                if str(name) in exclude or place in exclude:
+                    array.isetitem(place, 0.0)
         if not hasattr(array, "dtype") or isinstance(array, np.ma.MaskedArray):
             array = self._team.together(lambda: _as_numbers(source, array))
         self._team.together(lambda: check_matrix(source, array.shape, array.dtype))
@@ -84,7 +89,7 @@ class Opener:
             progress.begin("copying by columns", 0, "values")
             team.together(step)
         matrix = team.together(lambda: stored.open(space, self._files, plan.spare_bytes))
-        matrix.names = stored.names
+        matrix.names, matrix.text_columns = stored.names, stored.text_columns
         return matrix, plan
 
     def _plan(self, source: str, shape: tuple[int, ...], is_sparse: bool) -> Plan:

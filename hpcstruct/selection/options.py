@@ -18,6 +18,7 @@ METHOD = Option(
 )
 DECIMAL = Option("decimal", str, None, "a table's decimal mark", choices=("point", "comma"))
 HEADER = Option("header", bool, None, "whether a table has a line of column names")
+STANDARDISE = Option("standardise", bool, False, "give each column mean 0 and variance 1 first")
 _LEAST_MEMORY = 10**6
 
 

@@ -21,6 +21,8 @@ class Goal:
     method: str = "iqrp"
     candidates: int | None = None
     memory: int | None = None
+    exclude: tuple[str | int, ...] = ()
+    standardise: bool = False
 
 
 @dataclass(frozen=True)

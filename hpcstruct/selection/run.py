@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hpcstruct.core.errors import Stopped
@@ -11,6 +12,7 @@ from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.selection.checkpoints import Checkpoints
 from hpcstruct.selection.matrices.base import Matrix
+from hpcstruct.selection.matrices.prepared import PreparedMatrix
 from hpcstruct.selection.matrices.stored import Request
 from hpcstruct.selection.methods import METHODS
 from hpcstruct.selection.opening import Opener
@@ -46,6 +48,8 @@ def run_passes(
     checkpointing: Checkpointing | None = None,
 ) -> Selection:
     """All ranks call this together. It stops only after a pass, so every restart advances."""
+    if goal.exclude or goal.standardise:
+        matrix = team.together(partial(PreparedMatrix, matrix, goal.exclude, goal.standardise))
     state = State.start(matrix.rows, matrix.columns, plan.k)
     scanner = Scanner(matrix, state, team, plan.block_bytes)
     scanner.on_block = progress.update

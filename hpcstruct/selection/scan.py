@@ -72,6 +72,16 @@ class Scanner:
 
         return bool(self.team.broadcast(self.team.on_root(spans_chosen)))
 
+    def sketch(self) -> Array:
+        """Each column's product with one fixed vector, at no charge to the state's costs."""
+        state, probe = self.state, np.sin(np.arange(1, self.matrix.rows + 1) ** 2.0)
+        costs = state.flops, state.columns_read
+        with np.errstate(over="ignore", invalid="ignore"):
+            columns = np.arange(self.matrix.columns)
+            products, _ = self._sweep(columns, lambda numbers, block: (block @ probe, numbers, 0))
+        state.flops, state.columns_read = costs
+        return products
+
     def refresh(self, columns: Array, wide: bool = False) -> None:
         """Down-date the residuals of `columns`, which ascend, by the basis rows not yet applied.
 

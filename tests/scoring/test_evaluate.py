@@ -56,7 +56,7 @@ def test_the_label_chooses_the_accuracy(scores):
     assert scores(CLEAN["trees"], predicted, "--label", "upos")["accuracy"] == 100
     assert scores(CLEAN["trees"], predicted, "--label", "XPOS")["accuracy"] == 100 * 22 / 26
     predicted = COLUMNS.replace(" CD ", " XX ")
-    assert scores(CLEAN["columns"], predicted) == {"accuracy": 100, "f1": 100}
+    assert scores(CLEAN["columns"], predicted, "--label", "2") == {"accuracy": 100, "f1": 100}
     assert scores(CLEAN["columns"], predicted, "--label", "1") == {"accuracy": 100 * 10 / 12}
 
 

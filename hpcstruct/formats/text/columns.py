@@ -72,9 +72,10 @@ class ColumnLayout:
             return
         is_filled = cells.are_filled(width)
         # A first column that is mostly empty marks where sentences start, and holds no words.
-        if (is_filled == is_filled[0]).all() or 2 * is_filled[:, 0].sum() < len(rows):
+        if 2 * is_filled[:, 0].sum() < len(rows):
             return
-        if (counts != counts[0]).any() or not _line_up(lines, rows):
+        is_uneven = (counts != counts[0]).any()
+        if is_uneven or ((is_filled != is_filled[0]).any() and not _line_up(lines, rows)):
             self.width, self.has_empty_cells = width, True
 
     def _find_words(self, path: str, lines: Lines, first_line: int) -> tuple[Array, Array]:

@@ -12,6 +12,8 @@ from hpcstruct.core.types import Array
 Block = Any
 """Columns of a matrix as the rows of a float64 array or CSR array. Never write to one."""
 
+FORMATS = "The formats that can be read are HDF5, npy, npz, MATLAB, svmlight, CSV and TSV"
+
 MAX_EXTENT = 2**31 - 1
 """The most rows, and the most columns, that a matrix may have."""
 
@@ -20,6 +22,7 @@ class Matrix(ABC):
     """`source` names the matrix in messages. `names` holds the column names, if there are any."""
 
     is_sparse = False
+    is_standardised = False
     returns_views = False
     """Whether `read` returns a range of adjacent columns as a view, without copying it."""
 
@@ -27,6 +30,8 @@ class Matrix(ABC):
         self.source = source
         self.rows, self.columns = map(int, shape)
         self.names: list[str] | None = None
+        self.text_columns: list[str] = []
+        """The names of a table's columns that hold no numbers, and so are not in the matrix."""
 
     @abstractmethod
     def read(self, columns: Array) -> Block:

@@ -13,6 +13,11 @@ _MISSING = re.compile(r"|[-+]?(nan|inf|infinity)|#?n/?a|null|none|[-?.]|#[\w/]+[
 _ACCOUNTING = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 _DATE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2,4}")
 _NUMBER_LIKE = re.compile(r"[-+($€£¥' ]*[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[-%)$€£¥ ]*")
+_UNIT = (
+    r"(?:[kMGcmµμn]?(?:m|g|s|l|L|W|Wh|V|A|Hz|Pa|J|N|mol|bar|B)|°[CF]?|K|%|[$€£¥]|USD|EUR|GBP|h|min"
+    r"|sec|ft|in|lbs?|mph|ppm|rpm|deg|dB|px|(?:year|yr|month|day|hour|second|unit)s?)\^?-?[23²³]?"
+)
+_UNITS = re.compile(rf"[(\[].*[)\]]|(?:1/)?{_UNIT}(?:[/·* ]{_UNIT})*")
 _NUMBERS = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?"
@@ -33,6 +38,11 @@ def tidy(cell: str) -> str:
 def is_missing(cell: str) -> bool:
     """Whether a tidy cell is empty, or a word that stands for no finite number."""
     return bool(_MISSING.fullmatch(cell))
+
+
+def is_unit(cell: str) -> bool:
+    """Whether a tidy cell is a common unit of measurement, or anything in brackets."""
+    return bool(_UNITS.fullmatch(cell))
 
 
 def is_number_like(cell: str) -> bool:

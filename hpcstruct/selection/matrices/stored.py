@@ -28,6 +28,8 @@ class Request:
     encoding: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    exclude: tuple[str | int, ...] = ()
+    """Columns whose values are not needed, so that a table may have anything in them."""
 
 
 @dataclass(kw_only=True)
@@ -42,6 +44,7 @@ class Stored:
     """A description of the format, shown to the user."""
     dtype: np.dtype = field(default_factory=lambda: np.dtype(np.float64))
     names: list[str] | None = None
+    text_columns: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.selection.matrices.base import MAX_EXTENT
+from hpcstruct.selection.matrices.base import FORMATS, MAX_EXTENT
 from hpcstruct.selection.matrices.entries import Entries, sort_entries
 from hpcstruct.selection.matrices.files import Workspace
 from hpcstruct.selection.matrices.lines import Line, batches
@@ -17,6 +17,7 @@ from hpcstruct.selection.matrices.stored import StoredSparse
 
 _START = re.compile(r"\s*+(?P<label>[^\s:]++(?:\s++|$))?(?:qid:\d++(?:\s++|$))?")
 _PAIRS = re.compile(r"(?:[0-9]++:[^\s:]++\s*+)*+")
+_COUNTS = re.compile(r"\s*+\d++(?:\s++\d++)++\s*")
 _OPENING = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+:[-+.\w]+(?:\s+\d+:|\s*$|\s*#)")
 
 
@@ -34,7 +35,7 @@ def read_svmlight(source: str, lines: Iterable[Line], space: Workspace) -> Store
 
     def pieces() -> Iterator[Entries]:
         nonlocal rows
-        for batch in batches(_rows(lines), space):
+        for batch in batches(_rows(source, lines), space):
             if any(pairs for _, pairs in batch):
                 yield _parse(source, batch, rows)
             rows += len(batch)
@@ -46,11 +47,14 @@ def read_svmlight(source: str, lines: Iterable[Line], space: Workspace) -> Store
     return StoredSparse(source=source, shape=shape, kind=kind, starts=starts[base:])
 
 
-def _rows(lines: Iterable[Line]) -> Iterator[Line]:
+def _rows(source: str, lines: Iterable[Line]) -> Iterator[Line]:
     """Each row's line number and INDEX:VALUE pairs, without its label or comment."""
     blank_lines, has_labels = 0, False
     for number, line in lines:
         text, comment, _ = line.partition("#")
+        if _COUNTS.fullmatch(text):
+            cause = f"{text.strip()[:40]!r} has no INDEX:VALUE pairs"
+            raise bad_file(source, cause, f"Remove a header of counts. {FORMATS}", number)
         if text.strip() and (start := _START.match(text)):
             has_labels |= bool(start["label"])
             if not has_labels:  # Without labels, a row of zeros is written as a blank line.

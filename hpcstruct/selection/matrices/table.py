@@ -12,6 +12,7 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.selection.matrices.base import FORMATS
 from hpcstruct.selection.matrices.cells import MARKS, is_missing, possible_marks, tidy, to_number
 from hpcstruct.selection.matrices.files import FileArray, Workspace
 from hpcstruct.selection.matrices.lines import Line, batches
@@ -24,6 +25,7 @@ from hpcstruct.selection.matrices.table_layout import (
     is_comment,
     split_rows,
 )
+from hpcstruct.selection.matrices.totals import TotalsWatch
 
 
 def read_table(
@@ -31,12 +33,15 @@ def read_table(
 ) -> StoredDense:
     source = name_of(request.path)
     layout = find_layout(source, head, request.header)
-    parser = _Parser(source, layout, MARKS.get(request.decimal or ""))
+    parser = _Parser(source, layout, MARKS.get(request.decimal or ""), request.exclude)
+    totals = TotalsWatch()
     spool = FileArray(source, space.spool, np.dtype(np.float64))
     body = itertools.chain((line for line in head if line[0] >= layout.first_line), rest)
     columns = len(layout.numeric)
     for batch in batches(body, space):
-        spool.write(parser.rows * columns, parser.parse(batch))
+        start, values = parser.rows * columns, parser.parse(batch)
+        spool.write(start, values)
+        totals.add(batch, values, has_captions=bool(layout.labels))
         space.on_progress(parser.rows * columns, 0)
 
     facts = [f"separated by {DELIMITERS[layout.delimiter]}"]
@@ -47,6 +52,12 @@ def read_table(
     stored = StoredDense(source=source, shape=shape, kind=kind, path=None, by_columns=False)
     if layout.header:
         stored.names = [layout.name(cell) for cell in layout.numeric]
+        stored.text_columns = list(map(layout.name, layout.labels))
+    if line := totals.line():
+        stored.warnings.append(
+            f"{source}, line {line}: this looks like a row of totals, but is read as an example. "
+            "Remove it if it is not one"
+        )
     if layout.labels:
         more = f" and {len(layout.labels) - 5:,} more" * (len(layout.labels) > 5)
         cells = ", ".join(map(layout.mention, layout.labels[:5])) + more
@@ -63,7 +74,9 @@ class _Parser:
     spreadsheets and locates any error.
     """
 
-    def __init__(self, source: str, layout: TableLayout, mark: str | None) -> None:
+    def __init__(
+        self, source: str, layout: TableLayout, mark: str | None, exclude: tuple[str | int, ...]
+    ) -> None:
         self.source = source
         self.layout = layout
         self.mark = mark
@@ -72,6 +85,8 @@ class _Parser:
         self._empty = set(range(layout.width)).difference(layout.numeric, layout.labels)
         self._converters: dict[Any, Any] = dict.fromkeys(layout.labels, len)
         self._converters |= dict.fromkeys(self._empty, lambda cell: math.nan if cell.strip() else 0)
+        self._unread = {cell for cell in layout.numeric if layout.name(cell) in exclude}
+        self._converters |= dict.fromkeys(self._unread, lambda cell: 0)
 
     def parse(self, batch: list[Line]) -> Array:
         if self.mark is None:
@@ -102,7 +117,7 @@ class _Parser:
             return None
         if values.shape[1] != layout.width or not np.isfinite(values).all():
             return None
-        if layout.labels and any(text.lstrip().startswith("#") for text in texts):
+        if (layout.labels or self._unread) and any(text.lstrip().startswith("#") for text in texts):
             return None
         return values[:, layout.numeric] if self._converters else values
 
@@ -144,7 +159,8 @@ class _Parser:
         layout, cells = self.layout, row.cells
         if len(cells) <= layout.numeric[-1] or any(map(tidy, cells[layout.width :])):
             cause = f"the line has {len(cells):,} cells, but other rows have {layout.width:,}"
-            remedy = "Give every row the same cells, and remove any notes below the table"
+            cause += f": {layout.delimiter.join(cells)[:40]!r}"
+            remedy = f"Give every row the same cells, and remove notes below the table. {FORMATS}"
             raise bad_file(self.source, cause, remedy, row.line)
         for place in self._empty:
             if place < len(cells) and tidy(cells[place]):
@@ -152,7 +168,8 @@ class _Parser:
                 raise bad_file(self.source, cause, "Fill that column or remove it", row.line)
         values = []
         for column, place in enumerate(layout.numeric):
-            value = to_number(tidy(cells[place]), self.mark or ".")
+            cell = "0" if place in self._unread else tidy(cells[place])
+            value = to_number(cell, self.mark or ".")
             if value is None or not math.isfinite(value):
                 raise self._bad_cell(row, place, column, value is not None)
             values.append(value)

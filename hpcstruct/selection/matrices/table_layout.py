@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.selection.matrices.cells import is_missing, is_number_like, tidy, unprotect
+from hpcstruct.selection.matrices.cells import is_missing, is_number_like, is_unit, tidy, unprotect
 from hpcstruct.selection.matrices.lines import Line
 
 # Commas and spaces come last, since they also occur inside numbers.
@@ -125,12 +125,20 @@ def _find_delimiter(source: str, head: list[Line]) -> str:
 
 def _kinds(row: Row) -> str:
     """A letter per cell: n for a number, t for text, ? for a missing value, a space for none."""
-    if is_comment(row):
+    if is_comment(row) or _gives_units(row):
         return "t" * len(row.cells)
     return "".join(
         "n" if is_number_like(cell) else " " if not cell else "?" if is_missing(cell) else "t"
         for cell in map(tidy, row.cells)
     )
+
+
+def _gives_units(row: Row) -> bool:
+    """Whether a row has no number, and most of its words after the first cell are units."""
+    if any(is_number_like(tidy(cell)) for cell in row.cells):
+        return False
+    words = [cell for cell in map(tidy, row.cells[1:]) if not is_missing(cell)]
+    return bool(words) and 2 * sum(map(is_unit, words)) >= len(words)
 
 
 def _is_data(kinds: str, numeric: list[int]) -> bool:
@@ -164,6 +172,7 @@ def _counts_up(cells: list[str]) -> bool:
 def _find_header(above: list[Row], width: int, used: int) -> Row | None:
     """The line above the data that has the most names, unless it has so few that it is a title.
 
+    A row of units is chosen only if there is no other.
     Rows have `width` cells, of which `used` are filled.
     """
     fitting = []
@@ -175,7 +184,8 @@ def _find_header(above: list[Row], width: int, used: int) -> Row | None:
                 continue
         names = [cell.strip() for cell in cells if cell.strip()]
         if len(cells) >= width - 1 and len(names) >= max(min(2, used), used / 2):
-            fit = not is_comment(row), len(cells) == width, len(set(names)), row.line
+            is_plain = not is_comment(row), not _gives_units(row)
+            fit = *is_plain, len(cells) == width, len(set(names)), row.line
             fitting.append((fit, Row(row.line, cells)))
     return max(fitting)[1] if fitting else None
 
