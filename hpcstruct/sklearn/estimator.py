@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from hpcstruct.api.data import FilePath, labelled
+from hpcstruct.api.data import FilePath, is_path, labelled
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import InputError, bad_file
@@ -21,9 +21,8 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.attributes import AttributeSequences, Item
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.lists import listed
+from hpcstruct.models.lists import as_sentences, listed
 from hpcstruct.models.sequences.chain.model import Chain
-from hpcstruct.sklearn.calibration import calibrated_gain
 from hpcstruct.sklearn.launching import train_on_ranks
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
 from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
@@ -115,8 +114,6 @@ class CRF(BaseEstimator):
         if (X_dev is None) != (y_dev is None):
             raise ParameterError("Only one of X_dev and y_dev is given. Give both or neither.")
         data = self._dataset("X", X, y)
-        if "gain" in settings and self.calibration_eta is None:
-            settings["gain"] = calibrated_gain(data, settings)
         if settings["batch_size"] < ranks and settings["learner"] != "lbfgs":
             warnings.warn(
                 _IDLE_RANKS.format(settings["batch_size"], ranks, 8 * ranks), stacklevel=2
@@ -132,21 +129,21 @@ class CRF(BaseEstimator):
 
     def predict(self, X: Sequences) -> Array:
         """An array of objects, with a list of labels for each sequence."""
-        return np.array(self._require().predictor.predict(X), dtype=object)
+        return np.array(self._require().predictor.predict(_sequences("X", X)), dtype=object)
 
     def predict_single(self, xseq: Iterable[Item]) -> list[str]:
-        return self._require().predictor.predict([xseq])[0]
+        return self._require().predictor.predict([_items(xseq)])[0]
 
     def predict_marginals(self, X: Sequences) -> Array:
         """As `predict`, with a dict of each label's probability in place of a label."""
-        return np.array(self._require().predictor.marginals(X), dtype=object)
+        return np.array(self._require().predictor.marginals(_sequences("X", X)), dtype=object)
 
     def predict_marginals_single(self, xseq: Iterable[Item]) -> list[dict[str, float]]:
-        return self._require().predictor.marginals([xseq])[0]
+        return self._require().predictor.marginals([_items(xseq)])[0]
 
     def score(self, X: Sequences, y: Labels) -> float:
         """The share of items that are labelled right."""
-        return flat_accuracy_score(y, self.predict(X))
+        return flat_accuracy_score(_label_rows(y), self.predict(X))
 
     @property
     def classes_(self) -> list[str] | None:
@@ -203,9 +200,8 @@ class CRF(BaseEstimator):
 
     def _dataset(self, name: str, X: Sequences, y: Labels | None) -> AttributeSequences:
         try:
-            # Word segmenters give a sequence's labels as one string, such as "BMES".
-            rows = [list(row) if isinstance(row, str) else row for row in listed("y", y)]
-            data = labelled(Chain, name, (X, rows), AttributeSequences.format)
+            pair = _sequences(name, X), _label_rows(y)
+            data = labelled(Chain, name, pair, AttributeSequences.format)
         except InputError as error:
             raise ParameterError(*error.args) from None
         return _without_zeros(data) if (self.min_freq or 0) > 0 else data
@@ -227,18 +223,36 @@ class CRF(BaseEstimator):
         return fitted
 
 
+def _sequences(name: str, X: Sequences) -> Any:
+    return X if is_path(X) else list(map(_items, listed(name, X)))
+
+
+def _items(sequence: Any) -> Any:
+    """A `pycrfsuite.ItemSequence` cannot be iterated over, but lists its items as dicts."""
+    is_wrapped = not isinstance(sequence, Iterable) and hasattr(sequence, "items")
+    return sequence.items() if is_wrapped else sequence
+
+
+def _label_rows(y: Labels | None) -> list[list[Any]]:
+    # Word segmenters give a sequence's labels as one string, such as "BMES".
+    rows = [list(row) if isinstance(row, str) else row for row in listed("y", y)]
+    return [list(map(_label_text, row)) for row in as_sentences("y", rows)]
+
+
+def _label_text(label: Any) -> Any:
+    return label.decode("utf-8", "surrogateescape") if isinstance(label, bytes) else label
+
+
 def _train(caller: Caller, settings: dict[str, Any], ranks: int) -> Predictor:
     try:
         if ranks > 1:
             return train_on_ranks(caller, settings, ranks)
         return train_as(caller, None, settings, with_others=False)
     except DivergedError as error:
-        if "gain" not in settings:
+        if settings["learner"] != "sgd":
             raise
-        raise DivergedError(
-            f"Training diverged. Give calibration_eta={settings['gain'] / 10:.2g} or less, "
-            "scale large feature values down, or use algorithm='lbfgs'."
-        ) from error
+        advice = "Leave calibration_eta out" if "gain" in settings else "Give calibration_eta=0.01"
+        raise DivergedError(f"Training diverged. {advice}, or use algorithm='lbfgs'.") from error
 
 
 def _without_zeros(data: AttributeSequences) -> AttributeSequences:

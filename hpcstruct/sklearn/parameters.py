@@ -26,6 +26,8 @@ class _Algorithm:
     """By parameter, the job key that it sets and the values that it may have."""
     fixed: dict[str, tuple[Any, ...]]
     """Parameters that are taken only at these values, of which CRFsuite's default is first."""
+    unused: tuple[str, ...]
+    """Numbers that only steer CRFsuite's own stopping rules and searches, and are ignored."""
 
 
 def _key(name: str, kind: type, minimum: float) -> Option:
@@ -50,21 +52,28 @@ _ALGORITHMS = {
             "num_memories": _key("corrections", int, 1),
             "delta": _key("tolerance", float, 0),
         },
-        {"epsilon": (1e-5,), "period": (10,), "linesearch": ("MoreThuente", "Backtracking")}
-        | {"max_linesearch": (20,)},
+        {"linesearch": ("MoreThuente", "Backtracking")},
+        ("epsilon", "period", "max_linesearch"),
     ),
     "l2sgd": _Algorithm(
-        {"learner": "sgd", "epochs": 100, "c2": 1, "gain": 0.25},
+        {"learner": "sgd", "epochs": 100, "c2": 1},
         {"c2": _C2, "calibration_eta": _key("gain", float, 1e-12)},
-        {"period": (10,), "delta": (1e-6,), "calibration_rate": (2,)}
-        | {"calibration_samples": (1000,), "calibration_candidates": (10,)}
-        | {"calibration_max_trials": (20,)},
+        {},
+        (
+            "delta",
+            "period",
+            "calibration_rate",
+            "calibration_samples",
+            "calibration_candidates",
+            "calibration_max_trials",
+        ),
     ),
-    "ap": _Algorithm({"learner": "perceptron", "epochs": 100, "margin": 0}, {}, {"epsilon": (0,)}),
+    "ap": _Algorithm({"learner": "perceptron", "epochs": 100, "margin": 0}, {}, {}, ("epsilon",)),
     "pa": _Algorithm(
         {"learner": "mira", "epochs": 100, "margin": 0, "max_step": 1},
         {"c": _key("max_step", float, 1e-9)},
-        {"epsilon": (0,), "pa_type": (1, 0), "error_sensitive": (True,), "averaging": (True,)},
+        {"pa_type": (1, 0), "error_sensitive": (True,), "averaging": (True,)},
+        ("epsilon",),
     ),
 }
 _LONG_NAMES = {"averaged-perceptron": "ap", "passive-aggressive": "pa"}
@@ -72,6 +81,7 @@ _COMMON_KEYS = {"max_iterations": _key("epochs", int, 1), "batch_size": _key("ba
 _READ_ELSEWHERE = {"algorithm", "min_freq", "all_possible_states", "all_possible_transitions"} | {
     "verbose",
     "model_filename",
+    "keep_tempfiles",
     "n_jobs",
 }
 
@@ -85,11 +95,13 @@ def job_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     settings = {"model": "chain", "tag_scheme": "none", "batch_size": 1}
     settings |= algorithm.settings | _feature_keys(given)
     settings["progress"] = "lines" if given.get("verbose") else "none"
-    keys, fixed = algorithm.keys | _COMMON_KEYS, algorithm.fixed | {"keep_tempfiles": (False,)}
+    keys, fixed = algorithm.keys | _COMMON_KEYS, algorithm.fixed
     for parameter in sorted(given.keys() - _READ_ELSEWHERE):
         value = given[parameter]
         if parameter in keys:
             settings[keys[parameter].name] = _checked(keys[parameter], parameter, value)
+        elif parameter in algorithm.unused:
+            _checked(_key(parameter, float, 0), parameter, value)
         elif parameter not in fixed:
             raise ParameterError(f"hpcstruct has no {parameter} for {name}. Leave it out.")
         elif value not in fixed[parameter]:

@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import pycrfsuite
 import pytest
 import sklearn_crfsuite
 from sklearn.base import clone
@@ -78,6 +79,33 @@ def test_labels_may_be_the_letters_of_a_string():
     assert CRF().fit(items, ["BES"]).predict_single(items[0]) == ["B", "E", "S"]
 
 
+def test_item_sequences_and_labels_as_bytes_give_the_same_model(fitted):
+    wrapped = list(map(pycrfsuite.ItemSequence, X))
+    encoded = [[label.encode() for label in labels] for labels in Y]
+    other = CRF(max_iterations=20).fit(wrapped, encoded, wrapped[:3], encoded[:3])
+    assert other.classes_ == fitted.classes_
+    assert other.state_features_ == pytest.approx(fitted.state_features_, abs=1e-4)
+    assert other.score(wrapped, encoded) == fitted.score(X, Y)
+    assert fitted.predict_single(wrapped[0]) == fitted.predict_single(X[0])
+    found, wanted = fitted.predict_marginals(wrapped[:1])[0], fitted.predict_marginals_single(X[0])
+    assert list(found) == fitted.predict_marginals_single(wrapped[0])
+    assert list(found) == [pytest.approx(item) for item in wanted]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "parameters"),
+    [
+        ("lbfgs", {"epsilon": 1e-3, "period": 5, "max_linesearch": 50, "keep_tempfiles": True}),
+        ("l2sgd", {"delta": 1e-4, "period": 5, "calibration_samples": 100}),
+        ("ap", {"epsilon": 1e-5}),
+        ("pa", {"epsilon": 1e-5}),
+    ],
+)
+def test_crfsuite_s_stopping_rules_are_accepted(algorithm, parameters):
+    plain = CRF(algorithm, max_iterations=2).fit(X, Y)
+    assert clone(plain).set_params(**parameters).fit(X, Y).state_features_ == plain.state_features_
+
+
 def test_parameters_and_unfitted_attributes_are_the_real_package_s():
     ours, peer = CRF(), sklearn_crfsuite.CRF()
     assert ours.get_params() == peer.get_params() | {"n_jobs": None, "batch_size": None}
@@ -128,7 +156,7 @@ def test_metrics_are_the_real_package_s(fitted, name):
     [
         {"algorithm": "arow"},
         {"linesearch": "StrongBacktracking"},
-        {"epsilon": 0.1},
+        {"epsilon": -1},
         {"variance": 1},
         {"trainer_cls": object},
         {"c2": -1},
@@ -190,10 +218,9 @@ crf.fit([[["a"], ["b"]]] * 99, [["x", "y"]] * 99)
     assert not list(tmp_path.glob("hpcstruct-*"))
 
 
-def test_calibration_on_a_sample_stops_a_divergence(monkeypatch):
-    monkeypatch.setattr("hpcstruct.sklearn.calibration._SAMPLE_SEQUENCES", 40)
-    data = [[item | {"length": item["length"] * 100} for item in items] for items in X]
+def test_only_a_gain_that_is_given_can_diverge():
+    data = [[item | {"length": item["length"] * 1e6} for item in items] for items in X]
     for jobs in (1, 2):
-        with pytest.raises(api.DivergedError, match=r"calibration_eta=0\.025 or less"):
-            CRF("l2sgd", calibration_eta=0.25, batch_size=2, n_jobs=jobs).fit(data, Y)
-    assert len(CRF("l2sgd", max_iterations=5).fit(data, Y).training_log_.iterations) == 5
+        with pytest.raises(api.DivergedError, match="Leave calibration_eta out"):
+            CRF("l2sgd", c2=0, calibration_eta=1e4, batch_size=2, n_jobs=jobs).fit(data, Y)
+    assert CRF("l2sgd", max_iterations=5).fit(data, Y).score(data, Y) > 0.9
