@@ -41,6 +41,8 @@ def main(argv: list[str], team: "Team") -> int:
         loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
         team.on_root(lambda: _spare(file, output))
         request = Request(inputs[0], **arguments, **usual_reading(loaded.training))
+        if loaded.probability_warning and (request.marginals or request.n_best):
+            progress.warn(loaded.probability_warning)
         label = functools.partial(label_file, loaded.model, loaded.weights)
         if tasks is None:
             label(request, team)

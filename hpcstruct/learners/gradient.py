@@ -25,7 +25,7 @@ GAINS = (
         float,
         20.0,
         "sets the first gain to this value divided by the words or grid cells in a minibatch "
-        f"(counted as at least {FEWEST_SITES}) or, if each feature has its own gain, by six times "
+        f"(counted as at least {FEWEST_SITES}) or, if each feature has its own gain, by ten times "
         "the features of a word; ignored with --gain",
         minimum=0,
     ),

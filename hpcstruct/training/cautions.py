@@ -17,6 +17,8 @@ LARGE_SCALE, SMALL_SCALE = 20.0, 0.01
 NO_CHANGE = 1e-6
 """Weights that all moved less than this leave every probability as it was."""
 SAMPLED_EXAMPLES = 200
+CONTRASTS = 10
+"""A model ignores its input if it tells apart none of this many examples that differ."""
 
 Warn = Callable[[str], None]
 
@@ -52,7 +54,7 @@ def _named(model: Model, scales: Array) -> dict[str, float]:
 
 
 def check_learnt(task: Task, weights: Array, warn: Warn) -> None:
-    """Warn if the final weights are the first ones, or give all training data one label."""
+    """Warn if the final weights are the first ones, or predict without regard to the input."""
     change = np.zeros_like(weights)
     task.model.initial_weights(task.examples, change)
     change += task.examples.get(ANCHOR, 0)
@@ -60,30 +62,41 @@ def check_learnt(task: Task, weights: Array, warn: Warn) -> None:
     # The perceptron and MIRA predict the same with their weights at any scale.
     least = NO_CHANGE if task.learner_class.needs_gradients else 0
     if max(change.max(initial=0), -change.min(initial=0)) <= least:
-        symptom = "the weights are as they began"
-    elif (label := _only_label(task, weights)) is not None:
-        symptom = f"the model labels a sample of its training data {quoted(label)} throughout"
+        symptom: str | None = "the weights are as they began"
     else:
-        return
-    warn(f"this run learnt nothing: {symptom}. {_remedy(task.model, task.settings)}.")
+        symptom = _ignores_input(task, weights)
+    if symptom is not None:
+        warn(f"this run learnt nothing: {symptom}. {_remedy(task.model, task.settings)}.")
 
 
-def _only_label(task: Task, weights: Array) -> str | None:
-    """The one label predicted for all of a sample whose right labels vary, if that is so."""
+def _ignores_input(task: Task, weights: Array) -> str | None:
+    """How a sample's predictions fail to follow its input, if they do."""
     model, examples = task.model, task.examples
     if model.outputs != 1 or not model.label_names() or "gold" not in examples:
         return None
     offsets = examples["offsets"]
     predicted = np.zeros((offsets[-1], 1), np.int32)  # Only the rows written take memory.
-    found, right = set(), set()
-    for example in range(0, task.example_count, -(-task.example_count // SAMPLED_EXAMPLES)):
-        model.predict(examples, np.array([example], np.int32), weights, predicted)
-        sites = slice(offsets[example], offsets[example + 1])
-        found.update(predicted[sites, 0].tolist())
-        right.update(examples["gold"][sites].tolist())
-        if len(found) > 1:
-            return None
-    return model.label_names()[found.pop()] if len(right) > 1 else None
+    sample = np.arange(0, task.example_count, -(-task.example_count // SAMPLED_EXAMPLES))
+    lengths = offsets[sample + 1] - offsets[sample]
+    labels: set[int] = set()
+    gold_labels: set[int] = set()
+    contrasts = 0
+    for length in np.unique(lengths):
+        alike, answers, gold_answers = sample[lengths == length].astype(np.int32), set(), set()
+        for example in alike if len(alike) > 1 or len(labels) < 2 else ():
+            model.predict(examples, example.reshape(1), weights, predicted)
+            sites = slice(offsets[example], offsets[example + 1])
+            answers.add(tuple(predicted[sites, 0].tolist()))
+            gold_answers.add(tuple(examples["gold"][sites].tolist()))
+            if len(answers) > 1:
+                return None
+        labels.update(*answers)
+        gold_labels.update(*gold_answers)
+        contrasts += max(len(gold_answers) - 1, 0)
+    if len(labels) == 1 < len(gold_labels):
+        label = quoted(model.label_names()[labels.pop()])
+        return f"the model labels a sample of its training data {label} throughout"
+    return "the model labels all examples of one length alike" if contrasts >= CONTRASTS else None
 
 
 def _remedy(model: Model, settings: Settings) -> str:

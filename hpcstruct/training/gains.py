@@ -3,12 +3,13 @@
 import numpy as np
 
 from hpcstruct.core.types import Array, Examples, Settings
-from hpcstruct.learners.gradient import FEWEST_SITES, wants_feature_gains
+from hpcstruct.learners.gradient import wants_feature_gains
 from hpcstruct.models.base import Model, ProbabilisticModel
 
-SITES_PER_FEATURE = 6
-"""--site-gain is divided by this many times the number of features at a site."""
-HALVING_COUNT = 10
+SITES_PER_FEATURE, FEWEST_FEATURES = 10, 6
+"""--site-gain is divided by this many times the number of features at a site, counted as at
+least this many."""
+HALVING_COUNT = 20
 """A feature that occurs this often in a minibatch gets half the gain of a rare one."""
 CALM_SITES, CALM_SHARE = 700, 0.01
 """A minibatch counts as at least this many sites, or this share of a small corpus if that is
@@ -29,7 +30,8 @@ def first_gains(model: Model, examples: Examples, settings: Settings) -> Array |
     if (use := model.feature_use(examples)) is None:
         return None
     count, sites = len(examples["offsets"]) - 1, int(examples["offsets"][-1])
-    share = max(min(settings["batch_size"] / count, 1), min(CALM_SITES / sites, CALM_SHARE))
+    in_flight = settings["batch_size"] * (1 + settings.get("delay", 0))
+    share = max(min(in_flight / count, 1), min(CALM_SITES / sites, CALM_SHARE))
     # Rounding keeps the gains the same on processors that sum in another order.
     crowd = round(np.minimum(use.counts, use.squares).sum() / sites)
     mean_squares = np.maximum(use.squares / np.maximum(use.counts, 1), 1)
@@ -40,6 +42,6 @@ def first_gains(model: Model, examples: Examples, settings: Settings) -> Array |
 def _top_gain(settings: Settings, features_per_site: int) -> float:
     gain = settings["gain"]
     if gain is None:
-        gain = settings["site_gain"] / max(SITES_PER_FEATURE * features_per_site, FEWEST_SITES)
+        gain = settings["site_gain"] / (SITES_PER_FEATURE * max(features_per_site, FEWEST_FEATURES))
     # The penalty's curvature makes any gain above 1 / (4 c2) needlessly noisy.
     return gain / max(1, 4 * settings["c2"] * gain)
