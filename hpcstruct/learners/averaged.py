@@ -1,6 +1,5 @@
 """Sparse parameter averaging, shared by the large-margin learners."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -47,22 +46,6 @@ class AveragedLearner(SparseLearner):
     def write_weights(self, out: Array) -> None:
         total = float(max(self.clock, 1)) ** self._power
         _write_mean(self.weights, self.accumulator, total, out)
-
-
-class StripedLearner(AveragedLearner):
-    """An averaged learner that declares, by this base class, that ranks may split its update.
-
-    Each rank's learner then gets every record's header, but only the entries in its own stripe
-    of the weights. `coefficients` must still give what it would for whole records, so anything
-    that it computes from the entries must go through `sum_over_stripes`.
-    """
-
-    sum_over_stripes: Callable[[Array], None] | None = None
-    """Set by a strategy that splits the update. It sums an array in place over the stripes.
-
-    The learners of all stripes must call it in the same step. Sum integers, so that the result
-    does not depend on the number of stripes.
-    """
 
 
 @kernel

@@ -32,6 +32,8 @@ class Problem:
     """Words or grid cells in all examples. It scales the first gain and the divergence test."""
     replicas: int = 1
     """How many learners share the steps and are then averaged, as in parameter mixing."""
+    delay: int = 0
+    """How many updates are made between the decoding of a step's records and its own update."""
 
 
 class Learner(ABC):
@@ -76,7 +78,17 @@ class Learner(ABC):
 
 
 class OnlineLearner(Learner):
-    """Steps once per minibatch of records."""
+    """Steps once per minibatch of records: it finds their `coefficients`, and then `apply`s them.
+
+    One rank finds the coefficients. Every node applies them to its own copy of the weights.
+    """
+
+    reads_entries: ClassVar[bool] = True
+    """If False, `coefficients` may be given the records' headers without their entries."""
+    solves_anywhere: ClassVar[bool] = False
+    """If True, `coefficients` keeps no state, so that any rank may call it in place of rank 0."""
+    negligible = 0.0
+    """The update skips a group of runs whose values are all smaller, so it need not be sent."""
 
     def scale_at(self, clock: int) -> float:
         """Decoding sees `scale * weights` at this step of the current epoch.
@@ -86,15 +98,44 @@ class OnlineLearner(Learner):
         return 1.0
 
     @abstractmethod
+    def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
+        """Float64 [records]: the multiple of each record to use at step `self.clock`."""
+
+    @abstractmethod
+    def apply(
+        self, buffer: Array, starts: Array, coefficients: Array, example_count: int, part: range
+    ) -> None:
+        """Make step `self.clock`'s change to the weights whose indices are in `part`.
+
+        A weight's new value must not depend on how the weights are cut into parts.
+        """
+
     def step(self, buffer: Array, starts: Array, example_count: int) -> None:
         """Update from the records at `starts`, and advance the clock by one."""
-
-    def changed(self, buffer: Array, starts: Array) -> Array | None:
-        """Int32 indices that the step changed in the published arrays; None for all."""
-        return None
+        coefficients = self.coefficients(buffer, starts, example_count)
+        self.apply(buffer, starts, coefficients, example_count, range(len(self.weights)))
+        self.clock += 1
 
     def end_epoch(self) -> None:
         """Called while no rank is decoding. It may change every published entry."""
+
+
+class MeasuringLearner(OnlineLearner):
+    """Finds its coefficients from sums over the records' entries, so that ranks can share that."""
+
+    @abstractmethod
+    def measure(self, buffer: Array, starts: Array, weights: Array) -> Array:
+        """Int64 sums over the entries given, which may be those of one stripe of the weights.
+
+        Integers add up to the same bits however many stripes there are.
+        """
+
+    @abstractmethod
+    def solve(self, sums: Array, buffer: Array, starts: Array) -> Array:
+        """The coefficients, from the total of `measure` over the stripes."""
+
+    def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
+        return self.solve(self.measure(buffer, starts, self.weights), buffer, starts)
 
 
 class BatchLearner(Learner):

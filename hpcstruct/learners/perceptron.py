@@ -3,13 +3,15 @@
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.learners.averaged import StripedLearner
+from hpcstruct.learners.averaged import AveragedLearner
 
 
-class Perceptron(StripedLearner):
+class Perceptron(AveragedLearner):
     """Adds the mean of the minibatch's violated feature differences."""
 
     name = "perceptron"
+    reads_entries = False
+    solves_anywhere = True
 
     def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
         shares = np.empty(len(starts))

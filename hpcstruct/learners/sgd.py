@@ -8,7 +8,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.learners.base import Problem
-from hpcstruct.learners.feature_gains import add_with_gains, shrink
+from hpcstruct.learners.feature_gains import SETTLED, add_with_gains, shrink
 from hpcstruct.learners.gradient import (
     C2,
     FEATURE_GAINS,
@@ -35,6 +35,7 @@ class Sgd(SparseLearner):
 
     name = "sgd"
     needs_gradients = True
+    reads_entries = False
     options = (
         C2,
         *GAINS,
@@ -57,6 +58,7 @@ class Sgd(SparseLearner):
         self._steps = steps_per_epoch(problem)
         self.feature_gains: Array | None = settings.get(FEATURE_GAINS)
         """Float32 [weights], by which every update is multiplied; None if all share one gain."""
+        self.negligible = 0.0 if self.feature_gains is None else SETTLED
         largest = self._gain if self.feature_gains is None else self.feature_gains.max()
         self._watch = LossWatch(problem, f"--gain {largest / 10:.2g} or less")
         self._plan(0)

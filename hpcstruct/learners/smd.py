@@ -38,6 +38,7 @@ class Smd(OnlineLearner):
 
     name = "smd"
     needs_gradients = True
+    reads_entries = False
     options = (
         C2,
         *GAINS,
@@ -60,7 +61,7 @@ class Smd(OnlineLearner):
         self._gains = problem.allocate_private(count, np.float32)
         self.published["direction"] = self._direction
         self.private["gains"] = self._gains
-        self._sums = np.zeros(2 * count, np.float32)
+        self._sums = problem.allocate_private(2 * count, np.float32)
         own_gains = settings.get(FEATURE_GAINS)
         self._first_gain = first_gain(problem, settings) if own_gains is None else own_gains
         tenths = np.max(self._first_gain) / 10, settings["meta_gain"] / 10
@@ -70,15 +71,20 @@ class Smd(OnlineLearner):
     def bytes_per_weight(cls, settings: Settings) -> int:
         return 20 + 4 * wants_feature_gains(settings)
 
-    def step(self, buffer: Array, starts: Array, example_count: int) -> None:
-        settings = self._settings
+    def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
         self._watch.add(self.clock, buffer, starts, example_count)
+        return np.ones(len(starts))
+
+    def apply(
+        self, buffer: Array, starts: Array, coefficients: Array, example_count: int, part: range
+    ) -> None:
+        settings, low, high = self._settings, part.start, part.stop
+        arrays = self.weights[low:high], self._gains[low:high], self._direction[low:high]
         if self.clock == 0:
-            self._gains[:] = self._first_gain
+            self._gains[low:high] = np.broadcast_to(self._first_gain, len(self._gains))[low:high]
         penalty = 2 * settings["c2"] * example_count / self.problem.example_count
         rates = tuple(map(np.float32, (penalty, settings["meta_gain"], settings["trace_decay"])))
-        _step(self.weights, self._gains, self._direction, self._sums, buffer, starts, rates)
-        self.clock += 1
+        _step(*arrays, self._sums[2 * low : 2 * high], low, buffer, starts, rates)
 
     def end_epoch(self) -> None:
         self._watch.check_finite(self.weights)
@@ -98,28 +104,31 @@ def _step(
     gains: Array,
     direction: Array,
     sums: Array,
+    low: int,
     buffer: Array,
     starts: Array,
     rates: Rates,
 ) -> None:
-    """One step on float32 [d] arrays. `sums` [2 d] is zero before and after. O(d + entries).
+    """One step on the d weights from index `low` on, as float32 [d] arrays. O(d + entries).
 
+    `sums` [2 d] is zero before and after.
     The few weights that the records touch are stepped in a scratch array and written back at the
     end. The pass over all weights then applies only the penalty, and need not read `sums`.
     """
-    most = min(_sum_records(sums, buffer, starts), len(weights))
+    most = min(_sum_records(sums, low, buffer, starts), len(weights))
     places = np.empty(most, np.uint32)
     stepped = np.empty((most, 3), np.float32)
     count = 0
     for start in starts:
         indices = record_indices(buffer, start)
         for run in range(len(indices)):
-            ahead = indices[min(run + PREFETCH_AHEAD, len(indices) - 1)]
+            ahead = indices[min(run + PREFETCH_AHEAD, len(indices) - 1)] - low
             prefetch(weights, ahead)
             prefetch(gains, ahead)
             prefetch(direction, ahead)
-            for offset in range(buffer[start + WIDTH]):
-                at = np.int64(np.uint32(indices[run] + offset))
+            first = indices[run] - low
+            for offset in range(max(0, -first), min(buffer[start + WIDTH], len(weights) - first)):
+                at = np.int64(np.uint32(first + offset))
                 gradient, product = sums[2 * at], sums[2 * at + 1]
                 if gradient != 0 or product != 0:
                     sums[2 * at] = sums[2 * at + 1] = 0
@@ -137,7 +146,7 @@ def _step(
 
 
 @kernel
-def _sum_records(sums: Array, buffer: Array, starts: Array) -> int:
+def _sum_records(sums: Array, low: int, buffer: Array, starts: Array) -> int:
     """Add the gradients and Hessian-vector products to `sums`, interleaved; count the entries."""
     entries = 0
     for start in starts:
@@ -146,10 +155,10 @@ def _sum_records(sums: Array, buffer: Array, starts: Array) -> int:
         entries += buffer[start + RUNS] * width
         ends, row = record_ends(buffer, start), np.int64(0)
         for run in range(len(indices)):
-            prefetch(sums, 2 * indices[min(run + PREFETCH_AHEAD, len(indices) - 1)])
-            row = row_of_run(ends, run, row)
-            for offset in range(width):
-                at = np.int64(np.uint32(indices[run] + offset))
+            prefetch(sums, 2 * (indices[min(run + PREFETCH_AHEAD, len(indices) - 1)] - low))
+            row, first = row_of_run(ends, run, row), indices[run] - low
+            for offset in range(max(0, -first), min(width, len(sums) // 2 - first)):
+                at = np.int64(np.uint32(first + offset))
                 source = np.uint32(row * width + offset)
                 sums[2 * at] += gradient[source]
                 sums[2 * at + 1] += product[source]
@@ -181,8 +190,9 @@ def _step_one(
     penalty, meta_gain, decay = rates
     gradient += penalty * weight
     product += penalty * trace
+    floor = min(gain, np.float32(SMALLEST_GAIN))
     gain *= max(np.float32(0.5), np.float32(1) - meta_gain * gradient * trace)
-    gain = max(gain, np.float32(SMALLEST_GAIN))
+    gain = max(gain, floor)
     trace = decay * trace - gain * (gradient + decay * product)
     return _flushed(weight - gain * gradient), gain, _flushed(trace)
 

@@ -1,17 +1,8 @@
 """Learners whose step adds a multiple of each record to the weights."""
 
-from abc import abstractmethod
-
 import numpy as np
 
-from hpcstruct.core.records import (
-    RUNS,
-    WIDTH,
-    record_ends,
-    record_indices,
-    record_values,
-    row_of_run,
-)
+from hpcstruct.core.records import WIDTH, record_ends, record_indices, record_values, row_of_run
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch_to_write
@@ -24,16 +15,12 @@ PREFETCH_AHEAD = 24
 class SparseLearner(OnlineLearner):
     """A step is linear in its records, so ranks can add steps in any order, or average them.
 
-    The lock-free strategies set `clock` themselves, call `coefficients`, and `add` to `targets`.
+    A strategy may set `clock` itself, call `coefficients`, and `add` to `targets`.
     Parameter mixing averages the ranks' targets just before `end_epoch`.
     """
 
-    @abstractmethod
-    def coefficients(self, buffer: Array, starts: Array, example_count: int) -> Array:
-        """Float64 [records]: the multiple of each record to add at step `self.clock`."""
-
     def targets(self) -> list[tuple[Array, float]]:
-        """(array, factor) pairs, weights first: step `self.clock` adds factor * update."""
+        """(array, factor) pairs: step `self.clock` adds factor * update. (weights, 1) is first."""
         return [(self.weights, 1.0)]
 
     def add(
@@ -42,15 +29,18 @@ class SparseLearner(OnlineLearner):
         """Add a step's update to one of the `targets`."""
         add_records(target, factor, buffer, starts, coefficients)
 
+    def apply(
+        self, buffer: Array, starts: Array, coefficients: Array, example_count: int, part: range
+    ) -> None:
+        """`part` must be all the weights. Ranks split this update by splitting the records."""
+        for target, factor in self.targets():
+            self.add(target, factor, buffer, starts, coefficients)
+
     def step(self, buffer: Array, starts: Array, example_count: int) -> None:
         if len(starts):
-            coefficients = self.coefficients(buffer, starts, example_count)
-            for target, factor in self.targets():
-                self.add(target, factor, buffer, starts, coefficients)
-        self.clock += 1
-
-    def changed(self, buffer: Array, starts: Array) -> Array | None:
-        return _touched(buffer, starts)
+            super().step(buffer, starts, example_count)
+        else:
+            self.clock += 1
 
 
 @kernel
@@ -92,19 +82,3 @@ def _add_runs(
         while offset < width:
             target[first + offset] += multiple * values[source + offset]
             offset += np.uint64(1)
-
-
-@kernel
-def _touched(buffer: Array, starts: Array) -> Array:
-    """Int32 indices of every weight in the records, with repeats."""
-    count = 0
-    for start in starts:
-        count += buffer[start + RUNS] * buffer[start + WIDTH]
-    touched = np.empty(count, np.int32)
-    count = 0
-    for start in starts:
-        for first in record_indices(buffer, start):
-            for offset in range(buffer[start + WIDTH]):
-                touched[count] = first + offset
-                count += 1
-    return touched

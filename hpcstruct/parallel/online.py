@@ -20,6 +20,8 @@ class OnlineStrategy(Strategy):
     """
 
     learner: OnlineLearner
+    delay = 0
+    """How many updates are made between the decoding of a step and its own update."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -31,7 +33,8 @@ class OnlineStrategy(Strategy):
     def make_learner(self, published: Allocate, private: Allocate, replicas: int = 1) -> Any:
         task = self.task
         sizes = task.model.weight_count, task.example_count, self.batch_size
-        problem = Problem(*sizes, published, private, int(task.examples["offsets"][-1]), replicas)
+        sites = int(task.examples["offsets"][-1])
+        problem = Problem(*sizes, published, private, sites, replicas, self.delay)
         return task.learner_class(problem, task.settings)
 
     def warm_up(self) -> None:

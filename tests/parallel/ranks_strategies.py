@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from hpcstruct.core.errors import InputError
+from hpcstruct.core.errors import HpcstructError, InputError
 from hpcstruct.core.records import record_values
 from hpcstruct.core.shuffle import shuffled
 from hpcstruct.learners.averaged import AveragedLearner
@@ -20,7 +20,7 @@ from hpcstruct.parallel.ipm import ParameterMixing
 from hpcstruct.parallel.lockfree.asynchronous import Asynchronous
 from hpcstruct.parallel.lockfree.messenger import STEPS_WANTED
 from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
-from hpcstruct.parallel.minibatch import balance, root_node
+from hpcstruct.parallel.minibatch import balance, pool
 from hpcstruct.parallel.minibatch.strategy import Minibatch
 from hpcstruct.parallel.stripes import dense_stripes
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
@@ -33,22 +33,70 @@ RACING = [LockFree, Locked, Asynchronous]
 def team(monkeypatch):
     # Small enough that the toy's arrays and messages travel in several pieces.
     monkeypatch.setattr(mpi_team, "PIECE_BYTES", 96)
-    monkeypatch.setattr(root_node, "FIRST_POOL_WORDS", 8)
+    monkeypatch.setattr(pool, "FIRST_WORDS_PER_EXAMPLE", 1)
     with join_team().memory_scope():
         yield join_team()
 
 
-@pytest.mark.parametrize("rule", balance.RULES)
-@pytest.mark.parametrize(("learner", "batch_size"), [(Perceptron, 1), (Mira, 7), (Mira, 500)])
-def test_minibatch_equals_one_rank(team, rule, learner, batch_size):
+@pytest.mark.parametrize(("rule", "delay"), list(zip(balance.RULES, (3, 1, 0), strict=True)))
+@pytest.mark.parametrize(("learner", "batch_size"), [(Perceptron, 1), (Mira, 13), (Mira, 500)])
+def test_minibatch_equals_one_rank(team, rule, delay, learner, batch_size):
     points = separable_points(count=30, classes=40, gap=0.01)
     points.features *= np.float32(np.random.default_rng(0).random((30, 8)))  # so that sums round
-    settings = {"batch_size": batch_size, "k_best": 3, "balance": rule}
+    settings = {"batch_size": batch_size, "k_best": 3, "balance": rule, "delay": delay}
     weights = run_epochs(make_strategy(Minibatch, points, learner, team, **settings), 2)
     if team.is_root:
         alone = run_epochs(make_strategy(Minibatch, points, learner, **settings), 2)
         assert alone.any()
         np.testing.assert_array_equal(weights, alone)
+
+
+@pytest.mark.parametrize("delay", [1, 3])
+def test_updates_in_flight_pass_between_one_rank_and_many(team, delay):
+    points = separable_points(count=200, classes=40, gap=0.01)
+    points.features *= np.float32(np.random.default_rng(0).random((200, 8)))
+    settings = {"learner": Mira, "batch_size": 9, "k_best": 2, "delay": delay}
+    state, has_ended, in_flight = None, False, []
+    while not has_ended:
+        if team.is_root:
+            alone = make_strategy(Minibatch, points, state=state, **settings)
+            has_ended = alone.advance(1, lambda done: True)
+            state = copy.deepcopy(alone.state())
+        many = make_strategy(Minibatch, points, team=team, state=state, **settings)
+        has_ended = team.broadcast(has_ended)
+        for _ in range(2):
+            has_ended = has_ended or many.advance(1, lambda done: team.is_root)
+        state = copy.deepcopy(many.state()) if team.is_root else None
+        in_flight.append(len(many.state()["pending"]))
+    weights = run_epochs(many, 2, first=2)
+    if team.is_root:
+        assert delay in in_flight
+        whole = run_epochs(make_strategy(Minibatch, points, **settings), 2)
+        np.testing.assert_array_equal(weights, whole)
+
+
+def test_a_node_whose_weights_differ_is_reported(team):
+    if team.node_count == 1:
+        pytest.skip("needs two nodes")
+    strategy = make_strategy(Minibatch, separable_points(), team=team, batch_size=8)
+    if team.node == 1 and team.is_node_leader:
+        strategy.learner.weights[-1] = 2.0**-10
+    team.rest()
+    with pytest.raises(HpcstructError, match="weights on node 1"):
+        run_epochs(strategy, 1)
+
+
+@pytest.mark.parametrize("node", [0, -1])
+def test_a_pool_that_cannot_grow_is_an_error_on_every_rank(team, monkeypatch, node):
+    def refuse(*_):
+        raise HpcstructError("no room")
+
+    strategy = make_strategy(Minibatch, separable_points(), Mira, team, batch_size=8, delay=1)
+    if team.node == node % team.node_count:
+        monkeypatch.setattr(team, "local_array", refuse)
+    with pytest.raises(HpcstructError, match="no room") as caught:
+        run_epochs(strategy, 1)
+    assert caught.value.is_shared
 
 
 class Normalising(AveragedLearner):
@@ -58,11 +106,11 @@ class Normalising(AveragedLearner):
         return np.array([1 / (1 + abs(record_values(buffer, at, 0)).sum()) for at in starts], float)
 
 
-def test_a_learner_that_does_not_declare_stripes_gets_whole_records(team):
+def test_a_learner_that_reads_entries_gets_whole_records(team):
     points = separable_points(count=30, classes=40, gap=0.01)
-    weights = run_epochs(make_strategy(Minibatch, points, Normalising, team, batch_size=7), 2)
+    weights = run_epochs(make_strategy(Minibatch, points, Normalising, team, batch_size=13), 2)
     if team.is_root:
-        alone = run_epochs(make_strategy(Minibatch, points, Normalising, batch_size=7), 2)
+        alone = run_epochs(make_strategy(Minibatch, points, Normalising, batch_size=13), 2)
         assert alone.any()
         np.testing.assert_array_equal(weights, alone)
 

@@ -37,3 +37,15 @@ def test_weights_are_bit_identical_on_any_number_of_ranks(tmp_path, flags, runs)
         assert done.returncode == 0, done.stderr
         assert f"{ranks} ranks on 1 node" in done.stdout
         np.testing.assert_array_equal(model_weights(out), expected)
+
+
+@pytest.mark.parametrize(
+    "flags", [["sgd", "--delay", 1, "--pairs", "observed"], ["sgd", "--delay", 2], ["smd"]]
+)
+def test_a_chain_with_split_updates_equals_one_rank(tmp_path, flags):
+    flags = "--model", "chain", "--learner", *flags, "--batch-size", 8, "--epochs", 4
+    call_command("train", *flags, "--out", tmp_path / "one")
+    done = run_command("train", *flags, "--out", tmp_path / "many", ranks=3, env=TWO_NODES)
+    assert done.returncode == 0, done.stderr
+    assert model_weights(tmp_path / "one").any()
+    np.testing.assert_array_equal(*(model_weights(tmp_path / name) for name in ("one", "many")))

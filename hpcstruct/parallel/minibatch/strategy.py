@@ -1,16 +1,16 @@
-"""Synchronous minibatch training (Zhao & Huang 2013)."""
+"""Minibatch training (Zhao & Huang 2013), in which updates may lag by a fixed delay."""
 
 import numpy as np
 
-from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.options import Option
+from hpcstruct.core.records import USED, Records, starts_in_example_order
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.learners.averaged import StripedLearner
 from hpcstruct.learners.base import OnlineLearner
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.launch import ranks_outnumber_cores
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.minibatch import balance
+from hpcstruct.parallel.minibatch.pipeline import Pipeline, copy_count, warm_up_tasks
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import DECODING, UPDATING
 
@@ -22,12 +22,21 @@ class Minibatch(OnlineStrategy):
     """Rank 0 scatters shards, all decode, and rank 0's node gathers, updates and broadcasts.
 
     The update sees the records in example order, so the weights are bit-identical on any
-    number of ranks and under any balancing rule.
+    number of ranks and nodes and under any balancing rule.
     """
 
     name = "minibatch"
     accepts = OnlineLearner
     options = (
+        Option(
+            "delay",
+            int,
+            0,
+            "how many more minibatches are decoded before one's update is made; "
+            "above 0, ranks need not wait for updates or messages",
+            minimum=0,
+            maximum=16,
+        ),
         Option(
             "balance",
             str,
@@ -43,28 +52,35 @@ class Minibatch(OnlineStrategy):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        team = self.team
-        is_split = issubclass(task.learner_class, StripedLearner)
-        # A split update has every rank of rank 0's node write to the private arrays.
-        private = team.root_node_array if is_split else np.zeros
+        team, self.delay = self.team, task.settings["delay"]
+        # The other nodes repeat each update. A sparse one needs only the weights for that.
+        self._is_sparse = issubclass(task.learner_class, SparseLearner)
+        private = team.root_node_array if self._is_sparse else team.node_array
         self.learner = self.make_learner(team.node_array, private)
-        self.rule = balance.RULES.index(task.settings["balance"])
-        self._failure: HpcstructError | None = None
-        if team.size > 1:
-            from hpcstruct.parallel.minibatch.exchange import Exchange
+        self._pending: list[Array] = []
+        """On rank 0, the records of the steps just before `position` that await their update."""
+        self._pipeline = None if team.size == 1 else Pipeline(self)
 
-            self.shards = balance.shard_table(team.size, self.batch_size)
-            self.exchange = Exchange(team, self.learner, self.shards, self.records, self.phases)
+    @classmethod
+    def bytes_per_weight(cls, task: Task) -> int:
+        return super().bytes_per_weight(task) + 4 * (copy_count(task) - 1)
 
     def warm_up(self) -> None:
         super().warm_up()
         if self.team.size > 1:
-            balance.assign_shards(np.zeros(0, np.int32), self.costs, self.rule, self.shards)
-            self.exchange.warm_up()
+            warm_up_tasks()
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
-        self._broadcast_published()
+        pending = (state or {}).get("pending", {})
+        self._pending = [pending[str(place)] for place in range(len(pending))]
+        needed = self.learner.published | ({} if self._is_sparse else self.learner.private)
+        for array in needed.values():
+            self.team.broadcast_to_nodes(array)
+
+    def state(self) -> Tree:
+        pending = {str(place): each[: each[USED]] for place, each in enumerate(self._pending)}
+        return super().state() | {"pending": pending}
 
     def epoch_order(self, epoch: int) -> Array:
         order, settings = super().epoch_order(epoch), self.task.settings
@@ -74,20 +90,15 @@ class Minibatch(OnlineStrategy):
         return order
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
-        order = self.epoch_order(epoch)
-        if self.team.size == 1:
-            self.team.together(lambda: self._work_alone(order, should_pause))
-        elif self.team.is_root:
-            self._lead(order, should_pause)
+        team = self.team
+        if self._pipeline is None:
+            team.together(lambda: self._work_alone(self.epoch_order(epoch), should_pause))
         else:
-            self._follow(order, should_pause)
-        self.team.raise_together(self._failure)
+            self._pending = self._pipeline.advance(epoch, self._pending, should_pause)
         if self.position < self.step_count:
             return False
         self.position = 0
-        self.team.on_root(self.learner.end_epoch)
-        if self.learner.needs_gradients:
-            self._broadcast_published()
+        team.together(lambda: self.learner.end_epoch() if team.is_node_leader else None)
         return True
 
     def advice(self, phase_seconds: dict[str, float]) -> str | None:
@@ -104,41 +115,19 @@ class Minibatch(OnlineStrategy):
         )
 
     def _work_alone(self, order: Array, should_pause: ShouldPause) -> None:
-        pause = False
+        """The algorithm itself. One copy of the weights is enough, as the records wait instead."""
+        records, learner, pending = self.records, self.learner, self._pending
+        spare, pause = [], False
         while self.position < self.step_count and not pause:
-            batch = self.batch(order, self.position)
-            pause = self._decode_shard(batch, should_pause)
-            self.learner.step(self.records.buffer, self.records.starts(), len(batch))
+            records.clear()
+            self.decode(self.batch(order, self.position), learner.published, learner)
+            pending.append(records.buffer)
+            self.position += 1
+            pause = should_pause(self.position * self.batch_size)
+            self.phases.lap(DECODING)
+            while len(pending) > (self.delay if self.position < self.step_count else 0):
+                example_count = len(self.batch(order, self.position - len(pending)))
+                spare.append(buffer := pending.pop(0))
+                learner.step(buffer, starts_in_example_order(buffer), example_count)
+            records.buffer = spare.pop() if spare else Records().buffer
             self.phases.lap(UPDATING)
-
-    def _lead(self, order: Array, should_pause: ShouldPause) -> None:
-        if self.rule != balance.NONE:
-            order = balance.sort_within_batches(order, self.costs, self.batch_size)
-        pause, failure = False, None
-        while self.position < self.step_count and not pause and failure is None:
-            batch = self.batch(order, self.position)
-            balance.assign_shards(batch, self.costs, self.rule, self.shards)
-            pause = self._decode_shard(self.exchange.scatter(), should_pause)
-            pause, failure = self.exchange.learn(len(batch), pause)
-        self.exchange.stop()
-        self._failure = self._failure or failure
-
-    def _follow(self, order: Array, should_pause: ShouldPause) -> None:
-        while (shard := self.exchange.next_shard()) is not None:
-            example_count = len(self.batch(order, self.position))
-            self.exchange.learn(example_count, self._decode_shard(shard, should_pause))
-
-    def _decode_shard(self, shard: Array, should_pause: ShouldPause) -> bool:
-        self.records.clear()
-        try:
-            self.decode(shard, self.learner.published, self.learner)
-        except HpcstructError as error:
-            self._failure = error  # raised later, as the other ranks wait for this step to end
-        self.position += 1
-        pause = should_pause(self.position * self.batch_size) or self._failure is not None
-        self.phases.lap(DECODING)
-        return pause
-
-    def _broadcast_published(self) -> None:
-        for array in self.learner.published.values():
-            self.team.broadcast_to_nodes(array)

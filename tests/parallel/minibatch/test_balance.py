@@ -8,9 +8,9 @@ from hpcstruct.parallel.minibatch import balance
 
 def assigned(costs, ranks, rule):
     costs = np.array(costs, float)
-    batch = balance.sort_within_batches(np.arange(len(costs), dtype=np.int32), costs, len(costs))
+    batch = np.arange(len(costs), dtype=np.int32)
     shards = balance.shard_table(ranks, len(costs))
-    balance.assign_shards(batch, costs, rule, shards)
+    balance.assign_shards(batch, costs, rule, np.ones(ranks), shards)
     return [row[1 : 1 + row[0]].tolist() for row in shards]
 
 
@@ -26,6 +26,15 @@ def test_the_rules_balance_as_they_say():
     costs = [10, 5, 4, 3, 2, 1]
     assert assigned(costs, 3, balance.PAIRS) == [[0, 5], [1, 4], [2, 3]]
     assert sorted(assigned(costs, 3, balance.LONGEST_FIRST)) == [[0], [1, 4, 5], [2, 3]]
+
+
+def test_a_node_with_other_work_gets_fewer_examples_until_all_are_equally_busy():
+    shares = balance.NodeShares([2, 1], 100, np.ones(100))
+    for _ in range(300):
+        first, second = map(len, shares.divide(np.arange(100, dtype=np.int32)))
+        shares.busy[0] += first + 50
+        shares.busy[1] += second
+    assert abs(first - 50) <= 1
 
 
 def test_minibatches_of_similar_lengths_hold_every_example_once_in_no_order_of_length():
