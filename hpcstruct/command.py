@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import io
+import itertools
 import os
 import re
 import signal
@@ -15,12 +16,21 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from hpcstruct import __version__
 from hpcstruct.core.errors import EXIT_FAILED, HpcstructError, InputError
 from hpcstruct.core.options import Option
+from hpcstruct.mpi.launchers import find_launch, limits_standard_input
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _METAVARS = {int: "N", float: "X", str: "NAME", Path: "PATH"}
+_QUESTIONS = {"-h", "--help", "--version"}
+_OUTPUT_FLAGS = ("-o", "--output")
+_PIPE_NOTE = (
+    "note: MPICH's mpirun ends the job if more than about 64 kB waits on its standard input. "
+    "For more, name a file or a named pipe (mkfifo)."
+)
+
+Main = Callable[[list[str], "Team"], int]
 
 
 class Answered(Exception):
@@ -95,23 +105,44 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
-def run(main: Callable[[list[str], "Team"], int], argv: Sequence[str] | None = None) -> int:
+def run(main: Main, argv: Sequence[str] | None = None) -> int:
     """Run a command on every rank and return its exit status.
 
     An error that all ranks raise together is printed once. Any other failure ends the whole
     job, because the remaining ranks would wait for this one for ever.
     """
+    words = list(sys.argv[1:] if argv is None else argv)
+    if _QUESTIONS.intersection(itertools.takewhile("--".__ne__, words)):
+        return run_alone(main, words)
     _prepare_process()
-    from hpcstruct.mpi.launch import join_team, launched_rank
+    from hpcstruct.mpi.launch import join_team
 
     try:
         team = join_team()
     except HpcstructError as error:
-        if launched_rank() == 0:
+        launch = find_launch()
+        # If the launcher gives no size, rank 0 may be the only one to see nothing wrong.
+        if launch.rank == 0 or (launch.rank == 1 and launch.size is None):
             _complain(error)
         return error.exit_status
+    return _run_on(team, main, words)
+
+
+def run_alone(main: Main, argv: Sequence[str] | None = None) -> int:
+    """Run a command that has no work to share. It never starts MPI, and only rank 0 acts."""
+    if find_launch().rank:
+        return 0
+    _prepare_process()
+    from hpcstruct.mpi.team import Team
+
+    return _run_on(Team(), main, list(sys.argv[1:] if argv is None else argv))
+
+
+def _run_on(team: "Team", main: Main, argv: list[str]) -> int:
     try:
-        status = _answer(main, list(sys.argv[1:] if argv is None else argv), team)
+        if team.is_root and limits_standard_input() and _reads_standard_input(argv):
+            print(_PIPE_NOTE, file=sys.stderr, flush=True)
+        status = _answer(main, argv, team)
         sys.stdout.flush()
     except HpcstructError as error:
         if team.is_root or not error.is_shared:
@@ -131,7 +162,13 @@ def parse_together(parser: Parser, argv: Sequence[str], team: "Team") -> argpars
     return team.together(lambda: parser.parse(argv))
 
 
-def _answer(main: Callable[[list[str], "Team"], int], argv: list[str], team: "Team") -> int:
+def _reads_standard_input(argv: list[str]) -> bool:
+    words = [part for word in argv for part in word.split("=", 1)]
+    pairs = itertools.pairwise(["", *words])
+    return any(word in ("-", "/dev/stdin") and flag not in _OUTPUT_FLAGS for flag, word in pairs)
+
+
+def _answer(main: Main, argv: list[str], team: "Team") -> int:
     try:
         return main(argv, team)
     except Answered as answer:

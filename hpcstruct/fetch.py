@@ -62,4 +62,4 @@ def _fetch_all(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(command.run(main))
+    sys.exit(command.run_alone(main))

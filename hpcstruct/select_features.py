@@ -79,6 +79,7 @@ def _carry_out(
     settings: dict[str, Any], team: "Team", progress: Progress, stop: StopRequest
 ) -> "Selection":
     from hpcstruct.runs.folder import RunFolder
+    from hpcstruct.runs.silence import giving_up_on_silence
     from hpcstruct.selection.matrices.stored import Request
     from hpcstruct.selection.matrices.writing import check_target, write_columns
     from hpcstruct.selection.opening import Opener
@@ -93,6 +94,7 @@ def _carry_out(
         if settings["out"] is not None:
             folder = RunFolder(settings["out"], progress.warn)
             team.on_root(lambda: cleanup.enter_context(folder))
+            cleanup.enter_context(giving_up_on_silence(stop, team, settings["out"]))
             stop.set_budget(settings["time_budget"])
             checkpointing = Checkpointing(folder, settings["fresh"], stop)
         if reduced is not None:

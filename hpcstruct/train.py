@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hpcstruct import command
 from hpcstruct.core.errors import EXIT_STOPPED
@@ -10,6 +10,7 @@ from hpcstruct.runs.stop import StopRequest
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
+    from hpcstruct.training.job import Job
 
 _EXAMPLES = (
     "mpirun -n 4 python -m hpcstruct.train        (the bundled sample)",
@@ -27,18 +28,27 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
     """`stop` is passed by a caller that has been noting signals already."""
     # Imported late, so that a signal during these slow imports is not lost.
     from hpcstruct.runs.progress import Progress
-    from hpcstruct.training.job import resolve_job
     from hpcstruct.training.run import run_job
 
     flags = vars(command.parse_together(_parser(), argv, team))
     job_file = flags.pop("job")
-    job = team.broadcast(team.on_root(lambda: resolve_job(job_file, flags)))
+    job = team.broadcast(team.on_root(lambda: _resolve(job_file, flags)))
     assert job is not None
     ending = run_job(job, team, stop or StopRequest())
     if ending.is_finished and job.uses_sample:
         advice = _NEXT_STEP.format(ranks=team.size, model=job.model_class.name)
         Progress(job.settings["progress"], team.is_root).say(advice)
     return 0 if ending.is_finished else EXIT_STOPPED
+
+
+def _resolve(job_file: str | None, flags: dict[str, Any]) -> "Job":
+    from hpcstruct.runs.folder import was_cleared_before_requeue
+    from hpcstruct.training.job import resolve_job
+
+    job = resolve_job(job_file, flags)
+    if job.settings["fresh"] and was_cleared_before_requeue(job.settings["out"]):
+        return dataclasses.replace(job, settings=job.settings | {"fresh": False})
+    return job
 
 
 def _parser() -> command.Parser:

@@ -37,11 +37,9 @@ this_task() {
 # train JOB.toml [FLAG...]: train on all the job's tasks, and requeue if there is more to do.
 train() {
     (($# > 0)) || refuse "no job was given. Name a job file after the script."
-    local arguments=() argument plugin status=0
-    for argument; do
-        # Drop --fresh after a requeue, or the job would discard its own checkpoint.
-        [[ $argument == --fresh && ${SLURM_RESTART_COUNT:-0} -gt 0 ]] || arguments+=("$argument")
-    done
+    local plugin status=0
+    # After a requeue, --fresh counts only if no earlier start got as far as clearing the folder.
+    export HPCSTRUCT_FRESH_ONCE="job $SLURM_JOB_ID of ${SLURM_CLUSTER_NAME:-this cluster}"
     plugin=${SLURM_MPI_TYPE:-$(mpi_plugin)} ||
         refuse "$python cannot load MPI. Load its module, or set HPCSTRUCT_PYTHON."
 
@@ -52,7 +50,7 @@ train() {
     # A rank that exits with 75 must not make srun kill the others. If a rank dies instead,
     # --wait ends the others a minute later.
     srun --mpi="$plugin" --kill-on-bad-exit=0 --wait=60 \
-        "$python" -m hpcstruct.train "${arguments[@]}" || status=$?
+        "$python" -m hpcstruct.train "$@" || status=$?
 
     # 75 means stopped with a checkpoint. 128 + USR1 means that the time-limit warning killed
     # Python while it was starting or exiting, when it has no handler.

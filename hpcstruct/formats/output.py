@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import fcntl
 import functools
 import gzip
 import lzma
@@ -12,6 +13,7 @@ import signal
 import sys
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -25,6 +27,7 @@ _PACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
 }
 _STANDARD_OUTPUT = (None, "-", "/dev/stdout")
 _DESCRIPTOR = re.compile(r"/dev/(stderr|fd/\d+)|/proc/self/fd/\d+")
+_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial", re.DOTALL)
 
 
 @contextlib.contextmanager
@@ -76,16 +79,50 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))  # Replace a symbolic link's target, not the link.
     if target.exists() and not os.access(target, os.W_OK):
         raise bad_file(path, "the output is read-only", "Choose another file")
-    partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
+    stem = _short_name(target.name)
+    for leftover in _partial_files(target.parent).pop(stem, ()):
+        _remove_if_abandoned(leftover)
+    partial = target.with_name(f".{stem}.{uuid.uuid4().hex[:8]}.partial")
     file = _create(path, partial, "xb")
+    lock = os.dup(file.fileno())  # The lock must outlast the file's closing, until the rename.
     try:
         with file, _removed_on_termination(partial):
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             with contextlib.suppress(OSError):
                 shutil.copymode(target, partial)
             yield file
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+        os.close(lock)
+
+
+def _short_name(name: str) -> str:
+    """A name that leaves room for an ending, and differs for names that begin alike."""
+    return name if len(name) <= 40 else f"{name[:32]}{zlib.crc32(os.fsencode(name)):08x}"
+
+
+@functools.lru_cache(maxsize=64)
+def _partial_files(folder: Path) -> dict[str, list[Path]]:
+    """By their outputs' short names. The folder is listed once, however many outputs it gets."""
+    found: dict[str, list[Path]] = {}
+    with contextlib.suppress(OSError):
+        for match in filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))):
+            found.setdefault(match[1], []).append(folder / match[0])
+    return found
+
+
+def _remove_if_abandoned(partial: Path) -> None:
+    """A writer that still runs holds a lock on its file, where the file system has locks."""
+    with contextlib.suppress(OSError), open(partial, "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        partial.unlink()
 
 
 @contextlib.contextmanager

@@ -1,69 +1,86 @@
-"""Finding out whether a launcher started this process, and joining the other ranks if so."""
+"""Joining the other ranks, if a launcher started any."""
 
 import functools
 import os
+import re
 import sys
 import warnings
 
 from hpcstruct.core.errors import InputError
+from hpcstruct.mpi import launchers
 from hpcstruct.mpi.team import Team
 
-# The first variable that is set wins, so mpirun's come before those of a SLURM job around it.
-# SLURM_NTASKS is left out, because a lone process in a batch script has it too.
-_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
-_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_HOW_TO_RUN_ALONE = f"To run this process alone, set {launchers.ALONE}=1."
 
 
 def launched_rank() -> int:
     """This process's number according to its launcher, known even when MPI cannot start."""
-    return _first_set(_RANKS) or 0
+    return launchers.find_launch().rank
 
 
 @functools.cache
 def join_team() -> Team:
     """Return the team of all the job's ranks. A lone process never loads an MPI library."""
-    launched = _first_set(_SIZES)
-    if launched is None and not launched_rank() and "PMIX_RANK" not in os.environ:
-        launched = 1
-    if launched == 1 and "mpi4py.MPI" not in sys.modules:
+    launch = launchers.find_launch()
+    if launchers.is_told_to_run_alone() or (launch.size == 1 and "mpi4py.MPI" not in sys.modules):
         return Team()
-    if ranks_outnumber_cores():
-        # Otherwise waiting MPICH ranks spin on the cores that the working ranks need.
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-    # MPICH's device collectives spin despite that setting, and in MPICH 5.0 their first
-    # broadcast may never arrive.
-    os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
-    world = _start_mpi()
-    if world > 1:
+    if launch.size != 1 and launchers.is_typed_in_srun_shell():
+        raise InputError(
+            "This shell is one task of an interactive srun, and the other tasks will not run the "
+            f"command. To use them all, start it with `srun --overlap`. {_HOW_TO_RUN_ALONE}"
+        )
+    if _start_mpi() > 1:
         from hpcstruct.mpi.mpi_team import MpiTeam
 
         return MpiTeam()
-    if (launched or 1) > 1:
+    if launch.rank or (launch.size or 1) > 1:
         raise InputError(
-            f"The launcher started {launched} processes, but each is rank 0 of 1: the launcher "
-            "and the MPI library do not match. Use the mpirun that came with the library, or "
-            "`srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI."
+            f"The launcher started {launch.size or 'several'} processes, but each is rank 0 of 1: "
+            "the launcher and the MPI library do not match. Use the mpirun that came with the "
+            "library, or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI. "
+            + _HOW_TO_RUN_ALONE
         )
     return Team()
 
 
 def _start_mpi() -> int:
-    """Initialise MPI, and return the number of ranks that the library sees."""
+    """Initialise MPI unless the program has, and return the number of ranks that it sees."""
     try:
         import mpi4py
 
-        # Open MPI 4 has no one-sided communication over TCP at mpi4py's default thread level.
-        mpi4py.rc.thread_level = "funneled"
+        # The settings depend on the library, which can be asked its name before it starts.
+        mpi4py.rc(initialize=False, finalize=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # `join_team` reports a mismatch
             from mpi4py import MPI
+
+            if not MPI.Is_initialized():
+                os.environ.update(library_settings(MPI.Get_library_version()))
+                MPI.Init_thread(MPI.THREAD_FUNNELED)
     except (ImportError, RuntimeError) as error:
         raise InputError(
             f"No MPI library could be loaded ({str(error).splitlines()[0]}). On a cluster, load "
-            "its MPI module; elsewhere run `python -m pip install mpich`."
+            f"its MPI module; elsewhere run `python -m pip install mpich`. {_HOW_TO_RUN_ALONE}"
         ) from None
     return MPI.COMM_WORLD.size
+
+
+def library_settings(library: str) -> dict[str, str]:
+    """The environment variables to set for the MPI library that describes itself so."""
+    if library.startswith("Open MPI"):
+        # Only the component `sm` makes shared windows, and a site's `osc=ucx` leaves it out.
+        chosen = os.environ.get("OMPI_MCA_osc", "^")  # noqa: SIM112
+        has_sm = not chosen or chosen.startswith("^") or "sm" in chosen.split(",")
+        return {} if has_sm else {"OMPI_MCA_osc": f"sm,{chosen}"}
+    # Otherwise waiting ranks spin on the cores that the working ranks need.
+    wanted = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} if ranks_outnumber_cores() else {}
+    # MPICH's device collectives spin despite that setting, and in 5.0 their first broadcast may
+    # never arrive. Turning them off crashes 3.3 at exit, and would slow down a vendor's MPICH.
+    if found := re.match(r"MPICH Version:\s*(\d+)", library):
+        major = int(found[1])
+        if major >= 5 or (major == 4 and wanted):
+            wanted["MPIR_CVAR_DEVICE_COLLECTIVES"] = "none"
+    return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
 def ranks_outnumber_cores() -> bool:
@@ -72,9 +89,4 @@ def ranks_outnumber_cores() -> bool:
         cores = len(os.sched_getaffinity(os.getppid()))
     except (AttributeError, OSError):
         cores = os.cpu_count() or 1
-    return (_first_set(_LOCAL_SIZES) or 1) > cores
-
-
-def _first_set(names: tuple[str, ...]) -> int | None:
-    values = (os.environ.get(name, "") for name in names)
-    return next((int(value) for value in values if value.isdigit()), None)
+    return launchers.ranks_on_node() > cores

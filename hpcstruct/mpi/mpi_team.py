@@ -1,6 +1,7 @@
 """A team of several MPI ranks."""
 
 import contextlib
+import socket
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from mpi4py.util import pkl5
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.jit import CACHE_LINE
-from hpcstruct.mpi.node_memory import NodeMemory
+from hpcstruct.mpi.node_memory import NodeMemory, unlink_start_up_file
 from hpcstruct.mpi.team import Team
 
 T = TypeVar("T")
@@ -47,6 +48,10 @@ class MpiTeam(Team):
         self.nodes: list[int] = world.allgather(self.node)
         """The node of every rank."""
         self.node_count = max(self.nodes) + 1
+        hosts = world.allgather(socket.gethostname() if self.is_node_leader else None)
+        self.nodes_on_host = max(1, hosts.count(socket.gethostname()))
+        if self.is_node_leader:
+            unlink_start_up_file()
         self._objects = pkl5.Intracomm(self.world)
         self._memory = NodeMemory(self.node_comm)
 

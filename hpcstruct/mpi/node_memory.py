@@ -1,9 +1,12 @@
 """The arrays that the ranks of one node share, and the room in /dev/shm that they take."""
 
+import contextlib
 import math
 import os
+import re
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,8 +55,14 @@ class NodeMemory:
             self.deferred += size
             return aligned_zeros(length, dtype)
         is_leader = self._comm.rank == 0
-        window = MPI.Win.Allocate_shared(size + CACHE_LINE if is_leader else 0, comm=self._comm)
-        require_unified(window)
+        try:
+            window = MPI.Win.Allocate_shared(size + CACHE_LINE if is_leader else 0, comm=self._comm)
+        except MPI.Exception as error:
+            raise HpcstructError(
+                f"MPI cannot share memory between the ranks of a node ({error}). With Open MPI, "
+                "set OMPI_MCA_osc=sm; otherwise use one rank on each node."
+            ) from None
+        _require_unified(window)
         # Sync is allowed only in an epoch. Without NOCHECK, locking waits for the other ranks.
         window.Lock_all(MPI.MODE_NOCHECK)
         raw = np.asarray(window.Shared_query(0)[0])
@@ -112,13 +121,24 @@ class NodeMemory:
         )
 
 
-def require_unified(window: MPI.Win) -> None:
+def _require_unified(window: MPI.Win) -> None:
     """Raise unless plain loads and stores see the same copy of the window as MPI's operations."""
     if window.model != MPI.WIN_UNIFIED:
         raise HpcstructError(
             "This MPI library keeps separate public and private copies of a window, so ranks "
             "cannot share memory. Use another library, such as MPICH or Open MPI."
         )
+
+
+def unlink_start_up_file() -> None:
+    """Remove the name of the 2 MB that MPICH maps at its start, which a kill would leave behind.
+
+    Every rank must have mapped the file already.
+    """
+    with contextlib.suppress(OSError):
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+        for path in set(re.findall(r"/dev/shm/mpich_shm_\w+$", maps, re.MULTILINE)):
+            os.unlink(path)
 
 
 def _room() -> tuple[float, float]:

@@ -25,6 +25,8 @@ class Team:
     node_count = 1
     node_rank = 0
     node_size = 1
+    nodes_on_host = 1
+    """Above 1 if MPI takes one machine for several nodes, each with its own copy of the arrays."""
 
     @property
     def is_root(self) -> bool:

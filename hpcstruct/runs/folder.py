@@ -14,17 +14,32 @@ from hpcstruct.core.errors import HpcstructError, InputError, bad_file
 from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.hdf5 import UnreadableFile, read_tree, write_tree
-from hpcstruct.runs.ownership import Ownership
+from hpcstruct.runs.ownership import Ownership, restart_count
 
 MODEL = "model.h5"
 CHECKPOINT = "checkpoint.h5"
 PREVIOUS_CHECKPOINT = "checkpoint.previous.h5"
 METRICS = "metrics.jsonl"
+ROLL_CALL_PREFIX = ".roll-call-"
+FRESH_ONCE = "HPCSTRUCT_FRESH_ONCE"
+"""Names a job that may be requeued. Its --fresh counts only until it has cleared the folder."""
 
 # `clear` removes these in order, so the newest checkpoint survives if it is interrupted.
 _FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
+_CLEARED_BY = ".cleared-by"
 _PARTIAL = ".hpcstruct-{}.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def was_cleared_before_requeue(out: str) -> bool:
+    """Whether an earlier start of this SLURM job has already acted on its --fresh."""
+    job = os.environb.get(FRESH_ONCE.encode())
+    if not job or restart_count() == 0:  # A cluster may reuse its jobs' numbers.
+        return False
+    try:
+        return Path(out, _CLEARED_BY).read_bytes() == job
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 class RunFolder:
@@ -45,6 +60,8 @@ class RunFolder:
                 # ownership check: its rename then fails.
                 for partial in self.path.glob(_PARTIAL.format("*")):
                     partial.unlink(missing_ok=True)
+                for roll_call in self.path.glob(f"{ROLL_CALL_PREFIX}*"):
+                    shutil.rmtree(roll_call, ignore_errors=True)
                 with self._partial_file():  # prove that the folder can be written
                     undo.pop_all()
         except OSError as error:
@@ -138,6 +155,9 @@ class RunFolder:
                 self._ownership.check()
                 file.unlink(missing_ok=True)
         self._newest_is_damaged = False
+        if job := os.environb.get(FRESH_ONCE.encode()):
+            with self._replacing(_CLEARED_BY) as mark:
+                mark.write(job)
 
     def _files(self) -> list[Path]:
         return [self.path / name for name in _FILES]

@@ -30,7 +30,7 @@ class Ownership:
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._folder = folder
         self._path = folder / OWNER_FILE
-        job, self._restarts = os.environ.get("SLURM_JOB_ID"), _restart_count()
+        job, self._restarts = os.environ.get("SLURM_JOB_ID"), restart_count()
         self._slurm_job = f"SLURM job {job}" if job else ""
         process = f"process {os.getpid()} on {socket.gethostname()}"
         self._name = [process, self._slurm_job, str(self._restarts), secrets.token_hex(8)]
@@ -99,7 +99,7 @@ class Ownership:
         return fields if len(fields) == len(self._name) else [""] * len(self._name)
 
 
-def _restart_count() -> int:
+def restart_count() -> int:
     count = os.environ.get("SLURM_RESTART_COUNT", "")
     return int(count) if count.isdecimal() else 0
 

@@ -9,7 +9,7 @@ import time
 from types import FrameType
 from typing import Any, Self
 
-_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _ECHO_SECONDS = 1.0  # a terminal and a launcher may each deliver the same Ctrl-C
 
 
@@ -22,10 +22,12 @@ class StopRequest:
         self._signal: str | None = None
         self._interrupted: float | None = None
         self._previous: dict[int, Any] = {}
+        self.is_watched = False
+        """Whether a thread is ready to end the job if this request is not honoured."""
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            self._previous = {number: signal.signal(number, self._note) for number in SIGNALS}
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -18,11 +18,22 @@ from hpcstruct.command import THREAD_VARIABLES
 from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
 from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.learners.base import DivergedError
+from hpcstruct.mpi.launchers import ALONE
 from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
 from hpcstruct.training.coordinator import Caller
 
 _GRACE_SECONDS = 3.0
-_LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")
+_LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "PALS_", "FLUX_", ALONE)
+# A launcher that sees a scheduler's job counts its tasks, not its cores, and may use other nodes.
+_SCHEDULER_VARIABLES = ("SLURM_", "PBS_", "LSB_", "PE_HOSTFILE")
+# Open MPI 4 and 5 otherwise refuse more ranks than physical cores, and put the ranks of
+# simultaneous fits on the same ones.
+_OPEN_MPI_DEFAULTS = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
 _NEEDS_MPI = "Install one with `python -m pip install mpich`, load your cluster's, or use one job"
 
 
@@ -95,13 +106,12 @@ def _run(command: list[str], folder: Path) -> None:
 
 
 def _environment() -> dict[str, str]:
-    kept = {
-        key: text for key, text in os.environ.items() if not key.startswith(_LAUNCHER_VARIABLES)
-    }
+    dropped = (*_LAUNCHER_VARIABLES, *_SCHEDULER_VARIABLES)
+    kept = {key: text for key, text in os.environ.items() if not key.startswith(dropped)}
     # The ranks must import this very package, though it be on no installed path.
     paths = [*map(os.path.abspath, sys.path), str(Path(hpcstruct.__file__).parent.parent)]
     own = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"}
-    return kept | dict.fromkeys(THREAD_VARIABLES, "1") | own
+    return _OPEN_MPI_DEFAULTS | kept | dict.fromkeys(THREAD_VARIABLES, "1") | own
 
 
 def _end(process: subprocess.Popen[str]) -> None:

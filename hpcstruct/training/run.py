@@ -16,6 +16,7 @@ from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Strategy
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
+from hpcstruct.runs.silence import giving_up_on_silence
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training import cautions, preparation
 from hpcstruct.training.coordinator import Caller, Coordinator
@@ -41,6 +42,7 @@ def run_job(job: Job, team: Team, stop: StopRequest, caller: Caller | None = Non
         out = job.settings["out"]
         folder = NoFolder() if out is None else RunFolder(out, progress.warn)
         team.on_root(lambda: cleanup.enter_context(folder))
+        cleanup.enter_context(giving_up_on_silence(stop, team, out))
         started, asker = time.monotonic(), caller or Caller(wants_model=False)
         coordinator = team.on_root(lambda: Coordinator(job, folder, progress, asker))
         return _Run(team, stop, progress, compiling, coordinator, started).carry_out(job)
@@ -74,7 +76,8 @@ class _Run:
         is_new = root is not None and root.inputs.checkpoint is None
         team.together(lambda: cautions.check_scales(task, warn) if is_new else None)
 
-        strategy = team.together(lambda: job.strategy_class(task))
+        with team.totalling_room(later=4 * task.model.weight_count):  # the loop's weights
+            strategy = team.together(lambda: job.strategy_class(task))
         team.together(lambda: _warm_up(strategy, dev) if team.is_node_leader else None)
         team.together(lambda: None if team.is_node_leader else strategy.warm_up())
         self._on_root(lambda root: root.prepare_to_save(task, dev))

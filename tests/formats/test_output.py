@@ -85,3 +85,19 @@ def test_a_terminated_writer_leaves_only_the_old_file(tmp_path):
     )
     assert launch(["-c", program], cwd=tmp_path).returncode == -signal.SIGTERM
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}
+
+
+def test_a_rerun_removes_a_killed_writer_s_file_but_no_other(tmp_path):
+    name, sibling = (f"{'long name ' * 5}{ending}" for ending in "ab")
+    program = (
+        "import os, sys; from hpcstruct.formats.output import text_writer\n"
+        "with text_writer(sys.argv[1]), text_writer(sys.argv[2]): os.kill(os.getpid(), 9)"
+    )
+    launch(["-c", program, name, sibling], cwd=tmp_path)
+    killed = set(os.listdir(tmp_path))
+    assert len(killed) == 2
+    with text_writer(str(tmp_path / name)) as write:
+        write("still running")
+        launch(["-c", program, name, "/dev/null"], cwd=tmp_path)
+    assert (tmp_path / name).read_text() == "still running"
+    assert len(killed & set(os.listdir(tmp_path))) == 1

@@ -40,5 +40,6 @@ def test_across_two_nodes_over_tcp(out):
 
 @pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="needs Debian's openmpi-bin")
 def test_under_open_mpi(out):
-    said = stop_then_finish(out, env=OPEN_MPI, launcher=("mpirun.openmpi", "--oversubscribe"))
+    env = OPEN_MPI | {"OMPI_MCA_osc": "ucx"}  # as on many clusters, though it shares no memory
+    said = stop_then_finish(out, env=env, launcher=("mpirun.openmpi", "--oversubscribe"))
     assert "4 ranks on 1 node" in said
