@@ -32,14 +32,15 @@ class ColumnLayout:
         self.cell_count = self.width
         """How many cells every row has, counting those that are empty throughout."""
         self.has_empty_cells = False
-        self._is_aligned = False
+        self._has_gaps = False
+        """Whether an empty cell precedes a field in some row."""
         if sample.count("\t") != (lines.counts - 1).clip(0).sum() and len(rows):
             self._weigh_empty_cells(lines, rows)
-        if " " in sample and not self.has_empty_cells:
+        if " " in sample and not (self.has_empty_cells and self._has_gaps):
             spaced = Lines(sample, at_spaces=True)
             if _splits_at_spaces(by_tabs, by_spaces := word_widths(spaced)):
                 self.at_spaces, lines, self.cell_count = True, spaced, 0
-                self.width = usual(by_spaces)
+                self.width, self.has_empty_cells = usual(by_spaces), False
         numbers = lines.first_numbers(rows)
         self._is_numbered = bool((numbers >= 0).all() and (np.diff(numbers) == 1).any())
         self._is_numbered &= 2 * (np.diff(numbers) == 1).sum() >= len(rows) - 1
@@ -67,7 +68,7 @@ class ColumnLayout:
         cells = Cells(lines, rows)
         counts, width = lines.counts[rows], int(cells.extents.max())
         self.cell_count = int(cells.counts.min())
-        self._is_aligned = bool((cells.extents > counts).any())
+        self._has_gaps = bool((cells.extents > counts).any())
         if self.cell_count < width:
             return
         is_filled = cells.are_filled(width)
@@ -89,7 +90,7 @@ class ColumnLayout:
                 is_boundary[line] = self._is_comment(lines.text_of(line), width)
         words = np.flatnonzero(~is_boundary)
         short = words[lines.counts[words] < self.width]
-        if len(short) and not self.at_spaces and (self.has_empty_cells or not self._is_aligned):
+        if len(short) and not self.at_spaces and (self.has_empty_cells or not self._has_gaps):
             Cells(lines, short).replace_fields(self.width)
         for line in words[lines.counts[words] != self.width][:1]:
             cause = f"{counted(self.width, 'column')} expected, {lines.counts[line]} found"

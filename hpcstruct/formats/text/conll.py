@@ -16,7 +16,7 @@ _WIDTH = 1 + len(COLUMN_NAMES)
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
 _BLANK_WORD = re.compile(r"[0-9]+\t +(\t[^\t]+)+$")
 _USUAL_COMMENT = re.compile(r"# ?(sent_id|text) ?=")
-_DECLARATION = re.compile(r"\s*(?:#[^\r\n]*[\r\n]+)*?# *global\.columns *=([^\r\n]*)")
+_DECLARATION = re.compile(r"\s*(?:#[^\r\n]*[\r\n]+)*?#\s*global\.columns\s*=([^\r\n]*)")
 
 
 class ConllLayout:

@@ -224,7 +224,8 @@ def _choose_encoding(head: bytes, named: str | None) -> str:
             "Use a name such as utf-8, cp1252, latin-1 or gb18030."
         ) from None
     # The call needs a mark or an ASCII character to start with, and a line feed is one.
-    line_feed = _TO_WIDE_LINE_FEED.match(head)
+    # A stray zero byte beside one of many line feeds does not make the text wide.
+    line_feed = 2 * head.count(0) >= head.count(b"\n") and _TO_WIDE_LINE_FEED.match(head)
     found = json.detect_encoding(head[line_feed.end() :] if line_feed else head)
     both_give_order = all(
         each.endswith(_BYTE_ORDERS) for each in (found, codecs.lookup(named).name)

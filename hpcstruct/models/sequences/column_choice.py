@@ -14,6 +14,7 @@ from hpcstruct.scoring.chunk_notes import mostly_chunk_tags
 
 _FRACTION = re.compile(r"[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
 _MANY_VALUES = 100
+_LONG_SENTENCE = 500
 
 
 def choose_columns(data: Corpus, settings: Settings) -> Tree:
@@ -46,6 +47,9 @@ def choose_columns(data: Corpus, settings: Settings) -> Tree:
         )
     if not settings["label"] and data.format != "conllu":
         _doubt_default_label(data, label, inputs[0])
+    if len(data) == 1 and data.offsets[-1] > _LONG_SENTENCE:
+        advice = "If it holds several, put a blank line after each"
+        warn(f"{data.path}: all {data.offsets[-1]:,} words are read as one sentence. {advice}.")
     _doubt_whole_column(data, label)
     _doubt_real_values(data, inputs)
     state = {"format": data.format, "width": len(names), "label": label, "inputs": inputs}

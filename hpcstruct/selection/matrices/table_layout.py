@@ -134,10 +134,11 @@ def _kinds(row: Row) -> str:
 
 
 def _gives_units(row: Row) -> bool:
-    """Whether a row has no number, and most of its words after the first cell are units."""
+    """Whether a row has no number, and is mostly units. Its first cell may be a caption."""
     if any(is_number_like(tidy(cell)) for cell in row.cells):
         return False
-    words = [cell for cell in map(tidy, row.cells[1:]) if not is_missing(cell)]
+    first, *others = map(tidy, row.cells)
+    words = [first] * is_unit(first) + [cell for cell in others if not is_missing(cell)]
     return bool(words) and 2 * sum(map(is_unit, words)) >= len(words)
 
 

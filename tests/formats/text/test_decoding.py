@@ -148,3 +148,9 @@ def test_closed_standard_input_is_refused(monkeypatch):
     monkeypatch.setattr(sys, "stdin", None)
     with pytest.raises(InputError, match="standard input: it is closed"):
         read_text("-")
+
+
+@pytest.mark.parametrize("line", [b"ab\0\n", b"abc\0\n"])
+def test_a_stray_zero_byte_is_not_taken_for_utf_16(saved, line):
+    with pytest.raises(InputError, match="line 5: this is binary data"):
+        read_text(saved(b"a O\n" * 4 + line + b"a O\n"))

@@ -88,6 +88,7 @@ def test_a_counting_column_is_named_and_may_be_absent_later(predicted, saved):
         ("a\tO\t\nb\tO\tx\n\n#\tO\t", [("a", "O", ""), ("b", "O", "x"), ("#", "O", "")]),
         ("a\tO\n \tO\nb\tO\n", [("a", "O"), (" ", "O"), ("b", "O")]),
         ("a\t\tO\nlong word\tO\n", [("a", "O"), ("long word", "O")]),
+        ("a\tO\nb O\t\n", [("a", "O"), ("b", "O")]),
         ("a\t\tO\nb\t\tO\n", [("a", "O"), ("b", "O")]),
         ("a\t\tlong-tag\tO\nlongword\tN\t\tO\n", [("a", "long-tag", "O"), ("longword", "N", "O")]),
         ("#\tsource\tdate\n1\ta\tO\n2\t#\tO\n", [("1", "a", "O"), ("2", "#", "O")]),
@@ -190,9 +191,10 @@ def test_refusals(saved, text, message):
         (text_of("zero-outside.txt"), "line 3: the label '0' .* no chunk F1"),
         (text_of("io.txt"), "line 1: the label 'PER' .* no chunk F1"),
         (text_of("field-labels.txt"), "line 2: the label '<given>' .* no chunk F1"),
+        (PLAIN.replace("\n\n", "\n") * 30, "660 words are read as one sentence"),
         (PLAIN, r"\A\Z"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_training_says(saved, caplog, text, message):
     trained(saved(text), dev=saved(text))
