@@ -59,6 +59,8 @@ class Parser(argparse.ArgumentParser):
                 choices = "|".join(map(str, option.choices))
                 convert = str if option.kind is Path else option.kind
                 kind = {"type": convert, "metavar": choices or _METAVARS[option.kind]}
+            if option.takes_list:
+                kind |= {"nargs": "+", "action": "append"}
             text = option.help.replace("%", "%%")
             group.add_argument(option.flag, default=argparse.SUPPRESS, help=text, **kind)
 

@@ -31,8 +31,7 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
     from hpcstruct.training.run import run_job
 
     flags = vars(command.parse_together(_parser(), argv, team))
-    job_file = flags.pop("job")
-    job = team.broadcast(team.on_root(lambda: _resolve(job_file, flags)))
+    job = team.broadcast(team.on_root(lambda: _resolve(flags)))
     assert job is not None
     ending = run_job(job, team, stop or StopRequest())
     if ending.is_finished and job.uses_sample:
@@ -41,30 +40,22 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
     return 0 if ending.is_finished else EXIT_STOPPED
 
 
-def _resolve(job_file: str | None, flags: dict[str, Any]) -> "Job":
+def _resolve(flags: dict[str, Any]) -> "Job":
     from hpcstruct.runs.folder import was_cleared_before_requeue
-    from hpcstruct.training.job import resolve_job
+    from hpcstruct.runs.progress import Progress
+    from hpcstruct.training.arguments import job_of
 
-    job = resolve_job(job_file, flags)
+    job = job_of(flags, Progress("none").warn)
     if job.settings["fresh"] and was_cleared_before_requeue(job.settings["out"]):
         return dataclasses.replace(job, settings=job.settings | {"fresh": False})
     return job
 
 
 def _parser() -> command.Parser:
-    from hpcstruct.training import catalogue
+    from hpcstruct.training.arguments import add_job_arguments
 
     parser = command.Parser("train", __doc__, _EXAMPLES)
-    parser.add_argument("job", nargs="?", metavar="JOB.toml", help="settings; flags override them")
-    parser.add_options(catalogue.JOB_OPTIONS, "the job")
-    merged = []
-    for declarations in catalogue.part_options().values():
-        owners = ", ".join(name for name, _ in declarations)
-        first = declarations[0][1]
-        choices = dict.fromkeys(choice for _, option in declarations for choice in option.choices)
-        text = f"{owners}: {first.help}"
-        merged.append(dataclasses.replace(first, help=text, choices=tuple(choices)))
-    parser.add_options(merged, "models, learners and strategies (the defaults are tuned per model)")
+    add_job_arguments(parser)
     return parser
 
 

@@ -15,6 +15,7 @@ LAYERS = [
     "mpi",
     "parallel",
     "runs",
+    "store",
     "selection",
     "prediction",
     "corpora",

@@ -34,7 +34,7 @@ def train(job: FilePath | None = None, **settings: Any) -> Predictor:
     """Train a model, or resume the run in `out`. Without `out`, no file is written.
 
     `settings` are job keys, and override those of the file `job`; None leaves one as it is.
-    `train` and `dev` are paths or data, and `model` is a name or a `Structure`.
+    `train` and `dev` are paths, lists of paths or data, and `model` is a name or a `Structure`.
 
     Under a launcher every rank must call it, and gets a predictor. Rank 0's arguments count;
     the others need only the same `Structure`.
@@ -75,7 +75,9 @@ def _resolve(
         raise InputError("`model` is a class. Give a model's name, or an instance of a Structure.")
     if job_file is not None and not is_path(job_file):
         raise InputError("The first argument is a job file's path. Give data as train=...")
-    given = {key: flags[key] for key in ("train", "dev") if not is_path(flags.get(key, ""))}
+    given = {key: flags[key] for key in ("train", "dev") if not _are_paths(flags.get(key, ""))}
+    for key in flags.keys() & {"train", "dev"} - given.keys():
+        flags[key] = flags[key] if is_path(flags[key]) else list(map(os.fspath, flags[key]))
     flags |= dict.fromkeys([*given, *caller.data], IN_MEMORY)
     job = resolve_job(None if job_file is None else os.fspath(job_file), flags, own)
     if "out" not in job.given:
@@ -99,6 +101,13 @@ def _shared_job(job: Job | None, own: type[OwnModel] | None, team: Team) -> Job:
     team.raise_together(refusal if own is None else None)
     assert own is not None
     return dataclasses.replace(job, model_class=own)
+
+
+def _are_paths(data: Any) -> bool:
+    """A sentence is never a bare string, so a list of strings can only name files."""
+    return is_path(data) or (
+        isinstance(data, list | tuple) and bool(data) and all(map(is_path, data))
+    )
 
 
 def _plain(value: Any) -> Any:

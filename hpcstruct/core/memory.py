@@ -1,5 +1,7 @@
 """Allocating large arrays, and knowing how much memory there is."""
 
+import contextlib
+import ctypes
 import os
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,12 @@ def node_memory() -> int:
                 if text.isdigit():
                     limits.append(int(text))
     return min(limits)
+
+
+def release_free_memory() -> None:
+    """Make glibc return the freed memory that it would keep. Other C libraries lack the call."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def format_bytes(size: float) -> str:

@@ -1,7 +1,7 @@
 """A setting, declared once by the part that uses it. It is both a flag and a job key."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class Option:
     """Whether it gives the weights their meaning, so that a warm start cannot change it."""
     suits_learner: bool = False
     """Whether a warm start inherits it only if the learner stays the same."""
+    takes_list: bool = False
+    """Whether it may have several values. A single one is never kept in a list."""
 
     @property
     def flag(self) -> str:
@@ -46,6 +48,9 @@ class Option:
 
     def check(self, value: Any, origin: str) -> Any:
         """Return `value` as this option's kind, or say what is wrong with it at `origin`."""
+        if self.takes_list and isinstance(value, list) and value:
+            values = [replace(self, takes_list=False).check(each, origin) for each in value]
+            return values if len(values) > 1 else values[0]
         if self.kind is float and type(value) is int and abs(value) < _SIZE_LIMIT:
             value = float(value)
         kinds = {Path: (str,), float: (float, int)}.get(self.kind, (self.kind,))

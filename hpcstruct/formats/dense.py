@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -21,6 +21,7 @@ from hpcstruct.formats.arrays import (
 )
 from hpcstruct.formats.output import refuse_terminal
 from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column, counted
+from hpcstruct.formats.text.extract import describe_paths
 from hpcstruct.formats.text.reading import read_corpus
 
 _VALUES_IN_A_BLOCK = 1 << 21
@@ -59,6 +60,31 @@ class DenseSequences:
             labels = np.char.decode(labels, "utf-8", "replace")
         names = labels if is_text else whole_numbers(path, "y", labels).astype(str)
         return cls(path, offsets, features, {"y": Column.of(names.tolist())}, is_text)
+
+    @classmethod
+    def joined(cls, parts: list[Any]) -> Self:
+        def kind(part: Any) -> object:
+            return isinstance(part, cls) and (part.features.shape[1], list(part.columns))
+
+        for part in parts:
+            if kind(part) != kind(parts[0]):
+                cause = f"it has {part.describe()}, unlike {parts[0].path}"
+                raise bad_file(part.path, cause, "Name only files with the same arrays")
+        offsets = np.cumsum([0, *np.concatenate([np.diff(part.offsets) for part in parts])])
+        features = np.concatenate([part.features for part in parts])
+        columns = {
+            name: Column.of([label for part in parts for label in part.columns[name].values()])
+            for name in parts[0].columns
+        }
+        path = describe_paths([part.path for part in parts])
+        return cls(path, offsets, features, columns, any(part.has_text_labels for part in parts))
+
+    def taken(self, is_wanted: Array) -> Self:
+        """Only the sequences that this bool array marks."""
+        lengths = np.diff(self.offsets)
+        rows, offsets = np.repeat(is_wanted, lengths), np.cumsum([0, *lengths[is_wanted]])
+        columns = {n: Column(y.ids[rows], y.names).renumbered() for n, y in self.columns.items()}
+        return replace(self, offsets=offsets, features=self.features[rows], columns=columns)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

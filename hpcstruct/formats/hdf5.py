@@ -25,7 +25,7 @@ except ImportError:  # It is not built for every processor.
     compress, crc32 = zlib.compress, zlib.crc32
 
 VERSION = 1
-KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife")
+KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife", "encoded corpus")
 
 _JSON = "tree.json"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"

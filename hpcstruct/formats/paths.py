@@ -17,7 +17,7 @@ def expand(names: Iterable[str]) -> list[str]:
     Folders are searched at any depth, and names that start with a dot are left out. A missing
     file is left for its reader to refuse.
     """
-    files = []
+    files: list[str] = []
     for name in names:
         matches = sorted(glob.glob(name, recursive=True)) if is_pattern(name) else [name]
         # The pattern ** matches both a folder and the files in it.

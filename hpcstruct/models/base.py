@@ -19,6 +19,8 @@ START, ANCHOR = "start_weights", "anchor_weights"
 
 The perceptron and MIRA begin at START. Gradient learners learn a change from ANCHOR.
 """
+SCALES = "feature_scales"
+"""An entry of stored examples that spares `Model.feature_scales` its pass over them."""
 
 
 class FeatureUse(NamedTuple):
@@ -169,6 +171,12 @@ class ProbabilisticModel(Model):
     @abstractmethod
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
         """Add the examples' gradients to `total`, float64 [weight_count]; return their loss."""
+
+
+def data_facts(model: Model, examples: Examples) -> Tree:
+    """What takes a pass over the training examples to find, so that a store keeps it."""
+    use = model.feature_use(examples) if isinstance(model, ProbabilisticModel) else None
+    return {"use": use and use._asdict(), "scales": model.feature_scales(examples)}
 
 
 def longest_example(examples: Examples) -> int:

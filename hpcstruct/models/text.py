@@ -1,6 +1,8 @@
 """What the models of text share: reading corpora and writing predictions back into them."""
 
+import itertools
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from hpcstruct.formats.text.corpus import Column, Corpus, quoted
 from hpcstruct.formats.text.reading import read_corpus
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.base import Model
+from hpcstruct.models.blocks import Blocks
 
 
 class TextModel(Model):
@@ -32,14 +35,26 @@ class TextModel(Model):
         """The predicted columns by name, from int32 [words, outputs]."""
 
 
-def check_label_count(corpus: Corpus, column_name: str, limit: int) -> None:
-    """Refuse a column with more than `limit` different values, at the first one too many."""
-    column = corpus.columns[column_name]
-    if len(column.names) > limit:
-        shown = ", ".join(map(quoted, column.names[:3]))
-        raise corpus.refusal(
-            int(np.argmax(column.ids == limit)),
-            f"column {column_name} has {len(column.names):,} different labels ({shown}, ...), "
-            f"and the limit is {limit:,}",
-            "Check that this is the column with the labels; a tagger's is chosen with --label",
-        )
+def label_names(blocks: Blocks, column_name: Callable[[Any], str], limit: int) -> list[str]:
+    """The values of a column, as they first appear. More than `limit` are refused."""
+
+    def check(block: Any, names: list[str]) -> None:
+        if len(names) > limit:
+            name, shown = column_name(block), ", ".join(map(quoted, names[:3]))
+            for site in np.flatnonzero(block.columns[name].ids_in([names[limit]]) == 0)[:1]:
+                raise block.refusal(
+                    int(site),
+                    f"column {name} has {len(names):,} different labels ({shown}, ...), "
+                    f"and the limit is {limit:,}",
+                    "Check that this is the column with the labels; "
+                    "a tagger's is chosen with --label",
+                )
+
+    def names_in(block: Any) -> list[str]:
+        check(block, names := block.columns[column_name(block)].names)
+        return list(names)
+
+    names = list(dict.fromkeys(itertools.chain(*blocks.map(names_in, "listing the labels"))))
+    if len(names) > limit:
+        blocks.map(lambda block: check(block, names), "listing the labels")
+    return names

@@ -1,8 +1,8 @@
 """What a strategy must provide to the training loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from hpcstruct.core.options import Option
@@ -16,6 +16,23 @@ ShouldPause = Callable[[int], bool]
 """Takes the number of examples done in this epoch; True if this rank wants all to pause."""
 
 
+class Pager:
+    """Makes examples ready for use. Those in memory always are, so this class does nothing."""
+
+    def check(self, ids: Array) -> None:
+        """Must precede any use of the examples. Raises if they are damaged."""
+
+    def begin_epoch(self, seed: int, epoch: int) -> None:
+        """Learn the order in which `follow` is to read ahead."""
+
+    def follow(self, examples_done: int) -> None:
+        """Start reading what the epoch needs next."""
+
+    def in_order(self, ids: Array) -> Iterator[Array]:
+        """Checked runs of the rising `ids`."""
+        yield ids
+
+
 @dataclass(frozen=True)
 class Task:
     """The model, data and learner to train, and the ranks that do it."""
@@ -25,6 +42,7 @@ class Task:
     examples: Examples
     learner_class: type[Learner]
     settings: Settings
+    pager: Pager = field(default_factory=Pager)
 
     @property
     def example_count(self) -> int:
@@ -48,7 +66,8 @@ class Strategy(ABC):
     def __init__(self, task: Task) -> None:
         self.task = task
         self.team = task.team
-        self.costs = task.model.costs(task.examples)
+        examples = task.examples
+        self.costs = examples["costs"] if "costs" in examples else task.model.costs(examples)
         self.phases = PhaseClock()
         """Restarted by the loop before each `advance`."""
 

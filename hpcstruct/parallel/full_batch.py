@@ -49,6 +49,7 @@ class FullBatch(Strategy):
 
     def warm_up(self) -> None:
         cheapest = np.array([np.argmin(self.costs)], np.int32)
+        self.task.pager.check(cheapest)
         self._model.add_gradient(self.task.examples, cheapest, self._weights, self._shard_gradient)
         # Two iterations on a parabola run all of the learner's kernels.
         point = np.zeros(1, np.float32)
@@ -141,8 +142,9 @@ class FullBatch(Strategy):
 
     def _add_shard(self) -> float:
         self._shard_gradient.fill(0)
-        return self._model.add_gradient(
-            self.task.examples, self._shard, self._weights, self._shard_gradient
+        return sum(
+            self._model.add_gradient(self.task.examples, ids, self._weights, self._shard_gradient)
+            for ids in self.task.pager.in_order(self._shard)
         )
 
 

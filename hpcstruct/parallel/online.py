@@ -5,11 +5,13 @@ from typing import Any, cast
 import numpy as np
 
 from hpcstruct.core.records import Records
-from hpcstruct.core.shuffle import shuffled
+from hpcstruct.core.shuffle import Windows
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.learners.base import Allocate, OnlineLearner, Problem
 from hpcstruct.models.base import MarginModel, ProbabilisticModel
 from hpcstruct.parallel.base import Strategy, Task
+
+_EXAMPLES_TO_CHOOSE_FROM = 10_000
 
 
 class OnlineStrategy(Strategy):
@@ -42,7 +44,8 @@ class OnlineStrategy(Strategy):
         self.records.clear()
         # Take an example of median cost. The cheapest may be too short to get wrong, and then
         # the update's kernels would not run.
-        typical = np.argsort(self.costs)[len(self.costs) // 2 :][:1].astype(np.int32)
+        some = self.costs[:_EXAMPLES_TO_CHOOSE_FROM]
+        typical = np.argsort(some)[len(some) // 2 :][:1].astype(np.int32)
         self.decode(typical, learner.published, learner)
         learner.step(self.records.buffer, self.records.starts(), 1)
 
@@ -58,7 +61,9 @@ class OnlineStrategy(Strategy):
         return {"learner": self.learner.state(), "position": self.position}
 
     def epoch_order(self, epoch: int) -> Array:
-        return shuffled(self.task.example_count, self.task.settings["seed"], epoch)
+        settings = self.task.settings
+        windows = Windows(self.task.examples["offsets"], settings.get("shuffle_window", 0))
+        return windows.order(settings["seed"], epoch)
 
     def batch(self, order: Array, step: int) -> Array:
         return order[step * self.batch_size : (step + 1) * self.batch_size]
@@ -66,6 +71,7 @@ class OnlineStrategy(Strategy):
     def decode(self, ids: Array, published: dict[str, Array], learner: OnlineLearner) -> None:
         """Append the examples' records, of the kind that the learner takes."""
         model, examples, weights = self.task.model, self.task.examples, published["weights"]
+        self.task.pager.check(ids)
         if learner.needs_gradients:
             scale, direction = learner.scale_at(learner.clock), published.get("direction")
             gradients = cast(ProbabilisticModel, model).gradients

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from hpcstruct import __version__
 from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.extract import describe_paths
 from hpcstruct.parallel.phases import PHASES
 from hpcstruct.reporting.curves import curve_sections, duration, run_label
 from hpcstruct.reporting.markup import tag
@@ -127,8 +128,10 @@ def _number(*children: Element | str) -> Element:
     return tag("td", *children, class_="number")
 
 
-def _short_path(path: str) -> str:
+def _short_path(path: str | list[str]) -> str:
     """Keep the last folder and the file name, which are enough to identify a corpus."""
+    if isinstance(path, list):
+        return describe_paths(list(map(_short_path, path)))
     return "/".join(path.split(os.sep)[-2:])
 
 

@@ -77,6 +77,12 @@ class Progress:
         else:
             self.say(f"  {meter}")
 
+    def count(self, done: int, unit: str) -> None:
+        """Show how far one long task of the stretch has come."""
+        if time.monotonic() >= self._next_display:
+            self._next_display = time.monotonic() + _SECONDS_BETWEEN["lines"]
+            self.say(f"  {self._label}: {done:,} {unit}")
+
     def _erase_bar(self) -> str:
         width, self._bar_width = self._bar_width, 0
         return f"\r{' ' * width}\r" if width else ""

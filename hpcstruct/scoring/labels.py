@@ -10,14 +10,36 @@ from hpcstruct.formats.text.corpus import Column
 
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OPENING, _CLOSING = "BSU", "ESLU"
+Ratios = dict[str, tuple[int, int]]
+"""Each score's numerator and denominator, which add up over the parts of a corpus."""
 
 
 def label_scores(gold: Column, predicted: Column, offsets: Array) -> dict[str, float]:
     """`accuracy`, and then `f1` if the gold labels are chunk tags."""
-    scores = {"accuracy": per_cent(predicted.ids_in(gold.names) == gold.ids)}
-    if are_chunk_tags(gold.names):
-        scores["f1"] = chunk_f1(gold, predicted, offsets)
-    return scores
+    ratios = label_ratios(gold, predicted, offsets)
+    if not are_chunk_tags(gold.names):
+        ratios.pop("f1", None)
+    return total_scores([ratios])
+
+
+def label_ratios(gold: Column, predicted: Column, offsets: Array) -> Ratios:
+    """`accuracy`, and `f1` if the gold labels could be part of a corpus of chunk tags."""
+    ratios = {"accuracy": ratio(predicted.ids_in(gold.names) == gold.ids)}
+    if all(map(CHUNK_TAG.fullmatch, gold.names)):
+        in_gold, in_predicted, right = count_chunks(gold, predicted, offsets, False)[1].sum(axis=1)
+        ratios["f1"] = 2 * int(right), int(in_gold + in_predicted)
+    return ratios
+
+
+def total_scores(parts: Sequence[Ratios]) -> dict[str, float]:
+    """In per cent, the scores that every part of a corpus has."""
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    sums = (np.sum([part[name] for part in parts], axis=0).tolist() for name in names)
+    return {name: 100 * top / max(low, 1) for name, (top, low) in zip(names, sums, strict=True)}
+
+
+def ratio(is_right: Array) -> tuple[int, int]:
+    return int(np.count_nonzero(is_right)), len(is_right)
 
 
 def per_cent(is_right: Array) -> float:

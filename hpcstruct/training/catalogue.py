@@ -19,12 +19,35 @@ JOB_OPTIONS = (
     Option("model", str, None, "the structure to predict", choices=tuple(MODELS)),
     Option("learner", str, None, "default: the model's best", choices=tuple(LEARNERS)),
     Option("parallel", str, "minibatch", "how ranks share work", choices=tuple(STRATEGIES)),
-    Option("train", Path, None, "labelled data to learn from", may_change=True),
+    Option(
+        "train",
+        Path,
+        None,
+        "labelled data to learn from: files, folders or quoted patterns",
+        may_change=True,
+        takes_list=True,
+    ),
     Option(
         "dev",
         Path,
         None,
         "labelled data that scores each epoch and picks the best",
+        may_change=True,
+        takes_list=True,
+    ),
+    Option(
+        "dev_share",
+        float,
+        0.0,
+        "hold this share of the training sentences out as dev data",
+        minimum=0,
+        maximum=1,
+    ),
+    Option(
+        "encoded",
+        Path,
+        None,
+        "folder for the encoded corpus, which jobs may share; default: under --out",
         may_change=True,
     ),
     Option(
@@ -61,6 +84,14 @@ JOB_OPTIONS = (
     ),
     Option("batch_size", int, 24, "examples per update; 1 is online learning", minimum=1),
     Option("seed", int, 0, "decides the order of the examples", minimum=0),
+    Option(
+        "shuffle_window",
+        int,
+        0,
+        "shuffle a larger corpus in windows of so many words, drawn from all its parts; "
+        "0 shuffles it whole",
+        minimum=0,
+    ),
     Option(
         "checkpoint_every", float, 60.0, "seconds between checkpoints", minimum=0, may_change=True
     ),

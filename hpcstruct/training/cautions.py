@@ -84,6 +84,7 @@ def _ignores_input(task: Task, weights: Array) -> str | None:
     for length in np.unique(lengths):
         alike, answers, gold_answers = sample[lengths == length].astype(np.int32), set(), set()
         for example in alike if len(alike) > 1 or len(labels) < 2 else ():
+            task.pager.check(example.reshape(1))
             model.predict(examples, example.reshape(1), weights, predicted)
             sites = slice(offsets[example], offsets[example + 1])
             answers.add(tuple(predicted[sites, 0].tolist()))

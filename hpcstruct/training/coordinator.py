@@ -4,17 +4,17 @@ import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
-from hpcstruct.core.types import Examples, Tree
+from hpcstruct.core.types import Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.parallel.base import Strategy, Task
 from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
-from hpcstruct.training import preparation
+from hpcstruct.store.corpus import Recipe
+from hpcstruct.training.dev import Dev
 from hpcstruct.training.history import History, describe_scores
+from hpcstruct.training.inputs import Inputs
 from hpcstruct.training.jackknife import Jackknife
 from hpcstruct.training.job import Job
 from hpcstruct.training.loop import Ending
@@ -36,7 +36,7 @@ class Caller:
 
 
 class Coordinator:
-    """Only rank 0 has one, and no method is collective. Making it reads the job's inputs."""
+    """Only rank 0 has one, and no method is collective. Making it reads the checkpoint."""
 
     saver: Saver
     """Made by `prepare_to_save`, or by `earlier_ending` for a finished run."""
@@ -52,7 +52,7 @@ class Coordinator:
                 f"this folder has a {MODEL} but no checkpoint, so training would replace it",
                 "Choose another --out, or discard that model with --fresh",
             )
-        self.inputs = preparation.read_inputs(job, caller.data, checkpoint, progress)
+        self.inputs = Inputs(job, checkpoint, caller.data, progress)
 
     def earlier_ending(self) -> Ending | None:
         """The ending of a run that had finished before this command began."""
@@ -93,20 +93,34 @@ class Coordinator:
         caller.data["train"] = tagger.data
         return tagger.job
 
-    def stop_among_taggers(self, ending: Ending) -> None:
+    def stop_before_training(self, ending: Ending) -> None:
         if self._is_fresh:
             self._folder.clear()  # Otherwise the next command would resume the older run.
         self._say_stopped(ending)
 
-    def prepare_to_save(self, task: Task, dev: Examples | None) -> None:
+    def stop_loading(self, ending: Ending) -> None:
+        if self._is_fresh:
+            self._folder.clear()
+        self._progress.say(f"Stopped by {ending.reason} while loading. The same command goes on.")
+
+    def tidy_up(self, recipe: Recipe) -> None:
+        """A finished run keeps its encoded corpus only if that took long to make."""
+        self.inputs.remove_stores(but=None if recipe.is_temporary else recipe.folder)
+        if not recipe.is_temporary:
+            self._progress.say(
+                f"Only further epochs need {recipe.folder.parent}; it can be deleted."
+            )
+
+    def prepare_to_save(self, task: Task, dev: Dev | None) -> None:
         model = task.model
         if dev is not None:
-            model.score(self.inputs.dev, np.zeros((dev["offsets"][-1], model.outputs), np.int32))
+            dev.refuse_if_unusable()
         if self._is_fresh:
             self._folder.clear()  # This comes late, so that a mistyped command destroys nothing.
         size = model.weight_count * (task.learner_class.bytes_per_weight(task.settings) + 4)
         size *= self._out is not None
-        self.saver = Saver(self._folder, self.inputs, model, size, self._caller.wants_last_epoch)
+        keeps_last = self._caller.wants_last_epoch
+        self.saver = Saver(self._folder, self.inputs, model, size, keeps_last, dev)
         if self._jackknife is not None:
             self._jackknife.save_tagger()
 

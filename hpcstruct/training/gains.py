@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Examples, Settings
 from hpcstruct.learners.gradient import wants_feature_gains
-from hpcstruct.models.base import Model, ProbabilisticModel
+from hpcstruct.models.base import FeatureUse, Model, ProbabilisticModel
 
 SITES_PER_FEATURE, FEWEST_FEATURES = 10, 6
 """--site-gain is divided by this many times the number of features at a site, counted as at
@@ -16,7 +16,9 @@ CALM_SITES, CALM_SHARE = 700, 0.01
 less. Otherwise small minibatches would make the common features' weights jump about."""
 
 
-def first_gains(model: Model, examples: Examples, settings: Settings) -> Array | None:
+def first_gains(
+    model: Model, examples: Examples, settings: Settings, use: FeatureUse | None = None
+) -> Array | None:
     """Float32 [weights], if the learner wants a gain for each feature and the model counts them.
 
         gain = top / (max(mean square value, 1) + sum of squares in a minibatch / HALVING_COUNT)
@@ -27,7 +29,7 @@ def first_gains(model: Model, examples: Examples, settings: Settings) -> Array |
     """
     if not isinstance(model, ProbabilisticModel) or not wants_feature_gains(settings):
         return None
-    if (use := model.feature_use(examples)) is None:
+    if (use := use or model.feature_use(examples)) is None:
         return None
     count, sites = len(examples["offsets"]) - 1, int(examples["offsets"][-1])
     in_flight = settings["batch_size"] * (1 + settings.get("delay", 0))

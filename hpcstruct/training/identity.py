@@ -12,7 +12,6 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
-from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.text.decoding import read_text
 from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, Model
@@ -21,13 +20,9 @@ from hpcstruct.training.job import PARTS, Job, with_learner
 _Built = tuple[Model, Examples]
 
 
-def fingerprints(job: Job, train: Dataset, dev: Dataset | None) -> Tree:
-    """By job key, a digest and a description of each input."""
-    found = {
-        key: {"digest": data.fingerprint(), "description": data.describe()}
-        for key, data in (("train", train), ("dev", dev))
-        if data is not None
-    }
+def file_fingerprints(job: Job) -> Tree:
+    """By job key, a digest and a description of each file that is not data."""
+    found = {}
     for key in _file_keys(job) - {"warm_start"}:  # `warm_start.fingerprint` covers it.
         if job.settings[key] is not None:
             text = read_text(job.settings[key], job.settings["encoding"]).strip()
@@ -36,7 +31,7 @@ def fingerprints(job: Job, train: Dataset, dev: Dataset | None) -> Tree:
     return found
 
 
-def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
+def continued(job: Job, checkpoint: Tree) -> Job:
     """The job as the checkpoint's run began it, or an error that names each difference.
 
     A setting that neither command chose keeps its old value, though its default has moved.
@@ -50,19 +45,27 @@ def continued(job: Job, inputs: Tree, checkpoint: Tree) -> Job:
         old = {key: option.default for key, option in job.options.items()} | old
     settings |= {key: old[key] for key in ("epochs", "patience") if key not in chosen}
     changeable = {key for key, option in job.options.items() if option.may_change}
-    differences = _changed_inputs(checkpoint["fingerprints"], inputs)
+    differences = []
     for key in sorted((settings.keys() & old.keys()) - changeable - _file_keys(job)):
         if key not in chosen and key not in PARTS:
             settings[key] = old[key]
         elif settings[key] != old[key]:
             differences.append(f"{flag_of(key)} was {old[key]} and is now {settings[key]}")
+    _refuse(job, differences)
+    return dataclasses.replace(job, settings=settings, given=frozenset(chosen))
+
+
+def refuse_changed_inputs(job: Job, inputs: Tree, checkpoint: Tree) -> None:
+    _refuse(job, _changed_inputs(checkpoint["fingerprints"], inputs))
+
+
+def _refuse(job: Job, differences: list[str]) -> None:
     if differences:
         raise bad_file(
             job.settings["out"],
             f"the run in this folder is another one: {'; '.join(differences)}",
             "Undo that to resume it, choose another --out, or discard it with --fresh",
         )
-    return dataclasses.replace(job, settings=settings, given=frozenset(chosen))
 
 
 def as_stored(job: Job, data: Any, built: _Built, structure: Tree) -> _Built:
@@ -76,13 +79,17 @@ def as_stored(job: Job, data: Any, built: _Built, structure: Tree) -> _Built:
         with contextlib.suppress(InputError):
             old = having(GrowingModel, job.model_class(structure), "Resuming")
             built = old.grow(np.zeros(old.weight_count, np.float32), data, job.settings)[:2]
-    if not _agrees(structure, built[0].state):
+    refuse_other_structure(job, structure, built[0])
+    return built
+
+
+def refuse_other_structure(job: Job, structure: Tree, model: Model) -> None:
+    if not _agrees(structure, model.state):
         raise bad_file(
             job.settings["out"],
             "the labels or features of the run in this folder differ from this job's",
             "Resume with the files and the release that began it, or discard it with --fresh",
         )
-    return built
 
 
 def _agrees(stored: Any, built: Any) -> bool:

@@ -1,5 +1,6 @@
 """A job's settings: flags over the job file over the model's best known settings."""
 
+import contextlib
 import difflib
 import os
 import re
@@ -23,6 +24,8 @@ from hpcstruct.training import catalogue
 from hpcstruct.training.locations import find_input, sample_job
 
 PARTS = ("model", "learner", "parallel")
+SHUFFLE_WINDOW = 2_000_000
+_LARGEST_JOB_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -128,11 +131,14 @@ def _checked(option: Option, choice: _Choice) -> Any:
     value = option.check(choice.value, choice.origin)
     if option.kind is not Path:
         return value
+    if isinstance(value, list):
+        return [_checked(option, replace(choice, value=each)) for each in value]
     if not value or "\0" in value:
         raise InputError(
             f"{choice.origin} is {repr(value) if value else 'empty'}, but must be a path."
         )
-    return os.path.expanduser(value) if option.name == "out" else find_input(value, choice.file)
+    is_written = option.name in ("out", "encoded")
+    return os.path.expanduser(value) if is_written else find_input(value, choice.file)
 
 
 def _check_known(key: str, choice: _Choice) -> None:
@@ -156,6 +162,16 @@ def _check_unused(key: str, choice: _Choice, replaces_part: bool, parts: tuple[A
             f"{choice.origin} is a setting of {owners}, but this job trains {model} with "
             f"{learner} under {strategy}. Remove it, or choose one of those."
         )
+
+
+def is_job_file(path: str) -> bool:
+    """Whether a name that follows those of data is a job's: no corpus is valid TOML."""
+    if path.endswith(".toml"):
+        return True
+    with contextlib.suppress(OSError, InputError, tomllib.TOMLDecodeError):
+        is_small = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_JOB_BYTES
+        return is_small and bool(tomllib.loads(read_text(path)))
+    return False
 
 
 def _read_job_file(path: Path) -> dict[str, _Choice]:
@@ -185,4 +201,4 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
 
 def _read_preset(model: type[Model]) -> dict[str, Any]:
     learner = "perceptron" if issubclass(model, MarginModel) else "lbfgs"
-    return {"learner": learner, **model.preset()}
+    return {"learner": learner, "shuffle_window": SHUFFLE_WINDOW, **model.preset()}

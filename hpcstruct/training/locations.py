@@ -1,11 +1,13 @@
 """Where the files that a job names are found."""
 
+import glob
 import os
 import shlex
 from pathlib import Path
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.corpora.pinned import corpus_holding
+from hpcstruct.formats.paths import is_pattern
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -31,6 +33,9 @@ def find_input(name: str, job_file: Path | None) -> str:
     for folder in folders:
         if os.path.exists(folder / path) or os.path.isfile(folder / path.rpartition(":")[0]):
             return str(folder / path)
+        pattern = os.path.join(glob.escape(str(folder)), path) if folder != Path() else path
+        if is_pattern(path) and next(glob.iglob(pattern, recursive=True), None):
+            return pattern
     _refuse_unfetched(path)
     return path
 

@@ -3,19 +3,19 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from hpcstruct.core.types import Examples, Tree
+from hpcstruct.core.types import Tree
 from hpcstruct.jit.compiled import CompileWatch
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.base import ANCHOR
 from hpcstruct.parallel.base import Strategy
-from hpcstruct.prediction.examples import predict_examples
+from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
+from hpcstruct.training.dev import Dev
 from hpcstruct.training.history import describe_scores
 from hpcstruct.training.saving import Saver
 
@@ -30,11 +30,10 @@ class Ending:
 
 @dataclass
 class Loop:
-    """Every rank runs it. Rank 0 alone has `saver` and `dev_data`, and takes the decisions."""
+    """Every rank runs it. Rank 0 alone has `saver`, and takes the decisions."""
 
     strategy: Strategy
-    dev_examples: Examples | None
-    dev_data: Any
+    dev: Dev | None
     saver: Saver | None
     stop: StopRequest
     progress: Progress
@@ -45,6 +44,7 @@ class Loop:
         self.team = self.task.team
         self.weights = self.team.node_array(self.task.model.weight_count, np.float32)
         """What the latest epoch predicts with."""
+        self._reads_ahead = isinstance(self.strategy, OnlineStrategy)
 
     def run(self) -> Ending:
         try:
@@ -78,6 +78,7 @@ class Loop:
     def _advance(self, epoch: int) -> bool:
         label = f"epoch {epoch}/{self.task.settings['epochs']}"
         self.progress.begin(label, self.task.example_count, "examples")
+        self.task.pager.begin_epoch(self.task.settings["seed"], epoch)
         self.strategy.phases.restart()
         started = time.perf_counter() - self.compiling.seconds
         ended = self.strategy.advance(epoch, self._should_pause)
@@ -88,6 +89,8 @@ class Loop:
         return ended
 
     def _should_pause(self, examples_done: int) -> bool:
+        if self._reads_ahead:
+            self.task.pager.follow(examples_done)
         if self.saver is None:
             return self.stop.reason is not None
         self.progress.update(examples_done)
@@ -98,14 +101,12 @@ class Loop:
         if ANCHOR in self.task.examples and self.team.is_root:
             self.weights += self.task.examples[ANCHOR]
         self.team.on_root(self._check_weights)
-        predicted = None
-        if self.dev_examples is not None:
+        scores = {}
+        if self.dev is not None:
             self.team.broadcast_to_nodes(self.weights)
-            predicted = predict_examples(
-                self.task.model, self.dev_examples, self.weights, self.team
-            )
+            scores = self.dev.score(self.weights, self.team)
         facts = {"ranks": self.team.size, **self.strategy.epoch_facts()} if self.saver else {}
-        self.team.on_root(lambda: self._record_epoch(epoch, predicted, facts))
+        self.team.on_root(lambda: self._record_epoch(epoch, scores, facts))
 
     def _check_weights(self) -> None:
         if not math.isfinite(float(self.weights.min(initial=0)) + self.weights.max(initial=0)):
@@ -114,9 +115,8 @@ class Loop:
                 "values down, or take smaller steps."
             )
 
-    def _record_epoch(self, epoch: int, predicted: Any, facts: Tree) -> None:
+    def _record_epoch(self, epoch: int, scores: dict[str, float], facts: Tree) -> None:
         saver, settings = self._root_saver, self.task.settings
-        scores = {} if predicted is None else self.task.model.score(self.dev_data, predicted)
         seconds = saver.history.train_seconds
         saver.history.converged = self.strategy.converged
         is_best = saver.end_epoch(self.weights, scores, facts)

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from hpcstruct.core.memory import format_bytes
-from hpcstruct.core.types import Examples
+from hpcstruct.core.errors import Stopped
+from hpcstruct.core.memory import format_bytes, release_free_memory
 from hpcstruct.jit.compiled import CompileWatch, watch_compiling
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Strategy
@@ -18,8 +18,10 @@ from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.silence import giving_up_on_silence
 from hpcstruct.runs.stop import StopRequest
-from hpcstruct.training import cautions, preparation
+from hpcstruct.store.corpus import CorpusStore
+from hpcstruct.training import cautions, estimate, preparation
 from hpcstruct.training.coordinator import Caller, Coordinator
+from hpcstruct.training.dev import Dev
 from hpcstruct.training.job import Job, with_learner
 from hpcstruct.training.loop import Ending, Loop
 from hpcstruct.training.unsaved import NoFolder
@@ -60,17 +62,45 @@ class _Run:
     started: float
 
     def carry_out(self, job: Job) -> Ending:
+        with contextlib.ExitStack() as cleanup:
+            if (store := self._find_store()) is not None:
+                cleanup.callback(store.release)
+            try:
+                ending = self._load_and_train(job, store)
+            except Stopped as stopped:
+                ending = Ending(False, str(stopped))
+                self._on_root(lambda root: root.stop_loading(ending))
+        if store is not None and store.recipe.is_private and ending.is_finished:
+            self._on_root(lambda root: root.tidy_up(store.recipe))
+        return ending
+
+    def _find_store(self) -> CorpusStore | None:
+        recipe = self.team.broadcast(self._on_root(lambda root: root.inputs.recipe()))
+        if recipe is None:
+            return None
+        store = CorpusStore(recipe, self.team, self.stop, self.progress)
+        if store.is_reachable():
+            return store
+        self.progress.warn(
+            f"some nodes cannot see {recipe.folder.parent} or the data, so rank 0 reads the corpus "
+            "into memory. For a large one, put both on a file system that the nodes share."
+        )
+        return None
+
+    def _load_and_train(self, job: Job, store: CorpusStore | None) -> Ending:
         team, root, warn = self.team, self.coordinator, self.progress.warn
+        needs = estimate.Needs(job, team, store and store.recipe)
+        self._on_root(lambda root: needs.check_loading(root.inputs))
+        stored = {} if store is None else store.read()
+        self._on_root(lambda root: root.inputs.read(stored))
         if (ending := team.broadcast(self._on_root(Coordinator.earlier_ending))) is not None:
             return ending
         settings = team.broadcast(root.inputs.job.settings if root else {})
-        job = replace(with_learner(job, settings["learner"]), settings=settings)
+        needs.job = job = replace(with_learner(job, settings["learner"]), settings=settings)
         if settings["jackknife"] is not None and (ending := self._train_taggers()) is not None:
             return ending
-        encoded = self._on_root(lambda root: preparation.encode(root.inputs))
-        task, dev = preparation.share_task(job, encoded, team)
-        del encoded
-        memory = team.together(lambda: preparation.estimate_memory(job, task, dev))
+        task, dev, shared = self._prepare(job, store, needs)
+        memory = max(team.gather_to_all(team.together(lambda: needs.check(task, dev, shared))))
         self.progress.say(f"model: {task.model.describe()}")
         self.progress.say(f"memory: about {format_bytes(memory)} a node")
         is_new = root is not None and root.inputs.checkpoint is None
@@ -82,14 +112,38 @@ class _Run:
         team.together(lambda: None if team.is_node_leader else strategy.warm_up())
         self._on_root(lambda root: root.prepare_to_save(task, dev))
         strategy.start(self._on_root(Coordinator.take_strategy_state))
-        dev_data, saver = (root.inputs.dev, root.saver) if root else (None, None)
-        loop = Loop(strategy, dev, dev_data, saver, self.stop, self.progress, self.compiling)
-        ending = loop.run()
+        saver = root.saver if root else None
+        ending = Loop(strategy, dev, saver, self.stop, self.progress, self.compiling).run()
         if root:
             root.sum_up(ending, strategy, time.monotonic() - self.started, self.compiling.seconds)
-            if ending.is_finished:
-                cautions.check_learnt(task, root.saver.best_model()["weights"], warn)
+        if ending.is_finished:
+            self._on_root(
+                lambda root: cautions.check_learnt(task, root.saver.best_model()["weights"], warn)
+            )
         return ending
+
+    def _prepare(
+        self, job: Job, store: CorpusStore | None, needs: estimate.Needs
+    ) -> preparation.Prepared:
+        root = self.coordinator
+        if store is None:
+            encoded = self._on_root(lambda root: preparation.encode(root.inputs))
+        else:
+            was_complete = store.is_complete
+            old = root and root.inputs.old_model
+            tree = old and {"structure": old.model.state, "weights": old.weights}
+            store.encode(tree or None, needs.check_surveyed)
+            del old, tree
+            if was_complete:
+                self.progress.say(f"encoded: reusing {store.recipe.folder}")
+            else:
+                seconds = time.monotonic() - self.started
+                self.progress.say(f"encoded: {store.recipe.folder}, loaded in {seconds:.1f} s")
+            encoded = self._on_root(lambda root: preparation.open_store(root.inputs, store))
+        prepared = preparation.share_task(job, encoded, root and root.inputs.dev, store, self.team)
+        del encoded
+        release_free_memory()
+        return prepared
 
     def _on_root(self, action: Callable[[Coordinator], T]) -> T | None:
         return self.team.together(lambda: action(self.coordinator) if self.coordinator else None)
@@ -100,16 +154,16 @@ class _Run:
         while job := self.team.broadcast(self._on_root(lambda root: root.next_tagger_job(caller))):
             ending = run_job(job, self.team, self.stop, caller)
             if not ending.is_finished:
-                self._on_root(functools.partial(Coordinator.stop_among_taggers, ending=ending))
+                self._on_root(functools.partial(Coordinator.stop_before_training, ending=ending))
                 return ending
         return None
 
 
-def _warm_up(strategy: Strategy, dev: Examples | None) -> None:
+def _warm_up(strategy: Strategy, dev: Dev | None) -> None:
     """Compile what the node's other ranks will need, so that they load it from the cache."""
     strategy.warm_up()
     if dev is not None:
-        model = strategy.task.model
-        cheapest = np.array([np.argmin(model.costs(dev))], np.int32)
-        predicted = np.zeros((dev["offsets"][-1], model.outputs), np.int32)
-        model.predict(dev, cheapest, np.zeros(model.weight_count, np.float32), predicted)
+        model, examples = strategy.task.model, dev.examples(0)
+        cheapest = np.array([np.argmin(model.costs(examples))], np.int32)
+        predicted = np.zeros((examples["offsets"][-1], model.outputs), np.int32)
+        model.predict(examples, cheapest, np.zeros(model.weight_count, np.float32), predicted)

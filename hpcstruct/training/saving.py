@@ -10,8 +10,9 @@ from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import model_tree, needs_temperature
 from hpcstruct.runs.folder import CHECKPOINT, RunFolder
+from hpcstruct.training.dev import Dev
 from hpcstruct.training.history import History
-from hpcstruct.training.preparation import Inputs
+from hpcstruct.training.inputs import Inputs
 
 CHECKPOINT_KIND = "checkpoint"
 EPOCH_END_SHARE = 0.015
@@ -29,7 +30,13 @@ class Saver:
     """
 
     def __init__(
-        self, folder: RunFolder, inputs: Inputs, model: Model, size: int, keeps_last: bool = False
+        self,
+        folder: RunFolder,
+        inputs: Inputs,
+        model: Model,
+        size: int,
+        keeps_last: bool = False,
+        dev: Dev | None = None,
     ) -> None:
         """`size` is a checkpoint's, or 0 if none is to be written.
 
@@ -43,7 +50,7 @@ class Saver:
         checkpoint = inputs.checkpoint or {}
         self.history = History(**checkpoint.get("history", {}))
         self._best_weights: Array | None = checkpoint.get("best_weights")
-        self._dev = inputs.dev
+        self._dev = dev
         self._saved: tuple[int, bool] | None = None
         self._temperature: Tree | None = None
         self.seconds = 0.0
@@ -126,5 +133,5 @@ class Saver:
         if self._dev is None or weights is None or not needs_temperature(model, settings):
             return {}
         if self._temperature is None and self.history.reason_to_finish(settings):
-            self._temperature = {"temperature": model.fit_temperature(self._dev, weights)}
+            self._temperature = {"temperature": model.fit_temperature(self._dev.data(0), weights)}
         return self._temperature or {}

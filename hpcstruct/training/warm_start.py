@@ -7,7 +7,7 @@ from typing import Any
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import flag_of
-from hpcstruct.core.types import Examples, Tree
+from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, START, Model
@@ -48,14 +48,19 @@ def fingerprint(old: StoredModel) -> Tree:
 
 
 def grow(job: Job, old: StoredModel, data: Any) -> tuple[Model, Examples]:
-    """Stands in for `Model.build`.
-
-    Gradient learners get the old weights as an anchor, because a penalty that pulled towards
-    zero would erase what the old model knew.
-    """
+    """Stands in for `Model.build`."""
     grower = having(GrowingModel, old.model, "--warm-start")
     model, examples, weights = grower.grow(old.weights, data, job.settings)
-    return model, examples | {ANCHOR if job.learner_class.needs_gradients else START: weights}
+    return model, examples | starting_at(job, weights)
+
+
+def starting_at(job: Job, weights: Array) -> Examples:
+    """The entry of the examples that holds the first weights.
+
+    Gradient learners get them as an anchor, because a penalty that pulled towards zero would
+    erase what the old model knew.
+    """
+    return {ANCHOR if job.learner_class.needs_gradients else START: weights}
 
 
 def _conflict(job: Job, key: str, before: Any) -> InputError:

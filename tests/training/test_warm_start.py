@@ -138,7 +138,7 @@ def test_settings_carry_over(tmp_path):
         ("chain", ["--model", "beam-tagger"], "cannot turn it into beam-tagger"),
         ("chain", ["--label", "xpos"], "--label is xpos, but .* Remove --label"),
         ("chain", ["--template", "template"], "trained with other templates"),
-        ("chain", ["--train", "items"], "the model takes CoNLL-U or column files"),
+        ("chain", ["--train", "items"], "the model takes CoNLL-U, column files"),
         ("chain", ["--out", "OLD"], "which this run would replace"),
         ("graph-parser", ["--order", 1], "--order is 1, but .* with 2"),
         ("beam-parser", ["--learner", "sgd"], "sgd cannot train beam-parser"),

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import Column, counted
+from hpcstruct.formats.text.corpus import Column, describe_size
 
 LARGEST_VALUE = 1e38
 Item = Mapping[str, Any] | Iterable[str]
@@ -82,9 +82,13 @@ class AttributeSequences:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def has_values(self) -> bool:
+        """Whether some value is not 1."""
+        return not (self.values == 1).all()
+
     def describe(self) -> str:
-        size = f"{counted(len(self), 'sequence')}, {counted(self.offsets[-1], 'item')}"
-        return f"{size} (CRFsuite data)"
+        return describe_size(self.format, len(self), self.offsets[-1])
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()

@@ -46,6 +46,15 @@ class Column:
     def values(self) -> list[str]:
         return np.array(self.names, object)[self.ids].tolist()
 
+    def renumbered(self) -> "Column":
+        """The same values with only the names in use, in order of first appearance."""
+        firsts = np.full(len(self.names), len(self.ids))
+        np.minimum.at(firsts, self.ids, np.arange(len(self.ids)))
+        used = np.argsort(firsts)[: np.count_nonzero(firsts < len(self.ids))]
+        numbers = np.empty(len(self.names), np.int32)
+        numbers[used] = np.arange(len(used))
+        return Column(numbers[self.ids], [self.names[each] for each in used.tolist()])
+
     def ids_in(self, names: Sequence[str]) -> Array:
         """Int32 [words]: each value's place in `names`, or -1 if it is not there."""
         numbers = {name: number for number, name in enumerate(names)}
@@ -113,8 +122,7 @@ class Corpus:
         return found
 
     def describe(self) -> str:
-        size = f"{counted(len(self), 'sentence')}, {counted(self.offsets[-1], 'word')}"
-        return f"{size} ({_TITLES[self.format]})"
+        return describe_size(self.format, len(self), self.offsets[-1])
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.offsets.astype("<i8").tobytes())
@@ -125,8 +133,13 @@ class Corpus:
             digest.update(unicodedata.normalize("NFC", text).encode())
         return digest.hexdigest()
 
+    @property
+    def lines(self) -> Array:
+        """Each word's line in the file."""
+        return self._table.lines
+
     def line_of(self, word: int) -> int:
-        return int(self._table.lines[word])
+        return int(self.lines[word])
 
     def refusal(self, word: int, cause: str, remedy: str) -> InputError:
         """A `bad_file` error at the line of a word."""
@@ -313,6 +326,12 @@ def first_text_column(data: Corpus) -> str:
 def words_of(data: object) -> list[str]:
     """Other datasets than a `Corpus` have no words."""
     return data.columns[first_text_column(data)].values() if isinstance(data, Corpus) else []
+
+
+def describe_size(format: str, sentences: int, words: int) -> str:
+    if format == "crfsuite":
+        return f"{counted(sentences, 'sequence')}, {counted(words, 'item')} (CRFsuite data)"
+    return f"{counted(sentences, 'sentence')}, {counted(words, 'word')} ({_TITLES[format]})"
 
 
 def counted(count: int, noun: str) -> str:

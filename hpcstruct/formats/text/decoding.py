@@ -3,7 +3,6 @@
 import bz2
 import codecs
 import contextlib
-import gzip
 import io
 import json
 import lzma
@@ -13,11 +12,17 @@ import select
 import stat
 import sys
 import time
-import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from hpcstruct.core.errors import InputError, bad_file
+
+try:  # ISA-L unpacks about three times as fast.
+    from isal import igzip as gzip
+    from isal.isal_zlib import error as unpacking_error
+except ImportError:  # It is not built for every processor.
+    import gzip  # type: ignore[no-redef]
+    from zlib import error as unpacking_error  # type: ignore[assignment]
 
 MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18
@@ -49,6 +54,14 @@ codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))
 _MARK_AT_LINE_START = re.compile(r"(?<![^\r\n])\ufeff(?![ \t])")
 
 
+class Span(NamedTuple):
+    """Whole lines of a plain file, as a range of bytes."""
+
+    start: int
+    stop: int
+    first_line: int = 1
+
+
 def name_of(path: str) -> str:
     """The name of an input in messages."""
     return "standard input" if path == "-" else path
@@ -68,7 +81,11 @@ def read_lines(
 
 
 def read_chunks(
-    path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH, is_eager: bool = False
+    path: str,
+    encoding: str | None = None,
+    max_line: int = MAX_LINE_LENGTH,
+    is_eager: bool = False,
+    span: Span | None = None,
 ) -> Iterator[str]:
     """Yield runs of whole lines, with their line ends unchanged. `-` is standard input.
 
@@ -81,6 +98,8 @@ def read_chunks(
                 raise bad_file(name, f"this is {kind}, not text data", remedy)
         encoding = _choose_encoding(head, encoding)
         pieces = iter(lambda: stream.read1(CHUNK_BYTES), b"")
+        if span is not None:
+            pieces, lines_done = _pieces_of(path, span), span.first_line - 1
         try:
             for text in codecs.iterdecode(pieces, encoding, errors=__name__):
                 rest += text
@@ -148,12 +167,30 @@ def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.Bu
         raise bad_file(name, "there is no such file", "Check the path") from None
     except IsADirectoryError:
         raise bad_file(name, "this is a folder", "Name a file in it") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, unpacking_error, lzma.LZMAError) as error:
         if isinstance(error, OSError) and error.errno:
             cause = f"the file cannot be read ({error.strerror})"
             raise bad_file(name, cause, "Check the path and its permissions") from None
         cause = "the packed file is damaged or cut short"
         raise bad_file(name, cause, "Copy or download it again") from None
+
+
+def unpacked_share(path: str, most: int) -> float | None:
+    """A packed file's size over its text's, judged by `most` bytes of text. None if it is plain."""
+    with open_bytes(path), open(path, "rb") as file:
+        head = file.peek(_HEAD_BYTES)
+        for magic, unpack in _UNPACKERS.items():
+            if re.match(magic, head):
+                size = len(unpack(file).read(most))
+                return file.tell() / max(size, 1)
+    return None
+
+
+def _pieces_of(path: str, span: Span) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        file.seek(span.start)
+        while piece := file.read(min(CHUNK_BYTES, span.stop - file.tell())):
+            yield piece
 
 
 def is_stream(path: str) -> bool:

@@ -1,5 +1,6 @@
 """JSON Lines with a sentence in each object, as Hugging Face data sets are saved."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -82,8 +83,9 @@ class JsonCorpus(Corpus):
             digest.update(text.encode(errors="replace"))
         return digest.hexdigest()
 
-    def line_of(self, word: int) -> int:
-        return self._lines[np.searchsorted(self.offsets, word, side="right") - 1]
+    @functools.cached_property
+    def lines(self) -> Array:
+        return np.repeat(np.array(self._lines, np.int64), np.diff(self.offsets))
 
     def heads(self) -> Array:
         cause = "this is JSON Lines, which has no HEAD column"

@@ -65,7 +65,8 @@ class TextBlock:
 class TextSource:
     """An open text file. It may be empty: then it has no blocks and is written back as it is.
 
-    `chunks` are given by a caller that has opened the file already.
+    `chunks` are given by a caller that has opened the file already. If they start in the middle
+    of the file, the caller also gives the `layout` of its start, and their `first_line`.
     """
 
     def __init__(
@@ -74,6 +75,8 @@ class TextSource:
         format: str | None = None,
         encoding: str | None = None,
         chunks: Iterator[str] | None = None,
+        layout: Layout | None = None,
+        first_line: int = 1,
     ) -> None:
         if format == PLAIN_TEXT:
             raise InputError(f"--format {format} has no labels, so only predict takes it.")
@@ -92,7 +95,8 @@ class TextSource:
         format = "jsonl" if is_json else format
         layouts = map(load, [TEXT_FORMATS[format]] if format else TEXT_FORMATS.values())
         chosen = next(layout for layout in layouts if format or layout.recognises(sample))
-        self.layout: Layout = chosen(sample)
+        self.layout: Layout = layout or chosen(sample)
+        self._first_line = first_line
         self._texts = itertools.chain([sample], texts)
         self._wordless_end = ""
 
@@ -100,9 +104,19 @@ class TextSource:
         """The `Dataset` of the whole file."""
         data = self.layout.parse(self.path, (block.text for block in self._all_blocks()), 1)
         if not len(data):
-            remedy = "Give a file with a word on each line and a blank line after each sentence"
-            raise bad_file(self.path, "there are no sentences", remedy)
+            raise no_sentences(self.path)
         return data
+
+    def parts(self, characters: float) -> Iterator[Any]:
+        """Consecutive `Dataset`s that are not empty, each from about so many characters."""
+        blocks = self._all_blocks()
+        for first in blocks:
+            texts, size = [first.text], len(first.text)
+            while size < characters and (block := next(blocks, None)):
+                texts.append(block.text)
+                size += len(block.text)
+            if len(data := self.layout.parse(self.path, texts, first.first_line)):
+                yield data
 
     def blocks(self) -> Iterator[TextBlock]:
         for block in self._all_blocks():
@@ -112,7 +126,7 @@ class TextSource:
                 self._wordless_end = block.text
 
     def _all_blocks(self) -> Iterator[TextBlock]:
-        line = 1
+        line = self._first_line
         for text in self._texts:
             block = TextBlock(self.layout, self.path, text, line)
             if isinstance(text, _Unfinished):
@@ -132,6 +146,11 @@ class TextSource:
 def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Any:
     """A whole file as a `Corpus`, or as its format's own `Dataset`. An empty one is refused."""
     return TextSource(path, format, encoding).read()
+
+
+def no_sentences(path: str) -> InputError:
+    remedy = "Give a file with a word on each line and a blank line after each sentence"
+    return bad_file(path, "there are no sentences", remedy)
 
 
 class _Unfinished(str):

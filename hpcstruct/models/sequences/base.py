@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from hpcstruct.formats.dense import DenseSequences, read_sequences
 from hpcstruct.formats.text.corpus import Column, counted
 from hpcstruct.formats.text.listed import ListedCorpus
 from hpcstruct.formats.text.notes import note
-from hpcstruct.models.abilities import FixedLabelModel, GrowingModel, ListModel, RankingModel
+from hpcstruct.models.abilities import FixedLabelModel, ListModel, RankingModel
+from hpcstruct.models.base import SCALES
+from hpcstruct.models.blocks import BlockModel, Blocks, Size
 from hpcstruct.models.lists import (
     Batch,
     as_sentences,
@@ -28,12 +30,13 @@ from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.features.pairs import Sites
 from hpcstruct.models.sequences.features.scales import table_scales
 from hpcstruct.models.sequences.features.template_files import read_templates
+from hpcstruct.models.sequences.features.templates import EDGE
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
+from hpcstruct.models.sequences.labelled import Labelled, gold_column, no_labels
 from hpcstruct.models.sequences.lists import dataset_of
-from hpcstruct.models.text import check_label_count
-from hpcstruct.scoring import label_scores
 from hpcstruct.scoring.chunk_notes import first_non_tag
+from hpcstruct.scoring.labels import Ratios, are_chunk_tags, label_ratios
 
 INPUTS = {
     "conllu": "models.sequences.inputs:TemplateInput",
@@ -47,7 +50,17 @@ INPUTS = {
 ALL_ALLOWED = np.zeros((0, 0), bool)
 
 
-class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
+class Tally(NamedTuple):
+    """One block's scores, its gold labels, and why they may give no chunk F1."""
+
+    ratios: Ratios
+    names: list[str]
+    note: str | None = None
+    place: tuple[str, str] = ("", "")
+    """The file and the column of the labels."""
+
+
+class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
     """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
 
     Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
@@ -55,6 +68,8 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
     """
 
     max_labels: ClassVar[int]
+    has_edges: ClassVar[bool]
+    """Whether it can use features of label pairs."""
     options: ClassVar[tuple[Option, ...]] = (
         Option(
             "label",
@@ -79,6 +94,13 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
         ),
         Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
         Option(
+            "max_features",
+            int,
+            0,
+            "keep this many of the commonest features; 0 keeps all",
+            minimum=0,
+        ),
+        Option(
             "pairs",
             str,
             "frequent",
@@ -100,7 +122,7 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
-        self.input: SequenceInput = load(INPUTS[state["input"]["format"]])(state["input"])
+        self.input: SequenceInput = _input_of(state["input"])
         self.labels: list[str] = state["labels"]
         if isinstance(self.input, TemplateInput) and "keys" not in state["nodes"]:
             keys = self.input.node_keys(state["nodes"]["origins"])
@@ -120,8 +142,8 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
     def feature_scales(self, examples: Examples) -> Array | None:
         """Only the features of single labels can have values."""
         sites, table = sites_of("node", examples), self.nodes.table
-        if not len(sites.values):
-            return None
+        if SCALES in examples or not len(sites.values):
+            return examples.get(SCALES)
         scales = np.ones(self.weight_count, np.float32)
         scales[table.first : self.nodes.end] = table_scales(sites, table)
         return scales
@@ -131,15 +153,33 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
         return read_sequences(path, settings.get("format"), settings.get("encoding"))
 
     @classmethod
-    def choose_input(
-        cls, data: Any, settings: Settings, has_edges: bool
-    ) -> tuple[SequenceInput, Column]:
-        """How to read such data, and its gold labels. A warm start gives `inherited_input`."""
-        chosen = settings.get("inherited_input")
-        chosen = chosen or load(INPUTS[data.format]).choose(data, settings, has_edges)
-        gold = _gold(chosen, data)
-        check_label_count(data, chosen.label_column(data), cls.max_labels)
-        return chosen, gold
+    def choose_reading(cls, sample: Any, settings: Settings, old: Self | None) -> Tree:
+        if old is not None:
+            _check_kind(old.input, sample)
+            return {"input": old.input.state}
+        return {"input": load(INPUTS[sample.format]).choose(sample, settings, cls.has_edges).state}
+
+    @classmethod
+    def columns_read(cls, data: Any, settings: Settings) -> list[str]:
+        reader = _input_of(settings["input"])
+        _check_kind(reader, data)
+        return reader.columns_read(data)
+
+    @classmethod
+    def entries_per_site(cls, sample: Any, settings: Settings) -> float:
+        reader = _input_of(settings["input"])
+        edges = len(reader.atom_counts(EDGE)) * cls.has_edges
+        return edges + reader.entries_per_site(sample)
+
+    @classmethod
+    def search_state(cls, settings: Settings) -> Tree:
+        return {"margin": settings["margin"]}
+
+    @classmethod
+    def labelled(cls, blocks: Blocks, settings: Settings) -> Labelled:
+        """The first step of a survey: choose how to read the blocks, and list their labels."""
+        chosen = settings if "input" in settings else cls.choose_reading(blocks[0], settings, None)
+        return Labelled(blocks, _input_of(chosen["input"]), cls.max_labels, settings)
 
     def has_setting(self, key: str, value: Any, before: Any) -> bool:
         """A default may be spelt out, and a template file may have moved or changed."""
@@ -172,13 +212,13 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
         return batch.split(Column(predicted[:, 0], self.labels).values())
 
     def encode(self, data: Any) -> Examples:
-        self._check_kind(data)
+        _check_kind(self.input, data)
         nodes = self.nodes.encode(self.input.nodes(data))
         return {"offsets": data.offsets, **stored_sites("node", nodes)}
 
     def describe(self) -> str:
         size = f"{counted(len(self.labels), 'label')}, {counted(len(self.nodes), 'feature')}"
-        return f"{self.input.describe()} ({size})"
+        return f"{self.input.describe()} ({size}{self.nodes.describe_dropped()})"
 
     def open_input(self, path: str, settings: Settings) -> Source:
         return self.input.open(path, settings)
@@ -186,16 +226,36 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
     def render(self, data: Any, predicted: Array) -> Any:
         return self.input.render(data, Column(predicted[:, 0], self.labels))
 
-    def score(self, data: Any, predicted: Array) -> dict[str, float]:
+    def tally(self, data: Any, predicted: Array) -> Tally:
         gold = self.gold(data)
-        if (text := first_non_tag(data, gold, "there is no chunk F1")) and text != self._last_note:
+        ratios = label_ratios(gold, Column(predicted[:, 0], self.labels), data.offsets)
+        text = first_non_tag(data, gold, "there is no chunk F1")
+        return Tally(ratios, gold.names, text, (data.path, self.input.label_column(data)))
+
+    def scores(self, tallies: list[Tally]) -> dict[str, float]:
+        scores = super().scores([each.ratios for each in tallies])
+        names = list({name for each in tallies for name in each.names})
+        if names == ["_"] and tallies[0].place[0]:
+            raise no_labels(*tallies[0].place)
+        if are_chunk_tags(names):
+            return scores
+        text = next((each.note for each in tallies if each.note), None)
+        if text and text != self._last_note:
             note(text)
         self._last_note = text
-        return label_scores(gold, Column(predicted[:, 0], self.labels), data.offsets)
+        return {"accuracy": scores["accuracy"]}
+
+    def size(self) -> Size:
+        return Size(self.weight_count, len(self.nodes))
+
+    def projected(self, half: Self, growth: float, sites: int, settings: Settings) -> Size:
+        nodes = self.nodes.projected(half.nodes, growth, settings)
+        others = self.weight_count - (self.nodes.end - self.nodes.table.first)
+        return Size(nodes.weights + others, nodes.features)
 
     def gold(self, data: Any) -> Column:
-        self._check_kind(data)
-        return _gold(self.input, data)
+        _check_kind(self.input, data)
+        return gold_column(self.input, data)
 
     @abstractmethod
     def n_best(
@@ -241,10 +301,15 @@ class SequenceModel(GrowingModel, ListModel, RankingModel, FixedLabelModel):
         for row, outcome, weight in self.nodes.nonzero(weights):
             yield names[row], (outcomes[outcome],), weight
 
-    def _check_kind(self, data: Any) -> None:
-        if data.format not in self.input.formats:
-            cause = f"this was read as {data.describe()}, but the model takes {self.input.title}"
-            raise bad_file(data.path, cause, "Give such a file, or name its format with --format")
+
+def _input_of(state: Tree) -> SequenceInput:
+    return load(INPUTS[state["format"]])(state)
+
+
+def _check_kind(reader: SequenceInput, data: Any) -> None:
+    if data.format not in reader.formats:
+        cause = f"this was read as {data.describe()}, but the model takes {reader.title}"
+        raise bad_file(data.path, cause, "Give such a file, or name its format with --format")
 
 
 def stored_sites(prefix: str, sites: Sites) -> Examples:
@@ -255,15 +320,3 @@ def sites_of(prefix: str, examples: Examples) -> Sites:
     return Sites(
         examples[prefix + "_bounds"], examples[prefix + "_rows"], examples[prefix + "_values"]
     )
-
-
-def _gold(reader: SequenceInput, data: Any) -> Column:
-    name = reader.label_column(data)
-    if name not in data.columns or set(data.columns[name].names) <= {"_", ""}:
-        cause = f"there are no labels in column {name}"
-        raise bad_file(data.path, cause, "Give labelled data, or choose its column with --label")
-    gold = data.columns[name]
-    if "" in gold.names:
-        site = int(np.argmax(gold.ids == gold.names.index("")))
-        raise data.refusal(site, "the label is empty", "Give every item a label")
-    return gold

@@ -39,7 +39,7 @@ class AttributeInput(SequenceInput):
         return data.importance
 
     def nodes(self, data: AttributeSequences) -> Keyed:
-        return _keyed(data.starts, data.attributes, data.values)
+        return _keyed(data.starts, data.attributes, data.values if data.has_values else NO_VALUES)
 
     def node_names(self, origins: Tree) -> list[str]:
         return unpack_names(origins)
@@ -83,7 +83,8 @@ class DenseInput(SequenceInput):
         ids = np.broadcast_to(np.arange(len(columns) + 1, dtype=np.int32), matrix.shape)[is_set]
         names = [*(f"X[{column}]" for column in columns), "bias"]
         starts = np.concatenate([[0], np.cumsum(is_set.sum(axis=1))])
-        return _keyed(starts, Column(ids, names), matrix[is_set])
+        values = matrix[is_set]
+        return _keyed(starts, Column(ids, names), NO_VALUES if (values == 1).all() else values)
 
     def node_names(self, origins: Tree) -> list[str]:
         return unpack_names(origins)
@@ -93,8 +94,7 @@ def _keyed(starts: Array, features: Column, values: Array) -> Keyed:
     def origins(entries: Array) -> Tree:
         return pack_names([features.names[number] for number in features.ids[entries].tolist()])
 
-    keys = name_keys(features.names)[features.ids]
-    return Keyed(starts, keys, NO_VALUES if (values == 1).all() else values, origins)
+    return Keyed(starts, features.ids, name_keys(features.names), values, origins)
 
 
 def _refuse_column_options(data: Any, settings: Settings, title: str) -> None:

@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.core.types import Array, Examples, Settings
+from hpcstruct.core.types import Array, Settings
 from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text.corpus import Column
+from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import SequenceModel
 from hpcstruct.models.sequences.features.templates import NODE
 from hpcstruct.models.sequences.features.union import Part, unite
@@ -16,14 +17,15 @@ from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 Tagger = TypeVar("Tagger", bound=SequenceModel)
 
 
-def build_alike(old: Tagger, data: Any, settings: Settings) -> tuple[Tagger, Examples]:
+def survey_alike(old: Tagger, blocks: Blocks, settings: Settings) -> tuple[Tagger, Encoder]:
     """A model of the new data alone, which reads it as the old one would."""
-    old.gold(data)  # This refuses data of another kind.
+    data = blocks[0]
+    reading = old.choose_reading(data, settings, old)
     has_text = isinstance(data, DenseSequences) and data.has_text_labels
     if has_text and not old.input.state["has_text_labels"]:
         cause = "y holds text, but the model's labels are numbers"
         raise bad_file(data.path, cause, "Number the labels as in the model's data")
-    return old.build(data, {**settings, "inherited_input": old.input})
+    return old.survey(blocks, {**settings, **reading})
 
 
 def joined_labels(
@@ -38,11 +40,19 @@ def joined_labels(
 
 
 def unite_nodes(
-    old: SequenceModel, new: SequenceModel, moved: Array, count: int, first: int, settings: Settings
+    blocks: Blocks,
+    old: SequenceModel,
+    new: Part,
+    count: int,
+    first: int,
+    settings: Settings,
 ) -> tuple[Vocabulary, Array]:
-    parts = Part(old.nodes, np.arange(old.nodes.table.width)), Part(new.nodes, moved)
-    return unite(*parts, count, first, settings["pairs"] == "observed", atom_counts(old, NODE))
-
-
-def atom_counts(model: SequenceModel, kind: str) -> list[int]:
-    return model.input.atom_counts(kind)
+    """The union, and the index in it of each old weight."""
+    own, is_observed = (
+        Part(old.nodes, np.arange(old.nodes.table.width)),
+        settings["pairs"] == "observed",
+    )
+    union = blocks.once(
+        lambda: unite(own, new, count, first, is_observed, old.input.atom_counts(NODE))
+    )
+    return Vocabulary(union["state"]), union["places"]

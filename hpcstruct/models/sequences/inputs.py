@@ -43,6 +43,9 @@ class SequenceInput(ABC):
     def label_column(self, data: Any) -> str:
         """Where the labels are in `data.columns`, or would be."""
 
+    def columns_read(self, data: Any) -> list[str]:
+        return list(data.columns)
+
     def open(self, path: str, settings: Settings) -> Source:
         format, encoding = settings.get("format"), settings.get("encoding")
         return open_unlabelled(
@@ -63,6 +66,12 @@ class SequenceInput(ABC):
     @abstractmethod
     def nodes(self, data: Any) -> Keyed:
         """The features of each site's label."""
+
+    def entries_per_site(self, data: Any) -> float:
+        return len(self.atom_counts(NODE)) or len(self.nodes(data).ids) / int(data.offsets[-1])
+
+    def node_origins(self, data: Any, entries: Array) -> Tree:
+        return self.nodes(data).origins(entries)
 
     @abstractmethod
     def node_names(self, origins: Tree) -> list[str]: ...
@@ -116,6 +125,13 @@ class TemplateInput(SequenceInput):
     def label_column(self, data: Corpus) -> str:
         return self._locate(data)[0]
 
+    def columns_read(self, data: Corpus) -> list[str]:
+        """In a file of plain columns, the others may be needed to tell which column is which."""
+        label, inputs = self._locate(data)
+        if data.format == "columns":
+            return list(data.columns)
+        return [name for name in (label, *inputs) if name in data.columns]
+
     def plain_use(self) -> PlainUse | None:
         inputs, width = self.state["inputs"], self.state["width"]
         if self.state["format"] == "conllu":
@@ -126,10 +142,16 @@ class TemplateInput(SequenceInput):
         return PlainUse("columns", (1, width - 1, width)) if len(inputs) == 1 else None
 
     def nodes(self, data: Corpus) -> Keyed:
-        expansion = Expansion(self._templates[NODE], self._tokens(NODE, data), data.offsets)
-        keys = expansion.keys()
-        starts = np.arange(len(keys) + 1) * keys.shape[1]
-        return Keyed(starts, keys.reshape(-1), NO_VALUES, expansion.origins)
+        expansion = self._node_expansion(data)
+        ids, keys = expansion.keyed()
+        starts = np.arange(len(ids) + 1) * ids.shape[1]
+        return Keyed(starts, ids.reshape(-1), keys, NO_VALUES, expansion.origins)
+
+    def node_origins(self, data: Corpus, entries: Array) -> Tree:
+        return self._node_expansion(data).origins(entries)
+
+    def _node_expansion(self, data: Corpus) -> Expansion:
+        return Expansion(self._templates[NODE], self._tokens(NODE, data), data.offsets)
 
     def node_names(self, origins: Tree) -> list[str]:
         return feature_names(self._templates[NODE], origins)
@@ -138,7 +160,8 @@ class TemplateInput(SequenceInput):
         return feature_keys(self._templates[NODE], origins)
 
     def edges(self, data: Corpus) -> Keyed:
-        return _edges_of(self._templates[EDGE], self._tokens(EDGE, data), data.offsets)
+        tokens = self._tokens(EDGE, data) if self.edges_vary else []
+        return _edges_of(self._templates[EDGE], tokens, data.offsets)
 
     def edge_names(self, origins: Tree) -> list[str]:
         return feature_names(self._templates[EDGE], origins)
@@ -217,4 +240,5 @@ def _edges_of(
         return expansion.origins(sites[entries // count] * count + entries % count)
 
     starts = np.concatenate([[0], np.cumsum(has_edge)]) * count
-    return Keyed(starts, expansion.keys()[sites].reshape(-1), NO_VALUES, origins)
+    ids, keys = expansion.keyed()
+    return Keyed(starts, ids[sites].reshape(-1), keys, NO_VALUES, origins)

@@ -5,6 +5,7 @@ state's label) and `legal`, uint8 [states + 1, states + 1], whose last row and c
 the sequence's start and end.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.corpus import Column, quoted
 from hpcstruct.formats.text.notes import note
+from hpcstruct.models.blocks import Blocks
 from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
 
@@ -20,33 +22,49 @@ CHOICES = ("auto", "none", "bio", "bioes")
 
 # A word's index here is 1 if it opens its chunk, plus 2 if it closes it, or 4 outside any chunk.
 _POSITIONS = "IBESO"
+_LOST = "illegal sequences of tags are not ruled out"
+
+Gold = Callable[[Any], Column]
+"""Gives a block's labels, numbered alike in all blocks."""
 
 
-def choose(data: Any, gold: Column, wanted: str) -> tuple[list[str], Tree, Array]:
-    """Apply `--tag-scheme`. Returns the output labels, the scheme, and each site's gold state."""
-    names = gold.names
+def choose(
+    blocks: Blocks, gold: Gold, names: list[str], wanted: str
+) -> tuple[list[str], Tree, Callable[[Any], Array]]:
+    """Apply `--tag-scheme` to the labels `names`.
+
+    Returns the output labels, the scheme, and a function that gives a block's gold states.
+    """
     own = name_of(names)
     if wanted in ("bio", "bioes"):
         if own == "none" or (own, wanted) == ("bioes", "bio"):
             shown = ", ".join(map(quoted, names[:6]))
             cause = f"the labels ({shown}) cannot be trained with --tag-scheme {wanted}"
-            raise bad_file(data.path, cause, "Give tags like B-NP, I-NP and O, or use auto")
-        return _recoded(gold, data.offsets, own, wanted)
+            raise bad_file(blocks.path, cause, "Give tags like B-NP, I-NP and O, or use auto")
+        return _recoded(blocks, gold, names, own, wanted)
     name = own if wanted == "auto" else "none"
-    if wanted == "auto" and note_unconstrained(data, gold):
+    if wanted == "auto" and note_unconstrained(blocks, gold, names):
         name = "none"
-    return names, make(name, names, list(range(len(names)))), gold.ids
+    return names, make(name, names, list(range(len(names)))), lambda block: gold(block).ids
 
 
-def note_unconstrained(data: Any, gold: Column) -> bool:
+def note_unconstrained(blocks: Blocks, gold: Gold, names: list[str]) -> bool:
     """If labels that look like chunk tags obey no scheme, say where, and return True."""
-    name, lost = name_of(gold.names), "illegal sequences of tags are not ruled out"
+    name = name_of(names)
     if name == "none":
-        text = first_non_tag(data, gold, lost)
+
+        def spoiler(block: Any) -> str | None:
+            return first_non_tag(block, gold(block).renumbered(), _LOST)
+
+        text = next(filter(None, blocks.map(spoiler, "checking the tags")), None)
     else:
-        legal = _legal(gold.names, name)
-        text = _first_illegal(data, gold, legal, lost, f"Correct it, or add --tag-scheme {name}")
-    if text:
+        legal = _legal(names, name)
+        counts = blocks.map(
+            lambda block: len(_illegal(block, gold(block), legal)[1]), "checking the tags"
+        )
+        block = blocks[int(np.argmax(np.array(counts) > 0))]
+        text = _first_illegal(block, gold(block), legal, sum(counts), name)
+    if text and blocks.is_root:
         note(text)
     return bool(text)
 
@@ -58,20 +76,24 @@ def name_of(labels: list[str]) -> str:
     return "bioes" if any(label[:1] in "ESLU" for label in labels) else "bio"
 
 
-def fitting(name: str, labels: list[str], possible: Array, offsets: Array) -> Tree:
+def fitting(name: str, labels: list[str], blocks: Blocks, possible: Callable[[Any], Array]) -> Tree:
     """The scheme `name` if every sequence can obey it, and otherwise the scheme "none".
 
-    `possible`, bool [sites, labels], marks the labels that each site may take.
+    `possible` gives bool [sites, labels], which marks the labels that a block's sites may take.
     """
-    legal, lengths = _legal(labels, name), np.diff(offsets)
-    reached = possible.copy()
-    reached[offsets[:-1]] &= legal[-1, :-1]
+    legal = _legal(labels, name)
     steps = legal[:-1, :-1].astype(np.float32)
-    for place in range(1, lengths.max() if name != "none" else 0):
-        sites = offsets[:-1][lengths > place] + place
-        reached[sites] &= reached[sites - 1] @ steps > 0
-    fits = (reached[offsets[1:] - 1] & legal[:-1, -1]).any(axis=1).all()
-    return make(name if fits else "none", labels, list(range(len(labels))))
+
+    def fits(block: Any) -> bool:
+        offsets, lengths, reached = block.offsets, np.diff(block.offsets), possible(block).copy()
+        reached[offsets[:-1]] &= legal[-1, :-1]
+        for place in range(1, lengths.max()):
+            sites = offsets[:-1][lengths > place] + place
+            reached[sites] &= reached[sites - 1] @ steps > 0
+        return bool((reached[offsets[1:] - 1] & legal[:-1, -1]).any(axis=1).all())
+
+    is_kept = name != "none" and all(blocks.map(fits, "checking the tags"))
+    return make(name if is_kept else "none", labels, list(range(len(labels))))
 
 
 def describe(scheme: Tree) -> str:
@@ -94,10 +116,14 @@ def _legal(states: list[str], name: str) -> Array:
     return legal
 
 
-def _first_illegal(data: Any, gold: Column, legal: Array, lost: str, remedy: str) -> str | None:
-    edge = len(legal) - 1
-    bounded = np.insert(gold.ids, data.offsets, edge)
-    wrong = np.flatnonzero(~legal[bounded[:-1], bounded[1:]])
+def _illegal(data: Any, gold: Column, legal: Array) -> tuple[Array, Array]:
+    """The tags with a mark round each sequence, and the places that an illegal tag follows."""
+    bounded = np.insert(gold.ids, data.offsets, len(legal) - 1)
+    return bounded, np.flatnonzero(~legal[bounded[:-1], bounded[1:]])
+
+
+def _first_illegal(data: Any, gold: Column, legal: Array, total: int, name: str) -> str | None:
+    edge, (bounded, wrong) = len(legal) - 1, _illegal(data, gold, legal)
     if not len(wrong):
         return None
     before, tag = bounded[wrong[0] : wrong[0] + 2].tolist()
@@ -107,28 +133,38 @@ def _first_illegal(data: Any, gold: Column, legal: Array, lost: str, remedy: str
         place = "opens a sentence" if before == edge else f"follows {quoted(gold.names[before])}"
         cause = f"{quoted(gold.names[tag])} {place}"
     site = np.count_nonzero(bounded[: wrong[0] + 2] != edge) - 1
-    cause += f" (illegal tags in all: {len(wrong):,}), so {lost}"
-    return str(data.refusal(site, cause, f"{remedy} to train on repaired tags"))
+    cause += f" (illegal tags in all: {total:,}), so {_LOST}"
+    remedy = f"Correct it, or add --tag-scheme {name} to train on repaired tags"
+    return str(data.refusal(site, cause, remedy))
 
 
-def _recoded(gold: Column, offsets: Array, own: str, wanted: str) -> tuple[list[str], Tree, Array]:
+def _recoded(
+    blocks: Blocks, gold: Gold, names: list[str], own: str, wanted: str
+) -> tuple[list[str], Tree, Callable[[Any], Array]]:
     """Retag the gold chunks in the scheme `wanted`.
 
     Chunks are read as the scorer reads them, so tags that break the scheme are repaired.
     """
-    types: dict[str, int] = {}
-    ends, kinds = find_chunks(gold, offsets, types)
-    positions = (ends > 0).astype(np.int64)
-    positions[ends[ends > 0] - 1] += 2 * (wanted == "bioes")
-    positions[gold.ids_in(["O"]) == 0] = _POSITIONS.index("O")
-    codes, ids = np.unique(kinds * len(_POSITIONS) + positions, return_inverse=True)
+    types = {kind: number for number, kind in enumerate(dict.fromkeys(tag[2:] for tag in names))}
+
+    def codes_of(block: Any) -> Array:
+        column = gold(block)
+        ends, kinds = find_chunks(column, block.offsets, types)
+        positions = (ends > 0).astype(np.int64)
+        positions[ends[ends > 0] - 1] += 2 * (wanted == "bioes")
+        positions[column.ids_in(["O"]) == 0] = _POSITIONS.index("O")
+        return kinds * len(_POSITIONS) + positions
+
+    seen = blocks.map(lambda block: np.unique(codes_of(block)), "retagging the chunks")
+    codes = np.unique(np.concatenate(seen))
     suffixes = [f"-{kind}" if kind else "" for kind in types]
     tags = [divmod(code, len(_POSITIONS)) for code in codes.tolist()]
     states = [_POSITIONS[position] + suffixes[kind] for kind, position in tags]
 
-    used = {name[0] for name in gold.names}
+    used = {name[0] for name in names}
     letters = {old: new for old, new in ("IM", "EL", "SU") if new in used}
     if own == "bio":
         letters |= {"E": letters.get("I", "I"), "S": "B"}
     written = Column.of([letters.get(state[0], state[0]) + state[1:] for state in states])
-    return written.names, make(wanted, states, written.ids.tolist()), ids.astype(np.int32)
+    scheme = make(wanted, states, written.ids.tolist())
+    return written.names, scheme, lambda block: codes.searchsorted(codes_of(block)).astype(np.int32)

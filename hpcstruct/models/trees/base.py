@@ -11,22 +11,24 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.corpus import Column, Corpus
 from hpcstruct.formats.text.listed import ListedCorpus
-from hpcstruct.models.abilities import GrowingModel, ListModel, RankingModel, TagReadingModel
+from hpcstruct.models.abilities import ListModel, RankingModel, TagReadingModel
 from hpcstruct.models.base import MarginModel
+from hpcstruct.models.blocks import BlockModel, Blocks, Encoder
 from hpcstruct.models.hashing import hash_strings
 from hpcstruct.models.lists import Batch, first_word, sentence_batch, sentences_to_learn
-from hpcstruct.models.text import TextModel, check_label_count
+from hpcstruct.models.text import TextModel
 from hpcstruct.models.trees.lifting import NOT_LIFTED
 from hpcstruct.models.trees.relations import MAX_RELATIONS, NO_LABEL, Relations
 from hpcstruct.models.trees.words import ATTRIBUTES, INPUT_COLUMNS
-from hpcstruct.scoring.trees import attachment_scores
+from hpcstruct.scoring.labels import Ratios
+from hpcstruct.scoring.trees import attachment_ratios
 
 HEAD, LABEL = 0, 1
 _BLANK = "_"
 _IMPLAUSIBLE = 1e-6
 
 
-class ParserModel(TextModel, MarginModel, GrowingModel, ListModel, RankingModel, TagReadingModel):
+class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, TagReadingModel):
     """`predict` gives each word a head (from 1; one 0 a sentence) and a label of `relations`.
 
     The root word's label is ignored. Examples hold `offsets` and `atoms`, uint32 [words,
@@ -35,6 +37,7 @@ class ParserModel(TextModel, MarginModel, GrowingModel, ListModel, RankingModel,
     """
 
     outputs = 2
+    learns_trees = True
     options: ClassVar[tuple[Option, ...]] = (
         Option(
             "input_columns",
@@ -53,46 +56,51 @@ class ParserModel(TextModel, MarginModel, GrowingModel, ListModel, RankingModel,
         self._has_warned = False
 
     @classmethod
+    def columns_read(cls, data: Any, settings: Settings) -> list[str]:
+        _check_format(data)
+        return [*_chosen_columns(settings), "head", "deprel"]
+
+    @classmethod
     def prepare(
-        cls, corpus: Corpus, settings: Settings, attributes: list[str], lifted: bool
-    ) -> tuple[Tree, Examples]:
-        """The shared part of the state, for `build` to add to, and the training examples.
+        cls, blocks: Blocks, settings: Settings, attributes: list[str], lifted: bool
+    ) -> tuple[Tree, Encoder]:
+        """The shared part of the state, for `survey` to add to, and the examples' encoder.
 
         `attributes` are keys of `words.ATTRIBUTES`. `lifted` makes the gold trees projective.
         """
-        _check_format(corpus)
-        check_label_count(corpus, "deprel", MAX_RELATIONS)
-        relations, heads, labels = Relations.build(corpus, lifted)
-        read = {ATTRIBUTES[attribute][0] for attribute in attributes}
-        blanks = {name: _blank_share(corpus, name) for name in _chosen_columns(settings)}
+        _check_format(blocks[0])
+        relations, gold = Relations.survey(blocks, lifted)
+        read, chosen = {ATTRIBUTES[each][0] for each in attributes}, _chosen_columns(settings)
+        counts = blocks.map(
+            lambda block: [_blank_count(block, name) for name in chosen], "finding empty columns"
+        )
+        blanks = dict(zip(chosen, np.sum(counts, axis=0) / blocks.site_count, strict=True))
         columns = [name for name, share in blanks.items() if share < 1 and name in read]
         if not columns:
             cause = f"nothing to parse from: {', '.join(blanks)} is empty or unused"
-            raise bad_file(corpus.path, cause, "Name other columns with --input-columns")
-        state = {
+            raise bad_file(blocks.path, cause, "Name other columns with --input-columns")
+        state = cls.search_state(settings) | {
             "relations": relations.state,
             "attributes": attributes,
             "columns": columns,
-            "blank_shares": [blanks[name] for name in columns],
+            "blank_shares": [float(blanks[name]) for name in columns],
         }
-        examples = _encode(corpus, attributes, columns)
-        return state, {**examples, "heads": heads, "labels": labels}
+        return state, lambda block: _encode(block, attributes, columns) | gold(block)
 
-    def with_new_relations(
-        self, data: Corpus, settings: Settings, renewed: tuple[str, ...]
-    ) -> tuple[Tree, Examples]:
-        """The shared part of `grow`. Features are hashed, so new words need no more weights.
-
-        The entries of the state that `renewed` names are taken from the new settings.
-        """
-        new, examples = self.build(data, settings)
+    def with_new_relations(self, blocks: Blocks, settings: Settings) -> tuple[Tree, Encoder]:
+        """The shared part of `survey_growth`. Hashed features need no weights for new words."""
+        new, encode_new = self.survey(blocks, settings)
         relations, moved = _unite(self.relations, new.relations)
         if len(relations["names"]) > MAX_RELATIONS:
             cause = f"it brings the relations to over {MAX_RELATIONS}"
-            raise bad_file(data.path, cause, "Use the relations that the model has")
-        labels = np.where(examples["labels"] == NO_LABEL, NO_LABEL, moved[examples["labels"]])
-        state = self.state | {key: new.state[key] for key in renewed} | {"relations": relations}
-        return state, self.encode(data) | {"heads": examples["heads"], "labels": labels}
+            raise bad_file(blocks.path, cause, "Use the relations that the model has")
+
+        def encode(block: Corpus) -> Examples:
+            gold = encode_new(block)
+            labels = np.where(gold["labels"] == NO_LABEL, NO_LABEL, moved[gold["labels"]])
+            return self.encode(block) | {"heads": gold["heads"], "labels": labels}
+
+        return self.state | self.search_state(settings) | {"relations": relations}, encode
 
     def has_setting(self, key: str, value: Any, before: Any) -> bool:
         if key == "input_columns" and value != before:
@@ -156,20 +164,21 @@ class ParserModel(TextModel, MarginModel, GrowingModel, ListModel, RankingModel,
         heads, relations = self._decode(corpus, predicted)
         return {"head": Column.of_numbers(heads), "deprel": relations}
 
-    def score(self, data: Corpus, predicted: Array) -> dict[str, float]:
+    def tally(self, data: Corpus, predicted: Array) -> Ratios:
         _check_format(data)
         gold = data.heads(), data.columns["deprel"]
-        return attachment_scores(*gold, *self._decode(data, predicted))
+        return attachment_ratios(*gold, *self._decode(data, predicted))
 
     def _decode(self, corpus: Corpus, predicted: Array) -> tuple[Array, Column]:
         return self.relations.decode(corpus.offsets, predicted[:, HEAD], predicted[:, LABEL])
 
     def _warn_of_missing_columns(self, corpus: Corpus) -> None:
         """A short text may lack FEATS by chance, so warn only if training makes that unlikely."""
+        words = int(corpus.offsets[-1])
         missing = [
             name
             for name, share in zip(self.columns, self.state["blank_shares"], strict=True)
-            if share ** int(corpus.offsets[-1]) < _IMPLAUSIBLE and _blank_share(corpus, name) == 1
+            if share**words < _IMPLAUSIBLE and _blank_count(corpus, name) == words
         ]
         if missing and not self._has_warned:
             self._has_warned = True
@@ -211,11 +220,11 @@ def _chosen_columns(settings: Settings) -> list[str]:
     return [name for name in INPUT_COLUMNS if name in chosen]
 
 
-def _blank_share(corpus: Corpus, name: str) -> float:
+def _blank_count(corpus: Corpus, name: str) -> int:
     column = corpus.columns[name]
     if _BLANK not in column.names:
-        return 0.0
-    return float(np.mean(column.ids == column.names.index(_BLANK)))
+        return 0
+    return int(np.count_nonzero(column.ids == column.names.index(_BLANK)))
 
 
 def _encode(corpus: Corpus, attributes: list[str], columns: list[str]) -> Examples:

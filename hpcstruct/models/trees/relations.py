@@ -1,12 +1,16 @@
 """Convert gold trees to a parser's heads and labels, and predictions back to HEAD and DEPREL."""
 
+import functools
 from collections import Counter
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
-from hpcstruct.core.types import Array, Tree
+from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.text.corpus import Column, Corpus
+from hpcstruct.models.blocks import Blocks
+from hpcstruct.models.text import label_names
 from hpcstruct.models.trees.lifting import NOT_LIFTED, lift, restore
 
 MAX_RELATIONS = 500
@@ -16,6 +20,8 @@ NO_LABEL = -1
 # seldom be learnt.
 _WORDS_PER_LIFT = 40_000
 _UNSPECIFIED = "dep"
+_Mark = tuple[int, int]
+"""The relation of a lifted word, and that of its true head."""
 
 
 class Relations:
@@ -36,41 +42,52 @@ class Relations:
         return len(self.own)
 
     @classmethod
-    def build(cls, corpus: Corpus, lifted: bool) -> tuple[Self, Array, Array]:
-        """Collect the labels. Also return each word's gold head and label, both int32.
+    def survey(cls, blocks: Blocks, lifted: bool) -> tuple[Self, Callable[[Corpus], Examples]]:
+        """Collect the labels. The function gives a block's gold `heads` and `labels`, both int32.
 
-        The returned trees have one root each, and are projective if `lifted` is true.
+        Its trees have one root each, and are projective if `lifted` is true.
         """
-        names = list(corpus.columns["deprel"].names)
-        relations = corpus.columns["deprel"].ids.astype(np.int32)
-        heads = corpus.heads().astype(np.int32)
-        root = int(np.bincount(relations[heads == 0]).argmax())
+        names = label_names(blocks, lambda _: "deprel", MAX_RELATIONS)
+
+        def count_roots(corpus: Corpus) -> Array:
+            relations = corpus.columns["deprel"].ids_in(names)
+            of_roots = relations[corpus.heads() == 0]
+            return np.array([np.bincount(each, None, len(names)) for each in (of_roots, relations)])
+
+        of_roots, of_all = np.sum(blocks.map(count_roots, "finding the roots"), axis=0)
+        root = int(of_roots.argmax())
         # The root's relation is reserved for roots unless it mostly marks other words, as it
         # does in an unlabelled treebank.
-        is_reserved = 2 * np.count_nonzero(heads[relations == root]) <= np.sum(relations == root)
-        _join_roots(corpus.offsets, heads, relations == root)
-        is_arc = heads != 0
-        if is_reserved and (np.any(relations[is_arc] == root) or not is_arc.any()):
-            names += [_UNSPECIFIED] * (_UNSPECIFIED not in names)
-            relations[is_arc & (relations == root)] = names.index(_UNSPECIFIED)
+        is_reserved = 2 * of_roots[root] >= of_all[root]
+        stray = [*names, _UNSPECIFIED].index(_UNSPECIFIED) if is_reserved else root
+        trees_of = functools.lru_cache(1)(lambda each: _trees(each, names, root, stray, lifted))
 
-        plain = np.unique(relations[is_arc]).tolist() or [len(names) - 1]
+        def list_arcs(corpus: Corpus) -> tuple[list[int], Counter[_Mark]]:
+            heads, relations, marks = trees_of(corpus)
+            seen = np.flatnonzero(np.bincount(relations[heads != 0]))
+            return seen.tolist(), Counter(marks.values())
+
+        seen: set[int] = set()
+        lifts: Counter[_Mark] = Counter()
+        for relations, marks in blocks.map(list_arcs, "listing the arcs"):
+            seen.update(relations)
+            lifts.update(marks)
+        all_names = names + [_UNSPECIFIED] * (stray == len(names) and (stray in seen or not seen))
+        plain = sorted(seen) or [len(all_names) - 1]
         pairs = [(relation, NOT_LIFTED) for relation in plain]
-        labels = np.where(is_arc, np.searchsorted(plain, relations), NO_LABEL).astype(np.int32)
-        if lifted:
-            true_heads = heads.copy()
-            lift(corpus.offsets, heads)
-            moved = np.flatnonzero(heads != true_heads)
-            starts = corpus.offsets[np.searchsorted(corpus.offsets, moved, "right") - 1]
-            above = relations[starts + true_heads[moved] - 1]
-            marks = list(zip(relations[moved].tolist(), above.tolist(), strict=True))
-            common = Counter(marks).most_common(MAX_LIFTED_LABELS)
-            pairs += [mark for mark, count in common if count * _WORDS_PER_LIFT >= len(heads)]
-            numbers = {pair: label for label, pair in enumerate(pairs)}
-            for word, mark in zip(moved, marks, strict=True):
+        common = lifts.most_common(MAX_LIFTED_LABELS)
+        pairs += [mark for mark, count in common if count * _WORDS_PER_LIFT >= blocks.site_count]
+        numbers = {pair: label for label, pair in enumerate(pairs)}
+
+        def gold(corpus: Corpus) -> Examples:
+            heads, relations, marks = trees_of(corpus)
+            labels = np.where(heads, np.searchsorted(plain, relations), NO_LABEL).astype(np.int32)
+            for word, mark in marks.items():
                 labels[word] = numbers.get(mark, labels[word])
+            return {"heads": heads, "labels": labels}
+
         own, sought = map(list, zip(*pairs, strict=True))
-        return cls({"names": names, "root": root, "own": own, "sought": sought}), heads, labels
+        return cls({"names": all_names, "root": root, "own": own, "sought": sought}), gold
 
     def decode(self, offsets: Array, heads: Array, labels: Array) -> tuple[Array, Column]:
         """Return the predicted heads, with lifted arcs restored, and the DEPREL column."""
@@ -80,6 +97,26 @@ class Relations:
         if np.any(self.sought != NOT_LIFTED):
             restore(offsets, heads, relations, self.sought[labels])
         return heads, Column(relations, self.names)
+
+
+def _trees(
+    corpus: Corpus, names: list[str], root: int, stray: int, lifted: bool
+) -> tuple[Array, Array, dict[int, _Mark]]:
+    """Each word's head and relation, and the mark of each word whose arc was lifted.
+
+    A word that has the `root` relation but is no root gets the relation `stray`.
+    """
+    relations, heads = corpus.columns["deprel"].ids_in(names), corpus.heads().astype(np.int32)
+    _join_roots(corpus.offsets, heads, relations == root)
+    relations[(heads != 0) & (relations == root)] = stray
+    true_heads = heads.copy()
+    if lifted:
+        lift(corpus.offsets, heads)
+    moved = np.flatnonzero(heads != true_heads)
+    starts = corpus.offsets[np.searchsorted(corpus.offsets, moved, "right") - 1]
+    above = relations[starts + true_heads[moved] - 1]
+    marks = zip(relations[moved].tolist(), above.tolist(), strict=True)
+    return heads, relations, dict(zip(moved.tolist(), marks, strict=True))
 
 
 def _join_roots(offsets: Array, heads: Array, has_root_relation: Array) -> None:

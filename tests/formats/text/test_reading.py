@@ -12,7 +12,8 @@ from hpcstruct.formats.text import decoding as text
 from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column
 from hpcstruct.formats.text.fields import Lines
 from hpcstruct.formats.text.reading import TextSource, read_corpus
-from hpcstruct.models.text import check_label_count
+from hpcstruct.models.blocks import Blocks
+from hpcstruct.models.text import label_names
 from tests.formats.text.input_cases import CLEAN, INPUTS, REFUSED, SAME
 from tests.support import corpus_path
 
@@ -240,9 +241,9 @@ def test_the_limit_on_sentence_length(saved):
 
 def test_too_many_labels_suggest_the_wrong_column():
     corpus = read_corpus(str(CLEAN["columns"]))
-    check_label_count(corpus, "2", 5)
+    label_names(Blocks(corpus), lambda _: "2", 5)
     with pytest.raises(InputError, match=r"line 6: column 0 has 12 different labels.*--label"):
-        check_label_count(corpus, "0", 5)
+        label_names(Blocks(corpus), lambda _: "0", 5)
 
 
 def test_valid_ud_cases_are_written_back_unchanged(tmp_path):

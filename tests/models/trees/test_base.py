@@ -4,6 +4,7 @@ import pytest
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.trees.beam_parser.model import BeamParser
 from hpcstruct.models.trees.lifting import lift
 from hpcstruct.models.trees.relations import MAX_RELATIONS, Relations
@@ -25,7 +26,8 @@ def treebank(tmp_path, *trees):
 
 
 def round_trip(corpus):
-    relations, heads, labels = Relations.build(corpus, lifted=True)
+    relations, gold = Relations.survey(Blocks(corpus), lifted=True)
+    heads, labels = gold(corpus).values()
     restored, column = relations.decode(corpus.offsets, heads, labels)
     return heads.tolist(), restored.tolist(), column.values()
 

@@ -15,6 +15,7 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.lanes import LANES, padded
 from hpcstruct.models.base import MarginModel, longest_example
+from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
     SequenceModel,
@@ -24,8 +25,9 @@ from hpcstruct.models.sequences.base import (
 from hpcstruct.models.sequences.beam_tagger.search import Beams, new_beams, search, trace
 from hpcstruct.models.sequences.features.linear import list_difference, score_sites
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
-from hpcstruct.models.sequences.features.vocabulary import Vocabulary
-from hpcstruct.models.sequences.growth import build_alike, joined_labels, unite_nodes
+from hpcstruct.models.sequences.features.union import Part
+from hpcstruct.models.sequences.growth import joined_labels, survey_alike, unite_nodes
+from hpcstruct.models.sequences.labelled import Labelled
 
 TRIGRAM_BUDGET = 2**23
 """The most weights spent on pairs of previous labels."""
@@ -34,6 +36,7 @@ TRIGRAM_BUDGET = 2**23
 class BeamTagger(SequenceModel, MarginModel):
     name = "beam-tagger"
     max_labels = 4000
+    has_edges = False
     options = (
         *SequenceModel.options,
         Option("beam", int, 4, "hypotheses kept at each step", minimum=1, maximum=4096),
@@ -46,37 +49,35 @@ class BeamTagger(SequenceModel, MarginModel):
         self._trigram_rows = state["trigram_rows"]
 
     @classmethod
-    def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
-        reader, gold = cls.choose_input(data, settings, has_edges=False)
-        count = len(gold.names)
-        trigram_rows = _number_histories(gold.ids, data.offsets, count)
-        first = (int(trigram_rows.max()) + 1) * count
-        nodes, sites = Vocabulary.build(
-            reader.nodes(data), gold.ids, count, first, settings["pairs"], settings["min_count"]
-        )
-        state = {
-            "input": reader.state,
-            "labels": gold.names,
-            "nodes": nodes.state,
-            "trigram_rows": trigram_rows,
-            "beam": settings["beam"],
-            "margin": settings["margin"],
-        }
-        return cls(state), {
-            "offsets": data.offsets,
-            "gold": gold.ids,
-            **stored_sites("node", sites),
-        }
+    def search_state(cls, settings: Settings) -> Tree:
+        return super().search_state(settings) | {"beam": settings["beam"]}
 
-    def grow(self, weights: Array, data: Any, settings: Settings) -> tuple[Self, Examples, Array]:
-        new, examples = build_alike(self, data, settings)
-        labels, moved = joined_labels(self, data, self.labels, new.labels)
+    @classmethod
+    def survey(cls, blocks: Blocks, settings: Settings) -> tuple[Self, Encoder]:
+        data = cls.labelled(blocks, settings)
+        count, trigram_rows = len(data.names), _number_histories(data)
+        first = (int(trigram_rows.max()) + 1) * count
+        nodes = data.node_vocabulary(lambda block: data.gold(block).ids, count, first)
+        nodes.share_index(blocks)
+
+        def encode(block: Any) -> Examples:
+            sites = stored_sites("node", nodes.encode(data.nodes(block)))
+            return {"offsets": block.offsets, "gold": data.gold(block).ids, **sites}
+
+        state = {"input": data.reader.state, "labels": data.names, "nodes": nodes.state}
+        return cls(state | {"trigram_rows": trigram_rows} | cls.search_state(settings)), encode
+
+    def survey_growth(
+        self, weights: Array, blocks: Blocks, settings: Settings
+    ) -> tuple[Self, Encoder, Array]:
+        new, _ = survey_alike(self, blocks, settings)
+        labels, moved = joined_labels(self, blocks, self.labels, new.labels)
         count, old_count = len(labels), len(self.labels)
         rows = _grown_trigram_rows(
             self.state["trigram_rows"], new.state["trigram_rows"], moved, count
         )
         first = (int(rows.max()) + 1) * count
-        nodes, places = unite_nodes(self, new, moved, count, first, settings)
+        nodes, places = unite_nodes(blocks, self, Part(new.nodes, moved), count, first, settings)
         grown = type(self)(
             new.state | {"labels": labels, "nodes": nodes.state, "trigram_rows": rows}
         )
@@ -88,7 +89,13 @@ class BeamTagger(SequenceModel, MarginModel):
         end = count + len(old_histories) - old_count
         histories[:old_count], histories[count:end] = np.split(old_histories, [old_count])
         histories[end:] = histories[count + 1]  # These had shared the rare pairs' row.
-        return grown, grown.encode(data) | {"gold": moved[examples["gold"]]}, start
+        grown.nodes.share_index(blocks)
+
+        def encode(block: Any) -> Examples:
+            gold = block.columns[grown.input.label_column(block)].ids_in(labels)
+            return grown.encode(block) | {"gold": gold}
+
+        return grown, encode, start
 
     def scratch_bytes(self, examples: Examples) -> int:
         return longest_example(examples) * (8 * (len(self.labels) + LANES) + 20 * self._beam)
@@ -129,13 +136,21 @@ class BeamTagger(SequenceModel, MarginModel):
         return examples["offsets"], ids, sites, self.nodes.table, self._trigram_rows
 
 
-def _number_histories(gold: Array, offsets: Array, count: int) -> Array:
+def _number_histories(data: Labelled) -> Array:
     """Int32 [L + 1, L + 1]: the row of weights for each pair of previous labels."""
-    last = np.roll(gold, 1).astype(np.int64)
-    last[offsets[:-1]] = count
-    earlier = np.roll(last, 1)
-    earlier[offsets[:-1]] = count
-    seen, times = np.unique(earlier * (count + 1) + last, return_counts=True)
+    count = len(data.names)
+
+    def count_histories(block: Any) -> tuple[Array, Array]:
+        last = np.roll(data.gold(block).ids, 1)
+        last[block.offsets[:-1]] = count
+        earlier = np.roll(last, 1)
+        earlier[block.offsets[:-1]] = count
+        return np.unique(earlier * (count + 1) + last, return_counts=True)
+
+    found = data.blocks.map(count_histories, "counting pairs of labels")
+    codes, counts = map(np.concatenate, zip(*found, strict=True))
+    seen, places = np.unique(codes, return_inverse=True)
+    times = np.bincount(places, counts)
     common = seen[np.argsort(-times, kind="stable")[: TRIGRAM_BUDGET // count]]
     rows = np.full((count + 1, count + 1), count + 1, np.int32)
     rows.flat[common] = count + 2 + np.arange(len(common))

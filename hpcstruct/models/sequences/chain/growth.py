@@ -7,50 +7,71 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences import partial_labels, tag_scheme
 from hpcstruct.models.sequences.features.templates import EDGE
 from hpcstruct.models.sequences.features.union import Part, unite
-from hpcstruct.models.sequences.growth import atom_counts, build_alike, joined_labels, unite_nodes
+from hpcstruct.models.sequences.growth import joined_labels, survey_alike, unite_nodes
 
 if TYPE_CHECKING:
     from hpcstruct.models.sequences.chain.model import Chain
 
 
+def edge_pairs(settings: Settings) -> str:
+    """The choice of `--pairs` that applies to the features of label pairs."""
+    return settings["pairs" if settings["transitions"] == "same" else "transitions"]
+
+
 def grow_chain(
-    old: "Chain", weights: Array, data: Any, settings: Settings
-) -> tuple[Any, Examples, Array]:
-    new, examples = build_alike(old, data, settings)
-    labels, _ = joined_labels(old, data, old.labels, new.labels)
-    states, moved = joined_labels(old, data, old.states, new.states)
+    old: "Chain", weights: Array, blocks: Blocks, settings: Settings
+) -> tuple[Any, Encoder, Array]:
+    new, encode_new = survey_alike(old, blocks, settings)
+    labels, _ = joined_labels(old, blocks, old.labels, new.labels)
+    states, moved = joined_labels(old, blocks, old.states, new.states)
     count, kept = len(states), np.arange(len(old.states))
     name = old.state["scheme"]["name"]
     name = name if tag_scheme.name_of(labels) == name else "none"
-    supervision = {"importance": examples["importance"], "gold": moved[examples["gold"]]}
-    if "possible" in examples:
-        possible = partial_labels.possible_labels(old.gold(data), settings["unknown_label"], labels)
-        supervision |= {"possible": possible, "gold": partial_labels.gold_of(possible)}
-        scheme = tag_scheme.fitting(name, labels, possible, data.offsets)
-    elif settings["tag_scheme"] in ("auto", "none"):
-        gold = Column(supervision["gold"], labels)
-        _, scheme, _ = tag_scheme.choose(data, gold, "none" if name == "none" else "auto")
-    else:
-        scheme = _recoding_scheme(old, new, labels, data)
+    is_partial = "possible" in encode_new(blocks[0])
 
-    nodes, node_places = unite_nodes(old, new, moved, count, 0, settings)
-    edges, edge_places = unite(
-        Part(old.edges, (kept[:, None] * count + kept).reshape(-1)),
-        Part(new.edges, (moved[:, None] * count + moved).reshape(-1)),
-        count**2,
-        nodes.end,
-        settings["pairs" if settings["transitions"] == "same" else "transitions"] == "observed",
-        atom_counts(old, EDGE),
+    def column(block: Any) -> Column:
+        return block.columns[old.input.label_column(block)]
+
+    def answers(block: Any) -> Examples:
+        if is_partial:
+            return partial_labels.answers_of(column(block), settings["unknown_label"], labels)
+        return {"gold": moved[encode_new(block)["gold"]]}
+
+    if is_partial:
+        scheme = tag_scheme.fitting(name, labels, blocks, lambda block: answers(block)["possible"])
+    elif settings["tag_scheme"] in ("auto", "none"):
+        wanted = "none" if name == "none" else "auto"
+        _, scheme, _ = tag_scheme.choose(
+            blocks, lambda block: Column(column(block).ids_in(labels), labels), labels, wanted
+        )
+    else:
+        scheme = _recoding_scheme(old, new, labels, blocks)
+
+    nodes, node_places = unite_nodes(blocks, old, Part(new.nodes, moved), count, 0, settings)
+    edges = blocks.once(
+        lambda: unite(
+            Part(old.edges, (kept[:, None] * count + kept).reshape(-1)),
+            Part(new.edges, (moved[:, None] * count + moved).reshape(-1)),
+            count**2,
+            nodes.end,
+            edge_pairs(settings) == "observed",
+            old.input.atom_counts(EDGE),
+        )
     )
-    grown = type(old)(
-        new.state | {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}
-    )
+    features = {"nodes": nodes.state, "edges": edges["state"]}
+    grown = type(old)(new.state | {"labels": labels, "scheme": scheme} | features)
+    grown.share_indexes(blocks)
     start = np.zeros(grown.weight_count, np.float32)
-    start[np.concatenate([node_places, edge_places])] = weights[: old.edges.end]
-    return grown, grown.encode(data) | supervision, start
+    start[np.concatenate([node_places, edges["places"]])] = weights[: old.edges.end]
+
+    def encode(block: Any) -> Examples:
+        return grown.encode(block) | answers(block) | {"importance": old.input.importance(block)}
+
+    return grown, encode, start
 
 
 def _recoding_scheme(old: "Chain", new: "Chain", labels: list[str], data: Any) -> Tree:

@@ -12,7 +12,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.corpus import Column, quoted
 from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel
 from hpcstruct.models.base import (
@@ -22,23 +22,25 @@ from hpcstruct.models.base import (
     ProbabilisticModel,
     longest_example,
 )
+from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.sequences import partial_labels, tag_scheme
 from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
     SequenceModel,
+    Tally,
     sites_of,
     stored_sites,
 )
 from hpcstruct.models.sequences.chain import explanation, kernels
 from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
-from hpcstruct.models.sequences.chain.growth import grow_chain
+from hpcstruct.models.sequences.chain.growth import edge_pairs, grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
 from hpcstruct.models.sequences.chain.temperature import fit_temperature
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
 from hpcstruct.models.sequences.features.scales import table_use
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
-from hpcstruct.models.sequences.inputs import SequenceInput
+from hpcstruct.models.sequences.labelled import Labelled
 
 _NO_TOTAL = np.zeros(0)
 _NO_BUFFER = np.zeros(0, np.int32)
@@ -52,6 +54,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
 
     name = "chain"
     max_labels = 2000
+    has_edges = True
     options = (
         *SequenceModel.options,
         Option(
@@ -88,18 +91,30 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         )
 
     @classmethod
-    def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
-        reader, column = cls.choose_input(data, settings, has_edges=True)
-        is_partial = partial_labels.is_partial(column, settings["unknown_label"])
-        build = _from_partial_labels if is_partial else _from_labels
-        state, examples = build(reader, data, column, settings)
-        state |= {"input": reader.state, "margin": settings["margin"]}
-        model = cls(state | {"unknown_label": settings["unknown_label"]})
-        examples |= model.encode(data) if is_partial else {}
-        return model, examples | {"offsets": data.offsets, "importance": reader.importance(data)}
+    def survey(cls, blocks: Blocks, settings: Settings) -> tuple[Self, Encoder]:
+        data = cls.labelled(blocks, settings)
+        is_partial = partial_labels.is_partial(data.names, settings["unknown_label"])
+        state, answers = (_from_partial_labels if is_partial else _from_labels)(data, settings)
+        state |= {"input": data.reader.state, "unknown_label": settings["unknown_label"]}
+        model = cls(state | cls.search_state(settings))
+        model.share_indexes(blocks)
 
-    def grow(self, weights: Array, data: Any, settings: Settings) -> tuple[Self, Examples, Array]:
-        return grow_chain(self, weights, data, settings)
+        def encode(block: Any) -> Examples:
+            nodes = stored_sites("node", model.nodes.encode(data.nodes(block)))
+            edges = stored_sites("edge", model.edges.encode(data.edges(block)))
+            whole = {"offsets": block.offsets, "importance": data.reader.importance(block)}
+            return answers(block) | nodes | edges | whole
+
+        return model, encode
+
+    def survey_growth(
+        self, weights: Array, blocks: Blocks, settings: Settings
+    ) -> tuple[Self, Encoder, Array]:
+        return grow_chain(self, weights, blocks, settings)
+
+    def share_indexes(self, blocks: Blocks) -> None:
+        self.nodes.share_index(blocks)
+        self.edges.share_index(blocks)
 
     @classmethod
     def dense_features(cls, data: Any, settings: Settings) -> Array | None:
@@ -113,12 +128,28 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
     def describe(self) -> str:
         return super().describe() + tag_scheme.describe(self.state["scheme"])
 
-    def score(self, data: Any, predicted: Array) -> dict[str, float]:
+    def tally(self, data: Any, predicted: Array) -> Tally:
         gold, unknown = self.gold(data), self.state["unknown_label"]
-        if not partial_labels.is_partial(gold, unknown):
-            return super().score(data, predicted)
+        if not partial_labels.is_partial(gold.names, unknown):
+            return super().tally(data, predicted)
         found = Column(predicted[:, 0], self.labels)
-        return {"accuracy": partial_labels.accuracy(data, gold, unknown, found)}
+        return Tally({"accuracy": partial_labels.accuracy(data, gold, unknown, found)}, [unknown])
+
+    def scores(self, tallies: list[Tally]) -> dict[str, float]:
+        if not any(each.ratios["accuracy"][1] for each in tallies):
+            unknown = quoted(self.state["unknown_label"])
+            raise InputError(f"In the dev data, every label is {unknown}. Label some of the data.")
+        return super().scores(tallies)
+
+    def projected(self, half: Self, growth: float, sites: int, settings: Settings) -> Size:
+        size = super().projected(half, growth, sites, settings)
+        if not self.input.edges_vary:
+            return size
+        edges = self.edges.projected(
+            half.edges, growth, {**settings, "pairs": edge_pairs(settings)}
+        )
+        weights = size.weights + edges.weights - (self.edges.end - self.nodes.end)
+        return Size(weights, size.features + edges.features)
 
     def scratch_bytes(self, examples: Examples) -> int:
         length, count = longest_example(examples), len(self.states)
@@ -237,33 +268,32 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         return kernels.node_scores(*task), kernels.edge_scores(*task)
 
 
-def _from_labels(
-    reader: SequenceInput, data: Any, column: Column, settings: Settings
-) -> tuple[Tree, Examples]:
-    labels, scheme, gold = tag_scheme.choose(data, column, settings["tag_scheme"])
-    count, choice = len(scheme["states"]), (settings["pairs"], settings["min_count"])
-    nodes, node_sites = Vocabulary.build(reader.nodes(data), gold, count, 0, *choice)
-    gold_pairs = np.roll(gold, 1) * count + gold
-    if settings["transitions"] != "same":
-        choice = settings["transitions"], settings["min_count"]
-    edges, edge_sites = Vocabulary.build(
-        reader.edges(data), gold_pairs, count * count, nodes.end, *choice
+def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
+    """Part of the state, and the encoder of the answers."""
+    labels, scheme, gold = tag_scheme.choose(
+        data.blocks, data.gold, data.names, settings["tag_scheme"]
     )
+    count = len(scheme["states"])
+
+    def gold_pairs(block: Any) -> Array:
+        states = gold(block)
+        return np.roll(states, 1) * count + states
+
+    nodes = data.node_vocabulary(gold, count, 0)
+    edges = data.edge_vocabulary(gold_pairs, count * count, nodes.end, edge_pairs(settings))
     state = {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}
-    sites = stored_sites("node", node_sites) | stored_sites("edge", edge_sites)
-    return state, {"gold": gold, **sites}
+    return state, lambda block: {"gold": gold(block)}
 
 
-def _from_partial_labels(
-    reader: SequenceInput, data: Any, column: Column, settings: Settings
-) -> tuple[Tree, Examples]:
-    if reader.label_column(data) == "feats":
+def _from_partial_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
+    if data.reader.label_column(data.blocks[0]) == "feats":
         cause = f"--unknown-label would split the values of FEATS at each {partial_labels.OR}"
-        raise bad_file(data.path, cause, "Give a column file that joins them with another sign")
-    labels, scheme, possible = partial_labels.choose_scheme(data, column, settings)
-    nodes, edges = partial_labels.build_features(reader, data, column, possible, settings)
-    state = {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}
-    return state, {"gold": partial_labels.gold_of(possible), "possible": possible}
+        remedy = "Give a column file that joins them with another sign"
+        raise bad_file(data.blocks.path, cause, remedy)
+    labels, scheme, answers = partial_labels.choose_scheme(data, settings)
+    unknown, pairs = settings["unknown_label"], edge_pairs(settings)
+    nodes, edges = partial_labels.build_features(data, answers, len(labels), unknown, pairs)
+    return {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}, answers
 
 
 def _sequences(examples: Examples) -> Sequences:

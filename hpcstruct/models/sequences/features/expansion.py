@@ -10,52 +10,70 @@ from itertools import pairwise
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.sequences.features.names import hash_parts, key_of, pack_names, unpack_names
+from hpcstruct.models.sequences.features.names import (
+    code_points,
+    hash_parts,
+    hash_span,
+    key_of,
+    pack_names,
+    packed_hashes,
+    unpack_names,
+)
 from hpcstruct.models.sequences.features.templates import MAX_OFFSET, TRANSFORMS, Template
 
 Tokens = tuple[Array, list[str]]
 """A column: each token's type (int32), and each type's text."""
 
 _PADDING = [f"_B{beyond:+d}" for beyond in range(-MAX_OFFSET, MAX_OFFSET + 1)]
-_COLUMN, _OFFSET, _FIRST_VALUE = 0, 1, 2
+_PADS = len(_PADDING)
+_COLUMN, _OFFSET, _FIRST_VALUE, _TYPES = range(4)
+_CUTS = {f"prefix{n}": n for n in range(1, 10)} | {f"suffix{n}": -n for n in range(1, 10)}
+"""The transforms that keep so many characters of `lower`, from its end if negative. A kernel hashes
+those without their strings being made."""
 
 
 class Expansion:
     """The templates applied to one corpus.
 
-    `values` lists every text that an atom can expand to: first the markers for positions beyond the
-    sentence, then each type's text under each (column, transform) that is used.
+    Every text that an atom can expand to has a number, its value: first the markers for positions
+    beyond the sentence, then each type's text under each (column, transform) that is used.
     """
 
     def __init__(
         self, templates: Sequence[Template], columns: Sequence[Tokens], offsets: Array
     ) -> None:
-        self.values = list(_PADDING)
-        first_values: dict[tuple[int, str], int] = {}
-        atoms = []
+        self._names = [names for _, names in columns]
+        self._first_values: dict[tuple[int, str], int] = {}
+        self._value_count, atoms = _PADS, []
         for template in templates:
             for column, transform, offset in template.atoms:
-                if (column, transform) not in first_values:
-                    first_values[column, transform] = len(self.values)
-                    self.values += TRANSFORMS[transform](columns[column][1])
-                atoms.append((column, offset, first_values[column, transform]))
-        self._atoms = np.array(atoms, np.int64).reshape(-1, 3)
+                types = len(self._names[column])
+                if (column, transform) not in self._first_values:
+                    self._first_values[column, transform] = self._value_count
+                    self._value_count += types
+                atoms.append((column, offset, self._first_values[column, transform], types))
+        self._atoms = np.array(atoms, np.int64).reshape(-1, 4)
         self._atom_starts = np.cumsum([0, *(len(template.atoms) for template in templates)])
         self._texts = hash_parts([text for template in templates for text in template.texts])
         self._types = np.array([types for types, _ in columns], np.int32).reshape(-1, offsets[-1])
         self._offsets = np.array(offsets)
 
-    def keys(self) -> Array:
-        """Uint64 [tokens, templates]: the key of each expanded template."""
-        keys = np.empty((self._types.shape[1], len(self._atom_starts) - 1), np.uint64)
+    def keyed(self) -> tuple[Array, Array]:
+        """Ids [tokens, templates], and the keys that they index.
+
+        A template with one atom needs a key only for each type, and not for each token.
+        """
         plan = self._atoms, self._atom_starts, self._types, self._offsets
-        _expand(*plan, self._texts, hash_parts(self.values), keys)
-        return keys
+        key_starts = _key_starts(*plan[:3])
+        keys = np.empty(key_starts[-1], np.uint64)
+        shape = self._types.shape[1], len(self._atom_starts) - 1
+        ids = np.empty(shape, np.int32 if len(keys) < 2**31 else np.int64)
+        _expand(*plan, self._texts, self._value_hashes(), key_starts, ids, keys)
+        return ids, keys
 
     def origins(self, places: Array) -> Tree:
-        """What `feature_names` needs to name the features at these flat indices of `keys()`.
+        """What `feature_names` needs to name the features at these flat indices of the ids.
 
         That is each feature's template, and the text of each of its atoms.
         """
@@ -64,9 +82,30 @@ class Expansion:
         sentences = np.repeat(np.arange(len(self._offsets) - 1), np.diff(self._offsets))[tokens]
         plan = self._atoms, self._atom_starts, self._types, self._offsets
         _list_atoms(*plan, sentences, tokens, templates, atoms)
-        texts = Column.of(self.values)  # most prefixes, suffixes and shapes repeat
-        named = {"atoms": texts.ids[atoms], **pack_names(texts.names)}
-        return {"templates": templates.astype(np.int32), **named}
+        is_used = np.zeros(self._value_count, bool)
+        is_used[:_PADS] = is_used[atoms] = True
+        texts = list(_PADDING)
+        for (column, transform), first in self._first_values.items():
+            names = self._names[column]
+            used = np.flatnonzero(is_used[first : first + len(names)]).tolist()
+            texts += TRANSFORMS[transform]([names[each] for each in used])
+        atoms = (np.cumsum(is_used, dtype=np.int32) - 1)[atoms]
+        return {"templates": templates.astype(np.int32), "atoms": atoms, **pack_names(texts)}
+
+    def _value_hashes(self) -> Array:
+        """The `hash_parts` of every value's text."""
+        texts, runs = list(_PADDING), [(0, _PADS, 0)]
+        starts: dict[tuple[int, str], int] = {}
+        for column, transform in self._first_values:
+            source = column, "lower" if transform in _CUTS else transform
+            if source not in starts:
+                starts[source] = len(texts)
+                texts += TRANSFORMS[source[1]](self._names[column])
+            runs.append((starts[source], len(self._names[column]), _CUTS.get(transform, 0)))
+        points, lengths = code_points(texts)
+        hashes = np.empty((self._value_count, 2), np.uint64)
+        _hash_cuts(points, lengths, np.cumsum(lengths), np.array(runs), hashes)
+        return hashes
 
 
 def feature_names(templates: Sequence[Template], origins: Tree) -> list[str]:
@@ -85,7 +124,7 @@ def feature_keys(templates: Sequence[Template], origins: Tree) -> Array:
     """The keys of the names that `feature_names` returns, without building the strings."""
     atom_starts = np.cumsum([0, *(len(template.atoms) for template in templates)])
     texts = hash_parts([text for template in templates for text in template.texts])
-    values = hash_parts(unpack_names(origins))
+    values = packed_hashes(origins)
     return _keys_of_origins(origins["templates"], origins["atoms"], atom_starts, texts, values)
 
 
@@ -118,6 +157,30 @@ def _value(atoms: Array, atom: int, types: Array, token: int, first: int, end: i
 
 
 @kernel(_nrt=False)
+def _hash_cuts(points: Array, lengths: Array, ends: Array, runs: Array, hashes: Array) -> None:
+    """Hash runs of texts. A run is its first text, its number of texts, and one of `_CUTS` or 0."""
+    value = 0
+    for run in range(len(runs)):
+        cut = runs[run, 2]
+        for text in range(runs[run, 0], runs[run, 0] + runs[run, 1]):
+            size = min(abs(cut), lengths[text]) if cut else lengths[text]
+            start = ends[text] - (size if cut < 0 else lengths[text])
+            hashes[value, 0], hashes[value, 1] = hash_span(points, start, start + size)
+            value += 1
+
+
+@kernel
+def _key_starts(atoms: Array, atom_starts: Array, types: Array) -> Array:
+    """Where each template's keys start: it has one, one for each value, or one for each token."""
+    starts = np.zeros(len(atom_starts), np.int64)
+    for template in range(len(atom_starts) - 1):
+        atom, count = atom_starts[template], atom_starts[template + 1] - atom_starts[template]
+        size = types.shape[1] if count > 1 else _PADS + atoms[atom, _TYPES] if count else 1
+        starts[template + 1] = starts[template] + size
+    return starts
+
+
+@kernel(_nrt=False)
 def _expand(
     atoms: Array,
     atom_starts: Array,
@@ -125,24 +188,45 @@ def _expand(
     offsets: Array,
     texts: Array,
     values: Array,
+    key_starts: Array,
+    ids: Array,
     keys: Array,
 ) -> None:
-    """Fill keys [tokens, templates]. O(tokens * atoms).
+    """Fill ids [tokens, templates] and the keys that they index. O(tokens * atoms).
 
     `texts` and `values` are the `hash_parts` of the templates' literal texts and of the atoms'
     texts.
     """
+    for template in range(len(atom_starts) - 1):
+        own = keys[key_starts[template] : key_starts[template + 1]]
+        low, high = atom_starts[template], atom_starts[template + 1]
+        own[:] = texts[low + template, 0]
+        for atom in range(low, high):
+            addend, factor = texts[atom + template + 1, 0], texts[atom + template + 1, 1]
+            shift = atoms[atom, _FIRST_VALUE] - _PADS
+            for place in range(len(own) if high - low == 1 else 0):
+                value = np.uint64(place + shift * (place >= _PADS))
+                own[place] = (own[place] * values[value, 1] + values[value, 0]) * factor + addend
+            for sentence in range(len(offsets) - 1 if high - low > 1 else 0):
+                first, end = offsets[sentence], offsets[sentence + 1]
+                for token in range(first, end):
+                    value, at = _value(atoms, atom, types, token, first, end), np.uint64(token)
+                    own[at] = (own[at] * values[value, 1] + values[value, 0]) * factor + addend
+        for place in range(len(own)):
+            own[place] = key_of(own[place])
     for sentence in range(len(offsets) - 1):
         first, end = offsets[sentence], offsets[sentence + 1]
         for template in range(len(atom_starts) - 1):
-            for token in range(first, end):
-                name = texts[atom_starts[template] + template, 0]
-                for atom in range(atom_starts[template], atom_starts[template + 1]):
-                    value = _value(atoms, atom, types, token, first, end)
-                    text = np.uint64(atom + template + 1)
-                    name = name * values[value, 1] + values[value, 0]
-                    name = name * texts[text, 1] + texts[text, 0]
-                keys[np.uint64(token), template] = key_of(name)
+            atom, start = atom_starts[template], key_starts[template]
+            count = atom_starts[template + 1] - atom
+            if count == 1:
+                shift = atoms[atom, _FIRST_VALUE] - _PADS
+                for token in range(first, end):
+                    found = np.int64(_value(atoms, atom, types, token, first, end))
+                    ids[np.uint64(token), template] = start + found - shift * (found >= _PADS)
+            else:
+                for token in range(first, end):
+                    ids[np.uint64(token), template] = start + token * (count > 1)
 
 
 @kernel(_nrt=False)

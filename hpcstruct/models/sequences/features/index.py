@@ -17,9 +17,9 @@ def number_keys(keys: Array) -> tuple[Array, Array]:
     row first appears.
     """
     flat = keys.reshape(-1)
-    rows = np.empty(len(flat), np.int32)
-    firsts = np.empty(len(flat), np.int64)
-    count = _number(flat, rows, firsts)
+    rows, firsts = np.empty(len(flat), np.int32), np.empty(len(flat), np.int64)
+    table = np.zeros(1 << (3 * len(flat) // 2).bit_length(), np.int32)
+    count = _number(flat, table, np.empty_like(flat), rows, firsts)
     return rows.reshape(keys.shape), firsts[:count].copy()
 
 
@@ -57,6 +57,7 @@ def _slot(table: Array, key: int) -> int:
 @kernel
 def _fill(table: Array, keys: Array) -> None:
     for row in range(len(keys)):
+        prefetch(table, _home(table, keys[min(row + _AHEAD, len(keys) - 1)]))
         slot = _slot(table, keys[row])
         table[slot], table[slot + 1] = keys[row], row + 1
 
@@ -68,21 +69,19 @@ def _find(table: Array, keys: Array, rows: Array) -> None:
         rows[place] = np.int64(table[_slot(table, keys[place]) + 1]) - 1
 
 
-@kernel
-def _number(keys: Array, rows: Array, firsts: Array) -> int:
-    table = np.zeros(1 << 12, np.uint64)
-    count = 0
+@kernel(_nrt=False)
+def _number(keys: Array, table: Array, distinct: Array, rows: Array, firsts: Array) -> int:
+    """A slot of `table` holds row + 1, and `distinct` each row's key. Returns the rows' number."""
+    count, mask = 0, np.uint64(len(table) - 1)
     for place in range(len(keys)):
-        if 4 * count >= len(table):
-            table = np.zeros(4 * len(table), np.uint64)
-            for row in range(count):
-                slot = _slot(table, keys[firsts[row]])
-                table[slot], table[slot + 1] = keys[firsts[row]], row + 1
-        prefetch(table, _home(table, keys[min(place + _AHEAD, len(keys) - 1)]))
-        slot = _slot(table, keys[place])
-        if table[slot + 1] == 0:
-            firsts[count] = place
+        prefetch(table, keys[np.uint64(min(place + _AHEAD, len(keys) - 1))] & mask)
+        key = keys[np.uint64(place)]
+        slot = key & mask
+        while table[slot] != 0 and distinct[np.uint64(table[slot] - 1)] != key:
+            slot = (slot + np.uint64(1)) & mask
+        if table[slot] == 0:
+            distinct[np.uint64(count)], firsts[np.uint64(count)] = key, place
             count += 1
-            table[slot], table[slot + 1] = keys[place], count
-        rows[place] = np.int64(table[slot + 1]) - 1
+            table[slot] = count
+        rows[np.uint64(place)] = table[slot] - 1
     return count

@@ -28,12 +28,12 @@ MAX_TABLE_END = 2**31 - 2**24
 NO_VALUES = np.zeros(0, np.float32)
 
 
-class Occurrences(NamedTuple):
-    """The features at each site. Site s has the entries starts[s]:starts[s + 1]."""
+class Seen(NamedTuple):
+    """The distinct pairs of the training data. Features are numbered as they first appear."""
 
-    starts: Array  # int64 [sites + 1]
-    rows: Array  # int32 [entries]; negative for a feature that the model lacks
-    values: Array = NO_VALUES  # float32 [entries], or empty if every value is 1
+    features: Array  # int64 [pairs]
+    outcomes: Array  # int32 [pairs]
+    counts: Array  # [pairs]: how often each occurs
 
 
 class Sites(NamedTuple):
@@ -64,14 +64,14 @@ class PairTable(NamedTuple):
 
 
 def lay_out(
-    found: Occurrences, gold: Array, width: int, first: int, pairs: str, min_count: int
+    seen: Seen, width: int, first: int, pairs: str, min_count: int
 ) -> tuple[PairTable, Array]:
-    """Return the table, and for each of its rows the number that the row has in `found`.
+    """Return the table, whose weights start at `first`, and the feature in each of its rows.
 
-    `gold` has each site's outcome, and the weights start at `first`. Under `--pairs observed`,
-    `min_count` applies to pairs, as in CRFsuite. Otherwise it applies to features, as in CRF++.
+    Under `--pairs observed`, `min_count` applies to pairs, as in CRFsuite. Otherwise it applies to
+    features, as in CRF++.
     """
-    counts = _count_rows(found.rows, found.rows.max(initial=-1) + 1)
+    counts = np.bincount(seen.features, seen.counts).astype(np.int64)
     is_kept = counts >= max(min_count, 1)
     is_full = is_kept & (pairs == "all")
     if pairs == "frequent":
@@ -79,13 +79,11 @@ def lay_out(
         commonest = commonest[np.argsort(-counts[commonest], kind="stable")]
         is_full[commonest[: FULL_ROW_BUDGET // width]] = True
 
-    is_partial = is_kept & ~is_full
-    codes = np.empty(counts[is_partial].sum(), np.int64)
-    _list_pairs(found.starts, found.rows, gold.astype(np.int64), width, is_partial, codes)
-    codes, pair_counts = np.unique(codes, return_counts=True)
-    rows, outcomes = np.divmod(
-        codes[pair_counts >= min_count] if pairs == "observed" else codes, width
-    )
+    is_listed = (is_kept & ~is_full)[seen.features]
+    if pairs == "observed":
+        is_listed &= seen.counts >= min_count
+    codes = np.sort(seen.features[is_listed] * width + seen.outcomes[is_listed])
+    rows, outcomes = np.divmod(codes, width)
     sizes = np.bincount(rows, minlength=len(counts))
     is_masked = (counts >= COMMON) & (16 * sizes >= width) & (pairs == "observed")
     is_full |= is_masked | (sizes == width)
@@ -107,20 +105,16 @@ def lay_out(
     return table, np.concatenate([full, others])
 
 
-def arrange(found: Occurrences, table: PairTable, kept: Array | None = None) -> Sites:
+def arrange(starts: Array, ids: Array, values: Array, rows: Array, table: PairTable) -> Sites:
     """Put each site's full rows before its partial rows, and drop features that `table` lacks.
 
-    If `found` is numbered as it was for `lay_out`, pass that function's second result as `kept`.
+    The first three arguments are those of `Keyed`. Entry e is of row `rows[ids[e]]`, which is
+    negative for a feature to drop.
     """
-    renumbered = np.zeros(0, np.int32)
-    if kept is not None:
-        renumbered = np.full(found.rows.max(initial=0) + 1, -1, np.int32)
-        renumbered[kept] = np.arange(len(kept))
-    bounds = np.zeros(2 * len(found.starts) - 1, np.int64)
-    rows = np.empty(len(found.rows) + 1, np.int32)
-    values = np.empty(len(found.values) + 1, np.float32)
-    _arrange(*found, renumbered, table.full_rows, bounds, rows, values)
-    return Sites(bounds, rows[: bounds[-1]], values[: bounds[-1] if len(found.values) else 0])
+    bounds = np.zeros(2 * len(starts) - 1, np.int64)
+    new_rows, new_values = np.empty(len(ids) + 1, np.int32), np.empty(len(values) + 1, np.float32)
+    _arrange(starts, ids, values, rows, table.full_rows, bounds, new_rows, new_values)
+    return Sites(bounds, new_rows[: bounds[-1]], new_values[: bounds[-1] if len(values) else 0])
 
 
 def pairs_of(table: PairTable) -> tuple[Array, Array]:
@@ -130,44 +124,26 @@ def pairs_of(table: PairTable) -> tuple[Array, Array]:
     return np.concatenate([rows, others]), np.concatenate([outcomes, table.outcomes])
 
 
-@kernel
-def _count_rows(rows: Array, row_count: int) -> Array:
-    counts = np.zeros(row_count, np.int64)
-    for row in rows:
-        counts[row] += 1
-    return counts
-
-
-@kernel(_nrt=False)
-def _list_pairs(
-    starts: Array, rows: Array, gold: Array, width: int, is_wanted: Array, codes: Array
-) -> None:
-    count = 0
-    for site in range(len(gold)):
-        for entry in range(starts[site], starts[site + 1]):
-            if is_wanted[rows[entry]]:
-                codes[count] = rows[entry] * width + gold[site]
-                count += 1
-
-
 @kernel(_nrt=False)
 def _arrange(
     starts: Array,
-    rows: Array,
+    ids: Array,
     values: Array,
-    renumbered: Array,
+    rows: Array,
     full_rows: int,
     bounds: Array,
     new_rows: Array,
     new_values: Array,
 ) -> None:
-    count = 0
+    """Each entry is written, and is kept only by advancing `count`. That needs no branch."""
+    count = np.uint64(0)
     for site in range(len(starts) - 1):
         for part in range(2):
-            for entry in range(starts[site], starts[site + 1]):
-                row = renumbered[rows[entry]] if len(renumbered) else rows[entry]
-                new_rows[count] = row
+            # As an unsigned number, a dropped feature's row lies beyond both ranges.
+            low, size = (full_rows, 2**31 - full_rows) if part else (0, full_rows)
+            for entry in range(np.uint64(starts[site]), np.uint64(starts[site + 1])):
+                new_rows[count] = row = rows[np.uint64(ids[entry])]
                 if len(values):
                     new_values[count] = values[entry]
-                count += (row >= 0) & ((row >= full_rows) == part)
+                count += np.uint64(np.uint64(row - low) < np.uint64(size))
             bounds[2 * site + part + 1] = count

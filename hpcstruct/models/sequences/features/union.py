@@ -7,7 +7,7 @@ import numpy as np
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.models.sequences.features.index import number_keys
-from hpcstruct.models.sequences.features.names import pack_names, unpack_names
+from hpcstruct.models.sequences.features.origins import join_origins
 from hpcstruct.models.sequences.features.pairs import MAX_TABLE_END, PairTable, pairs_of
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 
@@ -19,8 +19,8 @@ class Part(NamedTuple):
 
 def unite(
     old: Part, new: Part, width: int, first: int, is_observed: bool, atom_counts: list[int]
-) -> tuple[Vocabulary, Array]:
-    """Return the union, whose weights start at `first`, and the index in it of each old weight.
+) -> Tree:
+    """The union's `state`, whose weights start at `first`, and the old weights' `places` in it.
 
     A row that is full in either part is full in the union. If `is_observed`, only the pairs that
     are live in one of the parts are live. `atom_counts` is the number of macros in each template.
@@ -56,11 +56,13 @@ def unite(
         (others % width).astype(np.int32),
         np.packbits(is_live, axis=1, bitorder="little"),
     )
-    origins = _origins(states[0]["origins"], states[1]["origins"], firsts[order], atom_counts)
+    origins = join_origins([state["origins"] for state in states], firsts[order], atom_counts)
     state = {"keys": keys[firsts[order]], "origins": origins, "table": table._asdict()}
+    if "dropped" in states[1]:
+        state["dropped"] = states[1]["dropped"]
     is_other = old_codes >= full_size
     old_codes[is_other] = full_size + np.searchsorted(others, old_codes[is_other])
-    return Vocabulary(state), first + old_codes
+    return {"state": state, "places": first + old_codes}
 
 
 def _codes(part: Part, new_rows: Array, width: int) -> Array:
@@ -74,21 +76,3 @@ def _is_live(table: PairTable) -> Array:
     masked = np.unpackbits(table.live, 1, table.width, bitorder="little").reshape(-1)
     is_live[: len(masked)] = masked
     return is_live
-
-
-def _origins(old: Tree, new: Tree, chosen: Array, atom_counts: list[int]) -> Tree:
-    """The origins (see `Vocabulary`) of the `chosen` features.
-
-    `chosen` indexes the old features followed by the new ones.
-    """
-    names = unpack_names(old) + unpack_names(new)
-    if "templates" not in old:
-        return pack_names([names[number] for number in chosen.tolist()])
-    templates = np.concatenate([old["templates"], new["templates"]])
-    atoms = np.concatenate([old["atoms"], new["atoms"] + len(old["lengths"])])
-    sizes = np.array(atom_counts, np.int64)[templates]
-    shifts = np.cumsum(sizes)[chosen] - np.cumsum(sizes[chosen])
-    entries = np.repeat(shifts, sizes[chosen]) + np.arange(sizes[chosen].sum())
-    used, atoms = np.unique(atoms[entries], return_inverse=True)
-    values = pack_names([names[number] for number in used.tolist()])
-    return {"templates": templates[chosen], "atoms": atoms.astype(np.int32), **values}

@@ -8,9 +8,9 @@ import numpy as np
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records, add_constraint
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import Corpus
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.models.base import longest_example
+from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.trees.base import ParserModel
 from hpcstruct.models.trees.beam_parser.chart import Chart, chart_bytes, make_chart
 from hpcstruct.models.trees.beam_parser.derivations import best_derivations
@@ -64,24 +64,25 @@ class BeamParser(ParserModel):
         self._fitted: Array | None = None
 
     @classmethod
-    def build(cls, data: Corpus, settings: Settings) -> tuple[Self, Examples]:
-        state, examples = cls.prepare(data, settings, list(WORD_ATTRIBUTES), lifted=True)
-        bits = (_WEIGHTS_PER_ROOT_WORD * math.isqrt(len(examples["heads"]))).bit_length()
-        state |= {
-            "templates": spell_out(settings["features"], state["columns"]),
-            "bits": min(bits, _MOST_BITS),
-            "beam": settings["beam"],
-            "label_limit": max(1, settings["beam"] // _BEAM_PER_LABEL),
-            "update": settings["update"],
-        }
-        return cls(state), examples
+    def search_state(cls, settings: Settings) -> Tree:
+        label_limit = max(1, settings["beam"] // _BEAM_PER_LABEL)
+        return {"beam": settings["beam"], "label_limit": label_limit, "update": settings["update"]}
 
-    def grow(
-        self, weights: Array, data: Corpus, settings: Settings
-    ) -> tuple[Self, Examples, Array]:
-        state, examples = self.with_new_relations(data, settings, ("beam", "label_limit", "update"))
+    @classmethod
+    def survey(cls, blocks: Blocks, settings: Settings) -> tuple[Self, Encoder]:
+        state, encode = cls.prepare(blocks, settings, list(WORD_ATTRIBUTES), lifted=True)
+        templates = spell_out(settings["features"], state["columns"])
+        return cls(state | {"templates": templates, "bits": _bits(blocks.site_count)}), encode
+
+    def projected(self, half: Self, growth: float, sites: int, settings: Settings) -> Size:
+        return Size((1 << _bits(sites)) + self.templates.label_width, 0)
+
+    def survey_growth(
+        self, weights: Array, blocks: Blocks, settings: Settings
+    ) -> tuple[Self, Encoder, Array]:
+        state, encode = self.with_new_relations(blocks, settings)
         grown = type(self)(state)
-        return grown, examples, np.pad(weights, (0, grown.weight_count - len(weights)))
+        return grown, encode, np.pad(weights, (0, grown.weight_count - len(weights)))
 
     def describe(self) -> str:
         templates = len(self.templates.seeds)
@@ -139,6 +140,10 @@ class BeamParser(ParserModel):
             limit = self.state["label_limit"] if self.templates.reads_labels else k
             self._frontiers[k] = make_frontier(self._width, limit)
         return self._chart, self._frontiers[k], self._memo, self.templates
+
+
+def _bits(word_count: int) -> int:
+    return min((_WEIGHTS_PER_ROOT_WORD * math.isqrt(word_count)).bit_length(), _MOST_BITS)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The graph-based dependency parser: score every arc, find the best tree, then label it."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.corpus import Corpus
 from hpcstruct.models.base import longest_example
+from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.trees.base import ParserModel
 from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, parse
 from hpcstruct.models.trees.graph_parser.keys import (
@@ -64,32 +66,43 @@ class GraphParser(ParserModel):
         self._is_spanning = state["non_projective"] and state["order"] == 1
 
     @classmethod
-    def build(cls, data: Corpus, settings: Settings) -> tuple[Self, Examples]:
-        _check_lengths(data)
-        state, examples = cls.prepare(data, settings, READ, not settings["non_projective"])
-        state |= {key: settings[key] for key in ("order", "non_projective", "cost_augmented")}
-        state["tag_column"] = READ.index(str(available("tag", state["columns"])))
-        tags, counts = np.unique(examples["atoms"][:, state["tag_column"]], return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[: MAX_CLASSES - _FIRST_CLASS]
-        state["tags"] = np.sort(tags[commonest])
-        examples["classes"] = _classes(state, examples)
-        state["reach"] = _reach(examples, len(state["tags"]) + _FIRST_CLASS)
-        state["templates"], state["weight_count"] = _lay_out(state, examples)
-        return cls(state), examples
+    def search_state(cls, settings: Settings) -> Tree:
+        return {"cost_augmented": settings["cost_augmented"]}
 
-    def grow(
-        self, weights: Array, data: Corpus, settings: Settings
-    ) -> tuple[Self, Examples, Array]:
+    @classmethod
+    def survey(cls, blocks: Blocks, settings: Settings) -> tuple[Self, Encoder]:
+        blocks.map(_check_lengths, "checking the lengths")
+        state, encode_words = cls.prepare(blocks, settings, READ, not settings["non_projective"])
+        encode_words = functools.lru_cache(1)(encode_words)
+        state |= {key: settings[key] for key in ("order", "non_projective")}
+        state["tag_column"] = READ.index(str(available("tag", state["columns"])))
+        state["tags"], closed = _survey_atoms(blocks, encode_words, state["tag_column"])
+
+        def encode(block: Corpus) -> Examples:
+            examples = encode_words(block)
+            return examples | {"classes": _classes(state, examples)}
+
+        longest = _longest_arcs(blocks, encode, len(state["tags"]) + _FIRST_CLASS)
+        state["reach"] = _reach(longest, blocks.site_count)
+        state["templates"], state["weight_count"] = _lay_out(state, blocks.site_count, closed)
+        return cls(state), encode
+
+    def projected(self, half: Self, growth: float, sites: int, settings: Settings) -> Size:
+        return Size(_lay_out(self.state, sites, set())[1], 0)
+
+    def survey_growth(
+        self, weights: Array, blocks: Blocks, settings: Settings
+    ) -> tuple[Self, Encoder, Array]:
         """Feature keys hold the numbers of the tags' classes, so new tags count as rare ones."""
-        state, examples = self.with_new_relations(data, settings, ("cost_augmented",))
+        state, encode = self.with_new_relations(blocks, settings)
         added, classes = (
             len(state["relations"]["own"]) - len(self.relations),
             state["reach"].shape[1],
         )
-        reach = np.maximum(state["reach"], _longest_arcs(examples, classes)).astype(np.int32)
+        reach = np.maximum(state["reach"], _longest_arcs(blocks, encode, classes)).astype(np.int32)
         grown = type(self)(state | {"reach": reach, "weight_count": self.weight_count + added})
         first_triple = len(weights) - 2 * classes**3
-        return grown, examples, np.insert(weights, first_triple, np.zeros(added))
+        return grown, encode, np.insert(weights, first_triple, np.zeros(added))
 
     def encode(self, data: Corpus) -> Examples:
         _check_lengths(data)
@@ -158,37 +171,55 @@ def _classes(state: Tree, examples: Examples) -> Array:
     return np.where(tags[places] == atoms, places + _FIRST_CLASS, _RARE_CLASS).astype(np.uint8)
 
 
-def _reach(examples: Examples, class_count: int) -> Array:
+def _survey_atoms(blocks: Blocks, encode: Encoder, tag_column: int) -> tuple[Array, set[str]]:
+    """The commonest tags, and the attributes that have no more values than there are classes."""
+
+    def count(block: Corpus) -> tuple[Array, Array, list[Array]]:
+        atoms = encode(block)["atoms"]
+        values = [np.unique(column)[: MAX_CLASSES + 1] for column in atoms.T]
+        return *np.unique(atoms[:, tag_column], return_counts=True), values
+
+    tags, counts, values = zip(*blocks.map(count, "counting the tags"), strict=True)
+    distinct, places = np.unique(np.concatenate(tags), return_inverse=True)
+    commonest = np.argsort(-np.bincount(places, np.concatenate(counts)), kind="stable")
+    sizes = [len(np.unique(np.concatenate(each))) for each in zip(*values, strict=True)]
+    closed = {name for name, size in zip(READ, sizes, strict=True) if size <= MAX_CLASSES}
+    return np.sort(distinct[commonest[: MAX_CLASSES - _FIRST_CLASS]]), closed
+
+
+def _reach(longest: Array, word_count: int) -> Array:
     """The longest arcs to score, as `score_parts` takes them: somewhat beyond those seen.
 
     Every gold arc is within reach. So are the root and a word's neighbours, so a tree exists.
     """
-    slack = 1 + _SLACK_WORDS // len(examples["heads"])
-    reach = (_longest_arcs(examples, class_count) + slack).astype(np.int32)
+    reach = (longest + 1 + _SLACK_WORDS // word_count).astype(np.int32)
     reach[:, _ROOT_CLASS] = MAX_WORDS
     return reach
 
 
-def _longest_arcs(examples: Examples, class_count: int) -> Array:
+def _longest_arcs(blocks: Blocks, encode: Encoder, class_count: int) -> Array:
     """Among the gold arcs, by direction, the head's class and the dependent's."""
-    offsets, heads, classes = examples["offsets"], examples["heads"], examples["classes"]
-    words = np.flatnonzero(heads)
-    above = (np.repeat(offsets[:-1], np.diff(offsets)) + heads - 1)[words]
-    longest = np.zeros((2, class_count, class_count), np.int64)
-    kinds = (words > above).astype(np.intp), classes[above], classes[words]
-    np.maximum.at(longest, kinds, np.abs(words - above))
-    return longest
+
+    def measure(block: Corpus) -> Array:
+        examples = encode(block)
+        offsets, heads, classes = examples["offsets"], examples["heads"], examples["classes"]
+        words = np.flatnonzero(heads)
+        above = (np.repeat(offsets[:-1], np.diff(offsets)) + heads - 1)[words]
+        longest = np.zeros((2, class_count, class_count), np.int16)
+        kinds = (words > above).astype(np.intp), classes[above], classes[words]
+        np.maximum.at(longest, kinds, np.abs(words - above).astype(np.int16))
+        return longest
+
+    return np.max(blocks.map(measure, "measuring the arcs"), axis=0).astype(np.int64)
 
 
-def _lay_out(state: Tree, examples: Examples) -> tuple[dict[str, list[Any]], int]:
+def _lay_out(state: Tree, word_count: int, closed: set[str]) -> tuple[dict[str, list[Any]], int]:
     """Give each template a region of the weights, as `compile_templates` takes it.
 
     Features of words come first. Those of tags alone are few and often read, so a region of
     their own keeps them in cache. Then come the labels' rows, and the sibling triples.
     """
-    atoms = examples["atoms"]
-    bits = min(max((_WEIGHTS_PER_WORD * len(atoms)).bit_length(), _FEWEST_BITS), _MOST_BITS)
-    closed = {name for name, seen in zip(READ, atoms.T, strict=True) if _is_closed(seen)}
+    bits = min(max((_WEIGHTS_PER_WORD * word_count).bit_length(), _FEWEST_BITS), _MOST_BITS)
     quarter = bits - 2
     label_start = (1 << bits) + (1 << quarter)
 
@@ -204,7 +235,3 @@ def _lay_out(state: Tree, examples: Examples) -> tuple[dict[str, list[Any]], int
     }
     last_row = len(state["relations"]["own"]) + LINE
     return templates, label_start + (1 << quarter) + last_row + 2 * state["reach"].shape[1] ** 3
-
-
-def _is_closed(atoms: Array) -> bool:
-    return len(np.unique(atoms)) <= MAX_CLASSES

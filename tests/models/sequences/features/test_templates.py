@@ -26,7 +26,8 @@ def expanded(lines, sentences):
     templates = [parse_template(line, 2) for line in lines]
     offsets = np.cumsum([0, *map(len, sentences)])
     expansion = Expansion(templates, [(each.ids, each.names) for each in columns], offsets)
-    keys = expansion.keys().reshape(-1)
+    ids, keys = expansion.keyed()
+    keys = keys[ids].reshape(-1)
     return keys, feature_names(templates, expansion.origins(np.arange(len(keys))))
 
 

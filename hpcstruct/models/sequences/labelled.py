@@ -1,0 +1,86 @@
+"""A tagger's training data during its survey: the labels, and the vocabularies built from them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.types import Array, Settings
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.models.blocks import Blocks
+from hpcstruct.models.sequences.features.templates import EDGE, NODE
+from hpcstruct.models.sequences.features.vocabulary import FeatureSource, Selection, Vocabulary
+from hpcstruct.models.sequences.inputs import SequenceInput
+from hpcstruct.models.text import label_names
+
+Outcomes = Callable[[Any], Array]
+"""Takes a block, and returns the outcome of each of its sites."""
+
+
+class Labelled:
+    """`names` are the labels of all blocks, as they first appear."""
+
+    def __init__(
+        self, blocks: Blocks, reader: SequenceInput, limit: int, settings: Settings
+    ) -> None:
+        self.blocks, self.reader = blocks, reader
+        self.selection = Selection(*(settings[key] for key in Selection._fields))
+        # The cache spares data in memory, which is one block, from being expanded twice.
+        self.nodes = functools.lru_cache(1)(reader.nodes)
+        self.edges = functools.lru_cache(1)(reader.edges)
+        self.names = label_names(blocks, functools.partial(_label_column, reader), limit)
+        if set(self.names) <= {"_", ""}:
+            raise no_labels(blocks.path, reader.label_column(blocks[0]))
+        if "" in self.names:
+            blocks.map(functools.partial(_refuse_empty_label, reader), "checking the labels")
+
+    def gold(self, block: Any) -> Column:
+        return Column(block.columns[self.reader.label_column(block)].ids_in(self.names), self.names)
+
+    def node_vocabulary(self, outcomes: Outcomes, width: int, first: int) -> Vocabulary:
+        source = FeatureSource(
+            "nodes",
+            lambda block: (self.nodes(block), outcomes(block)),
+            self.reader.node_origins,
+            self.reader.atom_counts(NODE),
+        )
+        return Vocabulary.build(self.blocks, source, width, first, self.selection)
+
+    def edge_vocabulary(self, outcomes: Outcomes, width: int, first: int, pairs: str) -> Vocabulary:
+        source = FeatureSource(
+            "edges",
+            lambda block: (self.edges(block), outcomes(block)),
+            lambda block, entries: self.edges(block).origins(entries),
+            self.reader.atom_counts(EDGE),
+        )
+        wanted = self.selection._replace(pairs=pairs)
+        return Vocabulary.build(self.blocks, source, width, first, wanted)
+
+
+def gold_column(reader: SequenceInput, data: Any) -> Column:
+    """The labels of a dataset or a block, which must have one for each site."""
+    name = _label_column(reader, data)
+    if data.columns[name].names == [""]:
+        raise no_labels(data.path, name)
+    _refuse_empty_label(reader, data)
+    return data.columns[name]
+
+
+def _label_column(reader: SequenceInput, data: Any) -> str:
+    if (name := reader.label_column(data)) not in data.columns:
+        raise no_labels(data.path, name)
+    return name
+
+
+def no_labels(path: str, column: str) -> InputError:
+    cause = f"there are no labels in column {column}"
+    return bad_file(path, cause, "Give labelled data, or choose its column with --label")
+
+
+def _refuse_empty_label(reader: SequenceInput, data: Any) -> None:
+    gold = data.columns[reader.label_column(data)]
+    if "" in gold.names:
+        site = int(np.argmax(gold.ids == gold.names.index("")))
+        raise data.refusal(site, "the label is empty", "Give every item a label")

@@ -1,0 +1,201 @@
+"""A corpus's files: a sample of their start, and their division into parts for the ranks."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.formats.text.columns import ColumnCorpus
+from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.decoding import (
+    Span,
+    count_line_ends,
+    is_stream,
+    read_chunks,
+    unpacked_share,
+)
+from hpcstruct.formats.text.extract import Extract, describe_paths
+from hpcstruct.formats.text.reading import TextSource, no_sentences
+
+SAMPLE_CHARACTERS = 1 << 18
+_UNPACKED_BYTES = 1 << 22
+_SEARCH_BYTES = 1 << 20
+_BLANK_LINE, _LINE_FEED = re.compile(rb"\n[ \t]*\r?\r?\n"), re.compile(rb"\n")
+
+
+class Stretch(NamedTuple):
+    """A file, or a range of a plain one, that holds whole sentences."""
+
+    path: str
+    span: Span | None = None
+
+
+class Sample:
+    """The start of the files, read as one, and the size that it suggests for them all."""
+
+    def __init__(self, files: list[str], format: str | None, encoding: str | None) -> None:
+        self.files = files
+        blocks: list[Any] = []
+        for path in files:
+            room = SAMPLE_CHARACTERS - sum(len(block.text) for block in blocks)
+            if room <= 0:
+                break
+            blocks += itertools.islice(TextSource(path, format, encoding).blocks(), 1)
+        if not blocks:
+            raise no_sentences(describe_paths(files))
+        first, texts = blocks[0], [blocks[0].text]
+        self.data = first.parse()
+        # Files may be saved in different ways. The first alone is then the sample.
+        with contextlib.suppress(InputError):
+            if len(blocks) > 1:
+                joined = [block.text + "\n\n" for block in blocks]
+                self.data, texts = first.layout.parse(first.path, joined, 1), joined
+        self.characters_per_word = sum(map(len, texts)) / max(int(self.data.offsets[-1]), 1)
+        self._bytes_per_character = len(texts[0].encode()) / len(texts[0])
+
+    def characters(self, effort: int = 1) -> list[float]:
+        """Roughly each file's length. Files with the same ending are taken to pack alike."""
+        sizes, endings = list(map(_size, self.files)), list(map(_ending, self.files))
+        largest = {
+            end: path for _, end, path in sorted(zip(sizes, endings, self.files, strict=True))
+        }
+        most = effort * _UNPACKED_BYTES
+        shares = {end: unpacked_share(path, most) or 1 for end, path in largest.items()}
+        return [
+            size / shares[end] / self._bytes_per_character
+            for size, end in zip(sizes, endings, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Source:
+    """How any rank reads the files. Each is recognised on its own, but all have one format."""
+
+    files: list[str]
+    format: str
+    encoding: str | None
+    columns: list[str]
+    has_trees: bool
+    width: int | None
+    """The number of columns, if they have no names."""
+
+    @property
+    def path(self) -> str:
+        return describe_paths(self.files)
+
+    def parts(self, lengths: list[float], characters: float) -> list[list[Stretch]]:
+        """Runs of small files and ranges of large ones, with about so many characters each."""
+        parts: list[list[Stretch]] = []
+        room = 0.0
+        for path, length in zip(self.files, lengths, strict=True):
+            if length > 1.5 * characters:
+                parts += [[each] for each in self._cut(path, round(length / characters))]
+                room = 0
+                continue
+            if room < length / 2 or not parts:
+                parts.append([])
+                room = characters
+            parts[-1].append(Stretch(path))
+            room -= length
+        return parts
+
+    def blocks(self, part: list[Stretch], characters: float, words: float) -> Iterator[Extract]:
+        """The part's sentences, in blocks of at most about so many characters or words."""
+        held: list[Extract] = []
+        for stretch in part:
+            for extract in self._extracts(stretch, characters):
+                if held and sum(each.offsets[-1] for each in [*held, extract]) > words:
+                    yield Extract.joined(held)
+                    held = []
+                held.append(extract)
+        if held:
+            yield Extract.joined(held)
+
+    def whole(self) -> Extract:
+        stretches = map(Stretch, self.files)
+        parts = [each for one in stretches for each in self._extracts(one, 64 * SAMPLE_CHARACTERS)]
+        return Extract.joined(parts)
+
+    def lines_in(self, stretch: Stretch) -> int:
+        return sum(
+            map(count_line_ends, read_chunks(stretch.path, self.encoding, span=stretch.span))
+        )
+
+    def _extracts(self, stretch: Stretch, characters: float) -> Iterator[Extract]:
+        """The lines of a range are counted from its own start, except in an error."""
+        try:
+            yield from map(self.extract, self._open(stretch).parts(characters))
+        except InputError:
+            if (span := stretch.span) is not None and span.start and span.first_line == 1:
+                before = self.lines_in(Stretch(stretch.path, Span(0, span.start)))
+                placed = Stretch(stretch.path, span._replace(first_line=before + 1))
+                list(self._extracts(placed, characters))
+            raise
+
+    def _open(self, stretch: Stretch) -> TextSource:
+        path, span = stretch
+        source = TextSource(path, self.format, self.encoding)
+        if span is None:
+            return source
+        chunks = read_chunks(path, self.encoding, span=span)
+        return TextSource(path, self.format, self.encoding, chunks, source.layout, span.first_line)
+
+    def extract(self, data: Any) -> Extract:
+        if self.width is not None and isinstance(data, ColumnCorpus):
+            data.keep_empty_columns((self.width,))
+            if len(data.columns) != self.width:
+                found = counted(len(data.columns), "column")
+                cause = f"{found} found, but the files before it have {self.width}"
+                raise data.refusal(0, cause, "Name only files with the same columns")
+        for name in self.columns:
+            if name not in data.columns:
+                cause = f"there is no column {name}, which the files before it have"
+                raise data.refusal(0, cause, "Name only files with the same columns")
+        return Extract.of(data, self.columns, self.has_trees)
+
+    def _cut(self, path: str, count: int) -> list[Stretch]:
+        """A packed file cannot be entered in the middle, and UTF-16 has other line ends."""
+        size, cuts = _size(path), {0}
+        boundary = _LINE_FEED if self.format == "jsonl" else _BLANK_LINE
+        if unpacked_share(path, 1) is not None:
+            return [Stretch(path)]
+        with open(path, "rb") as file:
+            if b"\0" in file.read(_SEARCH_BYTES):
+                return [Stretch(path)]
+            for start in range(size // count, size - size // count // 2, size // count):
+                file.seek(start)
+                if found := boundary.search(file.read(_SEARCH_BYTES)):
+                    cuts.add(start + found.end())
+        return [Stretch(path, Span(*ends)) for ends in itertools.pairwise(sorted({*cuts, size}))]
+
+
+def can_reread(files: list[str]) -> bool:
+    return not any(path == "-" or is_stream(path) for path in files)
+
+
+def stamps(files: list[str]) -> list[tuple[Any, ...]]:
+    """What changes when a file does. Unlike the time of modification, ctime cannot be set back."""
+    found = zip(files, map(_status, files), strict=True)
+    return [(os.path.realpath(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found]
+
+
+def _status(path: str) -> os.stat_result:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        raise bad_file(path, "there is no such file", "Check the path") from None
+    except OSError as error:
+        cause = f"the file cannot be read ({error.strerror})"
+        raise bad_file(path, cause, "Check the path and its permissions") from None
+
+
+def _size(path: str) -> int:
+    return _status(path).st_size
+
+
+def _ending(path: str) -> str:
+    return re.sub(r"[0-9]+$", "", os.path.splitext(path)[1])

@@ -1,0 +1,39 @@
+"""The flags that describe a job, which `train` and `plan` share."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from hpcstruct.core.options import flag_of
+from hpcstruct.training import catalogue
+from hpcstruct.training.job import Job, is_job_file, resolve_job
+
+
+def add_job_arguments(parser: Any) -> None:
+    parser.add_argument("job", nargs="?", metavar="JOB.toml", help="settings; flags override them")
+    parser.add_options(catalogue.JOB_OPTIONS, "the job")
+    merged = []
+    for declarations in catalogue.part_options().values():
+        owners = ", ".join(name for name, _ in declarations)
+        first = declarations[0][1]
+        choices = dict.fromkeys(choice for _, option in declarations for choice in option.choices)
+        text = f"{owners}: {first.help}"
+        merged.append(dataclasses.replace(first, help=text, choices=tuple(choices)))
+    parser.add_options(merged, "models, learners and strategies (the defaults are tuned per model)")
+
+
+def job_of(flags: dict[str, Any], warn: Callable[[str], None]) -> Job:
+    """`flags` are the parsed arguments. A flag that takes a list has one for each of its uses."""
+    flags = dict(flags)
+    job_file = flags.pop("job")
+    for key in [
+        each.name for each in catalogue.JOB_OPTIONS if each.takes_list and each.name in flags
+    ]:
+        for names in flags[key]:
+            if job_file is None and len(names) > 1 and is_job_file(names[-1]):
+                job_file = names.pop()
+        if len(flags[key]) > 1:
+            flag = flag_of(key)
+            warn(f"only the last {flag} counts. To use several files, list them after one {flag}.")
+        flags[key] = flags[key][-1]
+    return resolve_job(job_file, flags)

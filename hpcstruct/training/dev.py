@@ -1,0 +1,50 @@
+"""The dev data, which all ranks label and rank 0 scores, a block at a time if it is stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.core.types import Array, Examples
+from hpcstruct.models.base import Model
+from hpcstruct.models.blocks import BlockModel
+from hpcstruct.mpi.team import Team
+from hpcstruct.prediction.examples import predict_examples
+
+
+@dataclass(frozen=True)
+class Dev:
+    """The functions take a block's number. Only rank 0 may ask for `data`."""
+
+    model: Model
+    block_count: int
+    examples: Callable[[int], Examples]
+    data: Callable[[int], Any]
+
+    def score(self, weights: Array, team: Team) -> dict[str, float]:
+        """Collective. Only rank 0 gets the scores."""
+
+        def tally(block: int) -> Any:
+            examples = team.together(lambda: self.examples(block))
+            predicted = predict_examples(self.model, examples, weights, team)
+            return team.on_root(lambda: self._tally(self.data(block), predicted))
+
+        tallies = list(map(tally, range(self.block_count)))
+        return team.on_root(lambda: self._scores(tallies)) or {}
+
+    def refuse_if_unusable(self) -> None:
+        """Score a prediction of zeros, on rank 0."""
+
+        def tally(data: Any) -> Any:
+            sites = self.examples(0)["offsets"][-1] if self.block_count == 1 else data.offsets[-1]
+            return self._tally(data, np.zeros((sites, self.model.outputs), np.int32))
+
+        self._scores([tally(self.data(block)) for block in range(self.block_count)])
+
+    def _tally(self, data: Any, predicted: Array) -> Any:
+        model = self.model
+        return (model.tally if isinstance(model, BlockModel) else model.score)(data, predicted)
+
+    def _scores(self, tallies: list[Any]) -> dict[str, float]:
+        return self.model.scores(tallies) if isinstance(self.model, BlockModel) else tallies[0]

@@ -1,0 +1,244 @@
+"""What rank 0 finds out about a job's data, and whether that goes to memory or to a store."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpcstruct import __version__
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.options import flag_of
+from hpcstruct.core.shuffle import held_out
+from hpcstruct.core.types import Settings, Tree
+from hpcstruct.formats import paths
+from hpcstruct.formats.arrays import array_format
+from hpcstruct.formats.base import Dataset
+from hpcstruct.formats.dense import DenseSequences
+from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.formats.text.extract import DIGEST_PREFIX, Extract
+from hpcstruct.models.abilities import class_with
+from hpcstruct.models.blocks import BlockModel
+from hpcstruct.models.stored import StoredModel
+from hpcstruct.runs.progress import Progress
+from hpcstruct.store import sources
+from hpcstruct.store.blocks import Division, too_few_to_share
+from hpcstruct.store.corpus import Recipe
+from hpcstruct.store.sources import Sample, Source
+from hpcstruct.training import identity, warm_start
+from hpcstruct.training.dense_selection import with_kept_features
+from hpcstruct.training.jackknife import with_tagged_columns
+from hpcstruct.training.job import Job
+
+KEYS = ("train", "dev")
+STORE_FROM_WORDS = 600_000
+"""A smaller corpus is quicker to load in memory."""
+KEPT_FROM_WORDS = 5_000_000
+STORE_FOLDER = "encoded"
+STORE_VERSION = 1
+
+_BLOCKS = 16
+_FEWEST_WORDS, _MOST_WORDS, _MOST_ENTRIES, _MOST_CHARACTERS = 32_000, 256_000, 10_000_000, 1 << 24
+_STORE_NAME = re.compile("[0-9a-f]{24}")
+
+
+@dataclass
+class Inputs:
+    """Making it reads no more than the start of a file. `checkpoint` is None for a new run."""
+
+    job: Job
+    checkpoint: Tree | None
+    in_memory: Mapping[str, Dataset]
+    """The `train` and `dev` data that come from no file."""
+    progress: Progress
+    train: Any = None
+    dev: Any = None
+    """As far as they are in memory."""
+    fingerprints: Tree = field(default_factory=dict)
+    reading: Settings = field(default_factory=dict)
+    """The settings of `choose_reading`, once several files or a store have needed them."""
+
+    def __post_init__(self) -> None:
+        job, self.old_model = warm_start.inherit(self.job)
+        job = with_tagged_columns(job, self.old_model)
+        if self.checkpoint is not None:
+            announced, job = job.learner_class, identity.continued(job, self.checkpoint)
+            if job.learner_class is not announced:
+                self.progress.say(f"learner: {job.learner_class.name}, with which this run began")
+        self.job, settings = job, job.settings
+        if settings["dev_share"]:
+            class_with(BlockModel, job.model_class, "--dev-share")
+            if settings["dev"] is not None:
+                raise InputError("--dev-share and --dev both give dev data. Remove one of them.")
+        elif settings["patience"] and settings["dev"] is None:
+            self.progress.warn("--patience does nothing without --dev, so all epochs will run")
+        named = [key for key in KEYS if key not in self.in_memory and settings[key] is not None]
+        self.files = {key: self._files(key) for key in named}
+        self._samples: dict[str, Sample] = {}
+
+    def sample(self, key: str) -> Sample:
+        if key not in self._samples:
+            how = self.job.settings["format"], self.job.settings["encoding"]
+            self._samples[key] = Sample(self.files[key], *how)
+        return self._samples[key]
+
+    def is_text(self, key: str) -> bool:
+        """Whether the key names text files that can be read in any order."""
+        files, format = self.files.get(key), self.job.settings["format"]
+        if not files or not issubclass(self.job.model_class, BlockModel):
+            return False
+        return sources.can_reread(files) and format != "arrays" and not array_format(files[0])
+
+    def recipe(self) -> Recipe | None:
+        """None if the corpus is to be read into memory."""
+        settings = self.job.settings
+        keys = [key for key in KEYS if self.is_text(key) and not self._was_read_whole(key)]
+        if "train" not in keys or settings["jackknife"] or settings["select_features"]:
+            return None
+        if settings["encoded"] is None and settings["out"] is None:
+            return None
+        lengths = {key: self.sample(key).characters() for key in keys}
+        words = {key: sum(lengths[key]) / self.sample(key).characters_per_word for key in keys}
+        if settings["encoded"] is None and sum(words.values()) < STORE_FROM_WORDS:
+            return None
+        divisions = {key: self._division(key, lengths[key], words[key]) for key in keys}
+        stamps = sources.stamps([path for key in keys for path in self.files[key]])
+        home, is_private = settings["encoded"], settings["encoded"] is None
+        return Recipe(
+            Path(home or Path(settings["out"], STORE_FOLDER), self._store_name(divisions, stamps)),
+            divisions,
+            stamps,
+            class_with(BlockModel, self.job.model_class, "--encoded"),
+            settings | self.reading,
+            is_private,
+            is_private and words["train"] < KEPT_FROM_WORDS,
+        )
+
+    def read(self, stored: Tree) -> None:
+        """Read what is not among the `stored` fingerprints, and compare all with the checkpoint."""
+        job, data, found = self.job, dict(self.in_memory), dict(stored)
+        for key in KEYS:
+            if key in self.files and key not in stored:
+                data[key] = self._read(key)
+            self.train = data.get("train")
+            if key in data and job.settings["out"] is not None:
+                found[key] = {
+                    "digest": data[key].fingerprint(),
+                    "description": data[key].describe(),
+                }
+            if key in data or key in stored:
+                place = f"{self._place(key)}: " if key in self.files else ""
+                size = data[key].describe() if key in data else stored[key]["description"]
+                self.progress.say(f"{key}: {place}{size}")
+        if job.settings["out"] is not None:
+            self.fingerprints = found | identity.file_fingerprints(job)
+        if self.old_model is not None:
+            self.fingerprints["warm_start"] = warm_start.fingerprint(self.old_model)
+        if self.checkpoint is not None:
+            identity.refuse_changed_inputs(job, self.fingerprints, self.checkpoint)
+        self.dev = data.get("dev")
+        if self.train is not None and job.settings["dev_share"]:
+            self._hold_out(job.settings["dev_share"])
+        if self.train is not None and self.old_model is None:
+            self.job = with_kept_features(job, self.train, self.checkpoint, self.progress)
+
+    def source(self, key: str) -> Source:
+        return self._source_like(self.sample(key).data, self.files[key])
+
+    def _source_like(self, data: Any, files: list[str]) -> Source:
+        """The training data's start, which is seen first, decides how all data is read."""
+        job = self.job
+        model = class_with(BlockModel, job.model_class, "Joining files")
+        if not self.reading:
+            old: Any = self.old_model and self.old_model.model
+            self.reading = model.choose_reading(self.train or data, job.settings, old)
+        columns = model.columns_read(data, job.settings | self.reading)
+        width = len(data.columns) if data.format == "columns" else None
+        encoding = job.settings["encoding"]
+        return Source(files, data.format, encoding, columns, model.learns_trees, width)
+
+    def remove_stores(self, but: Path | None) -> None:
+        """Remove the encoded corpora under --out."""
+        home = Path(self.job.settings["out"], STORE_FOLDER)
+        for folder in home.glob("*"):
+            if folder != but and _STORE_NAME.fullmatch(folder.name):
+                shutil.rmtree(folder, ignore_errors=True)
+        if home.is_dir() and not any(home.iterdir()):
+            home.rmdir()
+
+    def _files(self, key: str) -> list[str]:
+        names = self.job.settings[key]
+        if issubclass(self.job.model_class, BlockModel):
+            return paths.expand([names] if isinstance(names, str) else names)
+        if not isinstance(names, str):
+            class_with(BlockModel, self.job.model_class, f"{flag_of(key)} with several paths")
+        return [names]
+
+    def _place(self, key: str) -> str:
+        files, names = self.files[key], self.job.settings[key]
+        if len(files) == 1:
+            return name_of(files[0])
+        return f"{names if isinstance(names, str) else names[0] + ' ...'} ({len(files):,} files)"
+
+    def _digest(self, key: str) -> str:
+        return (self.checkpoint or {}).get("fingerprints", {}).get(key, {}).get("digest", "")
+
+    def _was_read_whole(self, key: str) -> bool:
+        """A run that began with one file in memory has another kind of fingerprint."""
+        return len(self.files[key]) == 1 and not (self._digest(key) or DIGEST_PREFIX).startswith(
+            DIGEST_PREFIX
+        )
+
+    def _read(self, key: str) -> Any:
+        files, job = self.files[key], self.job
+        if len(files) > 1 and self.is_text(key):
+            return self.source(key).whole()
+        parts = [job.model_class.read(path, job.settings) for path in files]
+        if len(parts) == 1 and not self._digest(key).startswith(DIGEST_PREFIX):
+            return parts[0]
+        if any(isinstance(part, DenseSequences) for part in parts):
+            return DenseSequences.joined(parts)
+        return Extract.joined(list(map(self._source_like(parts[0], files).extract, parts)))
+
+    def _hold_out(self, share: float) -> None:
+        whole = self.train
+        if not isinstance(whole, Extract | DenseSequences):
+            whole = self._source_like(whole, []).extract(whole)
+        is_dev = held_out(0, len(whole), share)
+        if is_dev.all() or not is_dev.any():
+            raise too_few_to_share(whole.path, len(whole), share)
+        self.train, self.dev = whole.taken(~is_dev), whole.taken(is_dev)
+        self.progress.say(f"dev: {self.dev.describe()}, held out of train")
+
+    def _division(self, key: str, lengths: list[float], words: float) -> Division:
+        sample, source = self.sample(key), self.source(key)
+        model = class_with(BlockModel, self.job.model_class, "--encoded")
+        entries = model.entries_per_site(sample.data, self.job.settings | self.reading)
+        most = min(
+            _MOST_WORDS,
+            _MOST_ENTRIES / max(entries, 1),
+            _MOST_CHARACTERS / sample.characters_per_word,
+        )
+        size = min(max(words / _BLOCKS, _FEWEST_WORDS), most)
+        characters = size * sample.characters_per_word
+        parts = source.parts(lengths, characters)
+        return Division(source, parts, 1.25 * characters, 1.25 * size, words, entries)
+
+    def _store_name(self, divisions: dict[str, Division], stamps: list[Any]) -> str:
+        job = self.job
+        model = class_with(BlockModel, job.model_class, "--encoded")
+        names = {each.name for each in model.options if each.kind is not Path}
+        names = (names - model.search_state(job.settings).keys()) | {"model", "dev_share"}
+        facts = [
+            (__version__, STORE_VERSION),
+            {name: job.settings[name] for name in sorted(names)},
+            self.reading,
+            self.old_model and warm_start.fingerprint(self.old_model),
+            stamps,
+            [(len(each.source.files), each.source.format) for each in divisions.values()],
+            job.settings["encoding"],
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
