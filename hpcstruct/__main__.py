@@ -9,6 +9,7 @@ from hpcstruct.core.errors import EXIT_BAD_INPUT
 
 COMMANDS = {
     "train": "train a model, or resume its training",
+    "plan": "estimate a job's memory, disk and time, and suggest how to run it",
     "predict": "label a file with a trained model",
     "evaluate": "score predictions against gold labels",
     "info": "show a model's settings, labels, scores and strongest features",

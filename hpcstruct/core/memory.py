@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import math
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,14 @@ def node_memory() -> int:
                 if text.isdigit():
                     limits.append(int(text))
     return min(limits)
+
+
+def free_disk(folder: str | Path) -> float:
+    """Infinite if the file system does not tell."""
+    with contextlib.suppress(OSError):
+        if (disk := shutil.disk_usage(folder)).total > 0:
+            return disk.free
+    return math.inf
 
 
 def release_free_memory() -> None:

@@ -72,9 +72,9 @@ class Strategy(ABC):
         """Restarted by the loop before each `advance`."""
 
     @classmethod
-    def bytes_per_weight(cls, task: Task) -> int:
+    def bytes_per_weight(cls, team: Team, learner: type[Learner], settings: Settings) -> int:
         """The most bytes that one node holds per weight, for the memory estimate."""
-        return task.learner_class.bytes_per_weight(task.settings)
+        return learner.bytes_per_weight(settings)
 
     def warm_up(self) -> None:  # noqa: B027
         """Run a step's kernels once, changing no state, so that they compile. Not collective."""

@@ -3,9 +3,10 @@
 import numpy as np
 
 from hpcstruct.core.errors import HpcstructError
-from hpcstruct.core.types import Array, Tree
-from hpcstruct.learners.base import BatchLearner, Problem
+from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.base import BatchLearner, Learner, Problem
 from hpcstruct.models.base import ProbabilisticModel
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Strategy, Task
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 from hpcstruct.parallel.stripes import dense_stripes
@@ -41,8 +42,8 @@ class FullBatch(Strategy):
         self._evaluations = 0
 
     @classmethod
-    def bytes_per_weight(cls, task: Task) -> int:
-        team, whole = task.team, super().bytes_per_weight(task)
+    def bytes_per_weight(cls, team: Team, learner: type[Learner], settings: Settings) -> int:
+        whole = super().bytes_per_weight(team, learner, settings)
         # Rank 0 also holds all the stripes while it writes or reads a checkpoint.
         gathered = whole if team.size > 1 and team.node == 0 else 0
         return -(-whole * team.node_size // team.size) + gathered + 8 * team.node_size

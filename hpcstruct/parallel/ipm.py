@@ -9,7 +9,9 @@ from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import EXAMPLE
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.base import Learner
 from hpcstruct.learners.sparse import SparseLearner
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
@@ -48,9 +50,9 @@ class ParameterMixing(OnlineStrategy):
         self.errors_unmixed = 0
 
     @classmethod
-    def bytes_per_weight(cls, task: Task) -> int:
+    def bytes_per_weight(cls, team: Team, learner: type[Learner], settings: Settings) -> int:
         # Twice, because a checkpoint within an epoch mixes a copy.
-        return 2 * task.team.node_size * super().bytes_per_weight(task)
+        return 2 * team.node_size * super().bytes_per_weight(team, learner, settings)
 
     def start(self, state: Tree | None) -> None:
         super().start(state)

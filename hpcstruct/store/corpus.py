@@ -72,7 +72,7 @@ class CorpusStore:
         with self._dealer.in_step():
             if self._team.is_root:
                 self._folder.mkdir(parents=True, exist_ok=True)
-        paths = [self._folder, self.recipe.files[0], self.recipe.files[-1]]
+        paths = [str(self._folder), self.recipe.files[0], self.recipe.files[-1]]
         return all(self._team.gather_to_all(all(os.access(path, os.R_OK) for path in paths)))
 
     def read(self) -> Tree:
@@ -81,7 +81,7 @@ class CorpusStore:
         self._index = team.on_root(self._wait_for_turn)
         self.is_complete = team.broadcast(self._index is not None)
         if self.is_complete:
-            return team.broadcast(self._index and self._index["fingerprints"])
+            return team.broadcast(self._index["fingerprints"] if self._index else {})
         self._fingerprints = {}
         for key, division in self.recipe.divisions.items():
             self._blocks[key] = read_blocks(key, division, self._scratch, self._dealer)

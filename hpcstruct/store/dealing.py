@@ -26,10 +26,10 @@ class Dealer:
 
     def deal(self, count: int, work: Callable[[int], T], activity: str) -> list[T]:
         """Collective. Of several errors, that of the earliest task is raised on all ranks."""
-        team, results = self.team, {}
+        team, results = self.team, dict[int, T]()
         self.progress.begin(activity, count, "blocks")
         for first in range(0, count, _TASKS_PER_ROUND * team.size):
-            own, failure = {}, None
+            own, failure = {}, {}
             for number in range(first + team.rank, count, team.size)[:_TASKS_PER_ROUND]:
                 try:
                     self.progress.update(number)
@@ -37,14 +37,14 @@ class Dealer:
                         own[number] = work(number)
                     self.heed_stop()
                 except HpcstructError as error:
-                    failure = number, error
+                    failure[number] = error
                     break
             team.raise_together(None)
-            failures = []
-            for theirs, failure in team.gather_to_all((own, failure)):  # noqa: B020
+            failures: dict[int, HpcstructError] = {}
+            for theirs, failed in team.gather_to_all((own, failure)):
                 results |= theirs
-                failures += [failure] * (failure is not None)
-            team.raise_together(min(failures, key=lambda each: each[0])[1] if failures else None)
+                failures |= failed
+            team.raise_together(failures[min(failures)] if failures else None)
         return [results[number] for number in range(count)]
 
     def heed_stop(self) -> None:

@@ -37,8 +37,8 @@ class MappedExamples(Pager):
         self._maps: dict[str, mmap.mmap] = {}
         self.examples: Examples = team.together(lambda: {name: self._map(name) for name in arrays})
         count = len(self.examples["offsets"]) - 1
-        whole = [name for name in arrays if name == "offsets" or name in ("costs", "importance")]
-        team.together(lambda: [self._check_share(name) for name in whole])
+        whole = [name for name in arrays if name in ("offsets", "costs", "importance")]
+        team.together(lambda: self._check_share(whole))
         # Bounds come first, because they tell which rows a piece has.
         self._paged = sorted(arrays.keys() - whole, key=lambda name: not counted_by(name))
         self._windows = Windows(self.examples["offsets"], window)
@@ -140,10 +140,12 @@ class MappedExamples(Pager):
             for at in range(start, stop, _ADVICE_BYTES):
                 self._maps[name].madvise(mmap.MADV_WILLNEED, at, min(_ADVICE_BYTES, stop - at))
 
-    def _check_share(self, name: str) -> None:
-        chunks, team = -(-len(self._maps[name]) // CHUNK_BYTES), self._team
-        ends = (chunks * (team.node_rank + end) // team.node_size * CHUNK_BYTES for end in (0, 1))
-        self._check_bytes(name, *ends)
+    def _check_share(self, names: list[str]) -> None:
+        """The ranks of a node check these arrays whole, each its own part."""
+        for name in names:
+            chunks, team = -(-len(self._maps[name]) // CHUNK_BYTES), self._team
+            ends = (chunks * (team.node_rank + end) // team.node_size for end in (0, 1))
+            self._check_bytes(name, *(CHUNK_BYTES * end for end in ends))
 
     def _check_bytes(self, name: str, start: int, stop: int) -> None:
         data, checksums = memoryview(self._maps[name]), self._arrays[name]["checksums"]

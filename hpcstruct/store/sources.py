@@ -22,7 +22,7 @@ from hpcstruct.formats.text.extract import Extract, describe_paths
 from hpcstruct.formats.text.reading import TextSource, no_sentences
 
 SAMPLE_CHARACTERS = 1 << 18
-_UNPACKED_BYTES = 1 << 22
+_PACKED_BYTES = 1 << 20
 _SEARCH_BYTES = 1 << 20
 _BLANK_LINE, _LINE_FEED = re.compile(rb"\n[ \t]*\r?\r?\n"), re.compile(rb"\n")
 
@@ -63,7 +63,7 @@ class Sample:
         largest = {
             end: path for _, end, path in sorted(zip(sizes, endings, self.files, strict=True))
         }
-        most = effort * _UNPACKED_BYTES
+        most = effort * _PACKED_BYTES
         shares = {end: unpacked_share(path, most) or 1 for end, path in largest.items()}
         return [
             size / shares[end] / self._bytes_per_character

@@ -13,16 +13,16 @@ from hpcstruct import __version__
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.shuffle import held_out
-from hpcstruct.core.types import Settings, Tree
+from hpcstruct.core.types import Tree
 from hpcstruct.formats import paths
 from hpcstruct.formats.arrays import array_format
 from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.dense import DenseSequences
+from hpcstruct.formats.text import notes
 from hpcstruct.formats.text.decoding import name_of
 from hpcstruct.formats.text.extract import DIGEST_PREFIX, Extract
 from hpcstruct.models.abilities import class_with
 from hpcstruct.models.blocks import BlockModel
-from hpcstruct.models.stored import StoredModel
 from hpcstruct.runs.progress import Progress
 from hpcstruct.store import sources
 from hpcstruct.store.blocks import Division, too_few_to_share
@@ -30,6 +30,7 @@ from hpcstruct.store.corpus import Recipe
 from hpcstruct.store.sources import Sample, Source
 from hpcstruct.training import identity, warm_start
 from hpcstruct.training.dense_selection import with_kept_features
+from hpcstruct.training.estimate import Loading
 from hpcstruct.training.jackknife import with_tagged_columns
 from hpcstruct.training.job import Job
 
@@ -41,6 +42,8 @@ STORE_FOLDER = "encoded"
 STORE_VERSION = 1
 
 _BLOCKS = 16
+_SLACK = 1.25
+"""A part is cut in two only if it is this much larger than was expected."""
 _FEWEST_WORDS, _MOST_WORDS, _MOST_ENTRIES, _MOST_CHARACTERS = 32_000, 256_000, 10_000_000, 1 << 24
 _STORE_NAME = re.compile("[0-9a-f]{24}")
 
@@ -58,7 +61,7 @@ class Inputs:
     dev: Any = None
     """As far as they are in memory."""
     fingerprints: Tree = field(default_factory=dict)
-    reading: Settings = field(default_factory=dict)
+    reading: Tree = field(default_factory=dict)
     """The settings of `choose_reading`, once several files or a store have needed them."""
 
     def __post_init__(self) -> None:
@@ -116,6 +119,22 @@ class Inputs:
             is_private,
             is_private and words["train"] < KEPT_FROM_WORDS,
         )
+
+    def loading(self, recipe: Recipe | None) -> Loading:
+        """Data that is in memory already, or cannot be sampled, counts as nothing."""
+        if recipe is not None:
+            each = recipe.divisions["train"]
+            words = min(each.words / _SLACK, each.total_words)
+            return Loading(words, words * each.characters / each.words, each.entries, True)
+        if not self.is_text("train"):
+            return Loading()
+        sample, model = self.sample("train"), class_with(BlockModel, self.job.model_class, "")
+        characters = sum(sample.characters())
+        with notes.withheld():
+            old: Any = self.old_model and self.old_model.model
+            reading = self.reading or model.choose_reading(sample.data, self.job.settings, old)
+        entries = model.entries_per_site(sample.data, self.job.settings | reading)
+        return Loading(characters / sample.characters_per_word, characters, entries)
 
     def read(self, stored: Tree) -> None:
         """Read what is not among the `stored` fingerprints, and compare all with the checkpoint."""
@@ -225,7 +244,7 @@ class Inputs:
         size = min(max(words / _BLOCKS, _FEWEST_WORDS), most)
         characters = size * sample.characters_per_word
         parts = source.parts(lengths, characters)
-        return Division(source, parts, 1.25 * characters, 1.25 * size, words, entries)
+        return Division(source, parts, _SLACK * characters, _SLACK * size, words, entries)
 
     def _store_name(self, divisions: dict[str, Division], stamps: list[Any]) -> str:
         job = self.job

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import MAX_WEIGHTS
 from hpcstruct.core.types import Examples, Tree
+from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.learners.gradient import FEATURE_GAINS
 from hpcstruct.models.base import SCALES, FeatureUse, Model
 from hpcstruct.mpi.team import Team
@@ -14,6 +15,7 @@ from hpcstruct.parallel.base import Pager, Task
 from hpcstruct.store.corpus import CorpusStore
 from hpcstruct.training import identity, warm_start
 from hpcstruct.training.dev import Dev
+from hpcstruct.training.estimate import Needs, Sizes
 from hpcstruct.training.gains import first_gains
 from hpcstruct.training.inputs import Inputs
 from hpcstruct.training.job import Job
@@ -22,8 +24,7 @@ from hpcstruct.training.job import Job
 class Prepared(NamedTuple):
     task: Task
     dev: Dev | None
-    shared: Tree
-    """Everything of which each node holds a copy."""
+    sizes: Sizes
 
 
 def encode(inputs: Inputs) -> Tree:
@@ -79,7 +80,18 @@ def share_task(
             data = functools.lru_cache(4)(store.dev_block)
             dev = Dev(model, len(counts), lambda n: part(cuts[n], cuts[n + 1]), data)
     settings = job.settings | {FEATURE_GAINS: shared["gains"]}
-    return Prepared(Task(team, model, examples, job.learner_class, settings, pager), dev, shared)
+    task = Task(team, model, examples, job.learner_class, settings, pager)
+    other = array_bytes({"dev": shared["dev"], "start": shared["train"] if store else None})
+    return Prepared(task, dev, Sizes.of(model, examples, other))
+
+
+def check_surveyed(
+    needs: Needs, store: CorpusStore, model: Model, block: Examples, words: int
+) -> None:
+    """Refuse a job that cannot fit, once its features are known and before it is encoded."""
+    check_weight_count(model)
+    needs.require_memory(sizes := Sizes.of(model, block).with_words(words))
+    needs.require_disk(sizes, str(store.recipe.folder.parent))
 
 
 def check_weight_count(model: Model) -> None:

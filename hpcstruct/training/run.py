@@ -19,9 +19,10 @@ from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.silence import giving_up_on_silence
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.store.corpus import CorpusStore
-from hpcstruct.training import cautions, estimate, preparation
+from hpcstruct.training import cautions, preparation
 from hpcstruct.training.coordinator import Caller, Coordinator
 from hpcstruct.training.dev import Dev
+from hpcstruct.training.estimate import Loading, Needs
 from hpcstruct.training.job import Job, with_learner
 from hpcstruct.training.loop import Ending, Loop
 from hpcstruct.training.unsaved import NoFolder
@@ -89,18 +90,20 @@ class _Run:
 
     def _load_and_train(self, job: Job, store: CorpusStore | None) -> Ending:
         team, root, warn = self.team, self.coordinator, self.progress.warn
-        needs = estimate.Needs(job, team, store and store.recipe)
-        self._on_root(lambda root: needs.check_loading(root.inputs))
+        recipe = None if store is None else store.recipe
+        loading = team.broadcast(self._on_root(lambda root: root.inputs.loading(recipe)))
+        team.together(Needs(job, team, loading or Loading()).require_memory)
         stored = {} if store is None else store.read()
         self._on_root(lambda root: root.inputs.read(stored))
         if (ending := team.broadcast(self._on_root(Coordinator.earlier_ending))) is not None:
             return ending
         settings = team.broadcast(root.inputs.job.settings if root else {})
-        needs.job = job = replace(with_learner(job, settings["learner"]), settings=settings)
+        job = replace(with_learner(job, settings["learner"]), settings=settings)
+        needs = Needs(job, team, loading or Loading())
         if settings["jackknife"] is not None and (ending := self._train_taggers()) is not None:
             return ending
-        task, dev, shared = self._prepare(job, store, needs)
-        memory = max(team.gather_to_all(team.together(lambda: needs.check(task, dev, shared))))
+        task, dev, sizes = self._prepare(job, store, needs)
+        memory = team.together(lambda: needs.require_memory(sizes))
         self.progress.say(f"model: {task.model.describe()}")
         self.progress.say(f"memory: about {format_bytes(memory)} a node")
         is_new = root is not None and root.inputs.checkpoint is None
@@ -122,9 +125,7 @@ class _Run:
             )
         return ending
 
-    def _prepare(
-        self, job: Job, store: CorpusStore | None, needs: estimate.Needs
-    ) -> preparation.Prepared:
+    def _prepare(self, job: Job, store: CorpusStore | None, needs: Needs) -> preparation.Prepared:
         root = self.coordinator
         if store is None:
             encoded = self._on_root(lambda root: preparation.encode(root.inputs))
@@ -132,7 +133,7 @@ class _Run:
             was_complete = store.is_complete
             old = root and root.inputs.old_model
             tree = old and {"structure": old.model.state, "weights": old.weights}
-            store.encode(tree or None, needs.check_surveyed)
+            store.encode(tree or None, functools.partial(preparation.check_surveyed, needs, store))
             del old, tree
             if was_complete:
                 self.progress.say(f"encoded: reusing {store.recipe.folder}")

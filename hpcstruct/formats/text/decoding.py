@@ -19,10 +19,10 @@ from hpcstruct.core.errors import InputError, bad_file
 
 try:  # ISA-L unpacks about three times as fast.
     from isal import igzip as gzip
-    from isal.isal_zlib import error as unpacking_error
+    from isal.isal_zlib import IsalError as UnpackingError
 except ImportError:  # It is not built for every processor.
     import gzip  # type: ignore[no-redef]
-    from zlib import error as unpacking_error  # type: ignore[assignment]
+    from zlib import error as UnpackingError  # type: ignore[assignment]  # noqa: N812
 
 MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18
@@ -167,7 +167,7 @@ def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.Bu
         raise bad_file(name, "there is no such file", "Check the path") from None
     except IsADirectoryError:
         raise bad_file(name, "this is a folder", "Name a file in it") from None
-    except (OSError, EOFError, unpacking_error, lzma.LZMAError) as error:
+    except (OSError, EOFError, UnpackingError, lzma.LZMAError) as error:
         if isinstance(error, OSError) and error.errno:
             cause = f"the file cannot be read ({error.strerror})"
             raise bad_file(name, cause, "Check the path and its permissions") from None
@@ -176,13 +176,16 @@ def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.Bu
 
 
 def unpacked_share(path: str, most: int) -> float | None:
-    """A packed file's size over its text's, judged by `most` bytes of text. None if it is plain."""
+    """A packed file's size over its text's, judged by its first `most` bytes. None if plain."""
     with open_bytes(path), open(path, "rb") as file:
-        head = file.peek(_HEAD_BYTES)
+        start = file.read(max(most, _HEAD_BYTES))
         for magic, unpack in _UNPACKERS.items():
-            if re.match(magic, head):
-                size = len(unpack(file).read(most))
-                return file.tell() / max(size, 1)
+            if re.match(magic, start):
+                size, stream = 0, unpack(io.BytesIO(start))
+                with contextlib.suppress(EOFError):
+                    while piece := stream.read1(1 << 14):
+                        size += len(piece)
+                return len(start) / max(size, 1)
     return None
 
 

@@ -120,7 +120,9 @@ class Extract:
         }
         attributes, by_word = columns.pop(_ATTRIBUTES, None), tree["by_word"]
         return cls(
-            *(tree[key] for key in ("facts", "paths", "by_sentence")),
+            tree["facts"],
+            tree["paths"],
+            tree["by_sentence"],
             by_word | {"lines": by_word["lines"].astype(np.int64)},
             columns,
             attributes,

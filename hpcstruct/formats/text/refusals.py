@@ -37,7 +37,10 @@ def foreign_layout(sample: str) -> tuple[int, str, str, str] | None:
     lines = enumerate(split_lines(sample[:1_000_000])[:_SAMPLE_LINES], 1)
     rows = [(number, line) for number, line in lines if line.strip()]
     for pattern, fault in _FOREIGN_ROWS.items():
-        matches = [row for row in rows if re.fullmatch(pattern, row[1])]
+        fits = re.compile(pattern).fullmatch
+        if not any(fits(line) for _, line in rows[: len(rows) // 10 + 1]):
+            continue
+        matches = [row for row in rows if fits(row[1])]
         # Three numbers on a line are svmlight's header, but on every line they are columns.
         is_numbers = all(line.replace(" ", "").isdigit() for _, line in matches)
         if len(rows) > 2 and len(matches) >= 0.9 * len(rows) and not is_numbers:

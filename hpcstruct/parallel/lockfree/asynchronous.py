@@ -10,7 +10,9 @@ from hpcstruct.core.types import Array, Settings
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch
 from hpcstruct.learners.averaged import AveragedLearner
+from hpcstruct.learners.base import Learner
 from hpcstruct.learners.sparse import PREFETCH_AHEAD
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.strategy import Locked
 from hpcstruct.parallel.lockfree.updates import Update
@@ -39,8 +41,8 @@ class Asynchronous(Locked):
         self.entries_seen = 0
 
     @classmethod
-    def bytes_per_weight(cls, task: Task) -> int:
-        return super().bytes_per_weight(task) + 4 * task.team.node_size
+    def bytes_per_weight(cls, team: Team, learner: type[Learner], settings: Settings) -> int:
+        return super().bytes_per_weight(team, learner, settings) + 4 * team.node_size
 
     def warm_up(self) -> None:
         super().warm_up()

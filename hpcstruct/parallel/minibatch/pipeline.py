@@ -6,12 +6,12 @@ import numpy as np
 
 from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.records import Records
-from hpcstruct.core.types import Array
+from hpcstruct.core.types import Array, Settings
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.learners.base import MeasuringLearner
+from hpcstruct.learners.base import Learner, MeasuringLearner
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.team import Team
-from hpcstruct.parallel.base import ShouldPause, Task
+from hpcstruct.parallel.base import ShouldPause
 from hpcstruct.parallel.minibatch import balance, blocks, pool, schedule
 from hpcstruct.parallel.minibatch.exchange import Link
 from hpcstruct.parallel.minibatch.leaders import Relay, Root, decoding_ranks
@@ -22,15 +22,15 @@ from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING
 _EXAMPLES_PER_STRIPE = 4
 
 
-def copy_count(task: Task) -> int:
+def copy_count(team: Team, learner: type[Learner], settings: Settings) -> int:
     """A node's copies of the weights. With one, its ranks must all finish a step before an update.
 
     Each further copy lets them run a step further apart, and costs one more addition of each
     record.
     """
-    if task.team.node_size == 1 or not issubclass(task.learner_class, SparseLearner):
+    if team.node_size == 1 or not issubclass(learner, SparseLearner):
         return 1
-    return min(task.settings["delay"] + 1, 3)
+    return min(settings["delay"] + 1, 3)
 
 
 def lay_out(strategy: OnlineStrategy, node_sizes: list[int]) -> schedule.Layout:
@@ -42,7 +42,7 @@ def lay_out(strategy: OnlineStrategy, node_sizes: list[int]) -> schedule.Layout:
     return schedule.Layout(
         steps=strategy.step_count,
         delay=strategy.delay,
-        copies=copy_count(strategy.task),
+        copies=copy_count(team, type(learner), strategy.task.settings),
         shards=min(ranks, batch_size),
         stripes=stripes,
         measures=stripes if team.node == 0 and isinstance(learner, MeasuringLearner) else 0,

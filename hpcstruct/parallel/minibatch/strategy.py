@@ -4,10 +4,11 @@ import numpy as np
 
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import USED, Records, starts_in_example_order
-from hpcstruct.core.types import Array, Tree
-from hpcstruct.learners.base import OnlineLearner
+from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.learners.base import Learner, OnlineLearner
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.launch import ranks_outnumber_cores
+from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.minibatch import balance
 from hpcstruct.parallel.minibatch.pipeline import Pipeline, copy_count, warm_up_tasks
@@ -62,8 +63,10 @@ class Minibatch(OnlineStrategy):
         self._pipeline = None if team.size == 1 else Pipeline(self)
 
     @classmethod
-    def bytes_per_weight(cls, task: Task) -> int:
-        return super().bytes_per_weight(task) + 4 * (copy_count(task) - 1)
+    def bytes_per_weight(cls, team: Team, learner: type[Learner], settings: Settings) -> int:
+        return super().bytes_per_weight(team, learner, settings) + 4 * (
+            copy_count(team, learner, settings) - 1
+        )
 
     def warm_up(self) -> None:
         super().warm_up()

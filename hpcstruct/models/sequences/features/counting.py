@@ -11,6 +11,7 @@ import numpy as np
 
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.hashing import combine
 from hpcstruct.models.sequences.features.index import number_keys
@@ -120,9 +121,9 @@ def _tally(found: Observed, block: int) -> Array:
     outcomes = found.outcomes.astype(np.int32, copy=False)
     sites = np.argsort(outcomes.astype(np.min_scalar_type(outcomes.max(initial=0))), kind="stable")
     # Only the pages that the kernel fills take any memory.
-    pairs, latest = np.empty(len(found.ids), PAIR), np.full(len(firsts), -1, np.int64)
-    origin = block << ENTRY_BITS
-    count = _count_pairs(*found[:3], outcomes, sites, features, origin, latest, pairs)
+    pairs, latest = np.empty(len(found.ids), PAIR), np.full(len(firsts), -1, np.int32)
+    origin, counts = block << ENTRY_BITS, np.empty(len(found.ids), np.uint32)
+    count = _count_pairs(*found[:3], outcomes, sites, features, origin, latest, counts, pairs)
     by_bucket = np.empty(count, PAIR)
     _sort_by_bucket(pairs[:count], _bucket_starts(pairs["key"][:count]), by_bucket)
     return by_bucket
@@ -149,6 +150,7 @@ def _count_pairs(
     features: Array,
     origin: int,
     latest: Array,
+    counts: Array,
     pairs: Array,
 ) -> int:
     """Fill `pairs` and return their number. O(entries), with no hashing.
@@ -157,7 +159,16 @@ def _count_pairs(
     outcome or was made before that outcome's first pair.
     """
     count, outcome, first_pair = 0, -1, 0
-    for site in sites:
+    for place in range(len(sites)):
+        site, next_site = sites[place], sites[min(place + 1, len(sites) - 1)]
+        further = sites[min(place + 2, len(sites) - 1)]
+        prefetch(ids, starts[sites[min(place + 4, len(sites) - 1)]])
+        for entry in range(starts[further], starts[further + 1]):
+            prefetch(features, ids[np.uint64(entry)])
+        for entry in range(starts[next_site], starts[next_site + 1]):
+            slot = np.uint64(ids[np.uint64(entry)])
+            prefetch(latest, features[slot])
+            prefetch(keys, slot)
         if outcomes[site] != outcome:
             outcome, first_pair = outcomes[site], count
         for entry in range(starts[site], starts[site + 1]):
@@ -165,9 +176,12 @@ def _count_pairs(
             feature = np.uint64(features[slot])
             if latest[feature] < first_pair:
                 latest[feature], new = count, pairs[np.uint64(count)]
-                new.key, new.first, new.outcome, new.count = keys[slot], origin + entry, outcome, 0
+                new.key, new.first, new.outcome = keys[slot], origin + entry, outcome
+                counts[np.uint64(count)] = 0
                 count += 1
-            pairs[np.uint64(latest[feature])].count += 1
+            counts[np.uint64(latest[feature])] += 1
+    for pair in range(count):
+        pairs[pair].count = counts[pair]
     return count
 
 

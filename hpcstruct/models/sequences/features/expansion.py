@@ -20,7 +20,13 @@ from hpcstruct.models.sequences.features.names import (
     packed_hashes,
     unpack_names,
 )
-from hpcstruct.models.sequences.features.templates import MAX_OFFSET, TRANSFORMS, Template
+from hpcstruct.models.sequences.features.templates import (
+    LONGEST_RUNS,
+    MAX_OFFSET,
+    TRANSFORMS,
+    Template,
+    classes_of,
+)
 
 Tokens = tuple[Array, list[str]]
 """A column: each token's type (int32), and each type's text."""
@@ -31,6 +37,7 @@ _COLUMN, _OFFSET, _FIRST_VALUE, _TYPES = range(4)
 _CUTS = {f"prefix{n}": n for n in range(1, 10)} | {f"suffix{n}": -n for n in range(1, 10)}
 """The transforms that keep so many characters of `lower`, from its end if negative. A kernel hashes
 those without their strings being made."""
+_SOURCES = dict.fromkeys(_CUTS, "lower") | dict.fromkeys(LONGEST_RUNS, "x")
 
 
 class Expansion:
@@ -94,17 +101,18 @@ class Expansion:
 
     def _value_hashes(self) -> Array:
         """The `hash_parts` of every value's text."""
-        texts, runs = list(_PADDING), [(0, _PADS, 0)]
+        texts, runs = list(_PADDING), [(0, _PADS, 0, 0)]
         starts: dict[tuple[int, str], int] = {}
         for column, transform in self._first_values:
-            source = column, "lower" if transform in _CUTS else transform
+            source = column, _SOURCES.get(transform, transform)
             if source not in starts:
                 starts[source] = len(texts)
                 texts += TRANSFORMS[source[1]](self._names[column])
-            runs.append((starts[source], len(self._names[column]), _CUTS.get(transform, 0)))
+            shortening = _CUTS.get(transform, 0), LONGEST_RUNS.get(transform, 0)
+            runs.append((starts[source], len(self._names[column]), *shortening))
         points, lengths = code_points(texts)
         hashes = np.empty((self._value_count, 2), np.uint64)
-        _hash_cuts(points, lengths, np.cumsum(lengths), np.array(runs), hashes)
+        _hash_cuts(points, classes_of(points), lengths, np.cumsum(lengths), np.array(runs), hashes)
         return hashes
 
 
@@ -157,15 +165,30 @@ def _value(atoms: Array, atom: int, types: Array, token: int, first: int, end: i
 
 
 @kernel(_nrt=False)
-def _hash_cuts(points: Array, lengths: Array, ends: Array, runs: Array, hashes: Array) -> None:
-    """Hash runs of texts. A run is its first text, its number of texts, and one of `_CUTS` or 0."""
+def _hash_cuts(
+    points: Array, classes: Array, lengths: Array, ends: Array, runs: Array, hashes: Array
+) -> None:
+    """Hash runs of texts.
+
+    A run is its first text, its number of texts, one of `_CUTS` or 0, and one of `LONGEST_RUNS` or
+    0. With the last, the characters' `classes` are hashed in place of their `points`.
+    """
     value = 0
     for run in range(len(runs)):
-        cut = runs[run, 2]
+        cut, longest = runs[run, 2], runs[run, 3]
         for text in range(runs[run, 0], runs[run, 0] + runs[run, 1]):
             size = min(abs(cut), lengths[text]) if cut else lengths[text]
             start = ends[text] - (size if cut < 0 else lengths[text])
-            hashes[value, 0], hashes[value, 1] = hash_span(points, start, start + size)
+            if longest:
+                total, power, repeats = np.uint64(0), np.uint64(1), 0
+                for at in range(start, start + size):
+                    repeats = repeats + 1 if at > start and classes[at] == classes[at - 1] else 1
+                    if repeats <= longest:
+                        own, factor = hash_span(classes, at, at + 1)
+                        total, power = total * factor + own, power * factor
+                hashes[value, 0], hashes[value, 1] = total, power
+            else:
+                hashes[value, 0], hashes[value, 1] = hash_span(points, start, start + size)
             value += 1
 
 

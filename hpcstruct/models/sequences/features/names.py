@@ -104,4 +104,4 @@ def _text_of(packed: Tree) -> str:
 
 
 def _points_of(text: str) -> Array:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+    return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), "<u4")

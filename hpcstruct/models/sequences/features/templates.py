@@ -4,6 +4,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from hpcstruct.core.types import Array
+
 MAX_OFFSET = 8
 NODE, EDGE = "U", "B"
 
@@ -21,7 +25,18 @@ class _CharacterClasses(dict[int, str]):
 
 
 _CLASSES = _CharacterClasses()
+LONGEST_RUNS = {"shape": 4, "kind": 1}
+"""The transforms that give each character's class, and the repeats of a class that they keep."""
 Transform = Callable[[list[str]], list[str]]
+
+
+def classes_of(points: Array) -> Array:
+    """The code points of these characters' classes."""
+    table = np.zeros(points.max(initial=0) + 1, points.dtype)
+    table[points] = 1
+    used = np.flatnonzero(table)
+    table[used] = [ord(_CLASSES[point]) for point in used.tolist()]
+    return table[points]
 
 
 def _lower(words: list[str]) -> list[str]:
