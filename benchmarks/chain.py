@@ -1,4 +1,4 @@
-"""Chains: accuracy, the optimisers of Vishwanathan et al. (2006), python-crfsuite, two ranks."""
+"""Chains: accuracy, the optimisers of Vishwanathan et al. (2006), and python-crfsuite."""
 
 import json
 import os
@@ -91,8 +91,17 @@ def crfsuite(work: Path) -> None:
             [peer["whole"] for peer in theirs],
         ),
     ]
-    our_f1 = ours[-1].score(test)["f1"]
+    print(
+        f"CoNLL-2000 with CRF++'s template and observed pairs ({theirs[0]['weights']:,} weights), "
+        f"on one rank with compiled code cached; median and range of {REPEATS} runs. The peer's "
+        "whole command includes making its features in Python. "
+        f"Our perceptron, with no margin, has test F1 {ours[-1].score(test)['f1']:.2f}."
+    )
+    table(["", "hpcstruct", "python-crfsuite", "Times faster"], rows)
 
+
+def crfsuite_lbfgs(work: Path) -> None:
+    test = corpus("conll2000/test.txt")
     peer = _peer(work, "lbfgs", PEER_ITERATIONS, test, work / "peer.txt")
     batch = *_same_features(), "--learner", "lbfgs", "--c2", 1
     run = train(work / "run", *batch, "--epochs", 2 * PEER_ITERATIONS)
@@ -102,34 +111,18 @@ def crfsuite(work: Path) -> None:
     if reached is None:
         sys.exit(f"L-BFGS stopped at {objectives[-1]}, short of the peer's {goal}.")
     per_iteration = peer["seconds"][-1] / len(peer["seconds"])
-    rows.append(_times("L-BFGS, s an iteration", [run.epoch_seconds], [per_iteration]))
-    rows.append(_times("L-BFGS, s to the same objective", [seconds[reached]], peer["seconds"][-1:]))
+    rows = [
+        _times("L-BFGS, s an iteration", [run.epoch_seconds], [per_iteration]),
+        _times("L-BFGS, s to the same objective", [seconds[reached]], peer["seconds"][-1:]),
+    ]
     peer_f1 = json.loads(harness.run("evaluate", test, work / "peer.txt", "--json"))["f1"]
     print(
-        f"CoNLL-2000 with CRF++'s template and observed pairs ({peer['weights']:,} weights), on "
-        f"one rank with compiled code cached; median and range of {REPEATS} runs where a range is "
-        "given. The peer's whole command includes making its features in Python. "
+        "The same features under L-BFGS, on one rank; one run each. "
         f"With c2 = 1 the peer's objective is {goal:,.1f} after {len(peer['losses'])} iterations "
         f"(test F1 {peer_f1:.2f}). Ours passes that at iteration {reached + 1} and ends at "
-        f"{objectives[-1]:,.1f} after {len(objectives)} (test F1 {run.score(test)['f1']:.2f}). "
-        f"Our perceptron, with no margin, has test F1 {our_f1:.2f}."
+        f"{objectives[-1]:,.1f} after {len(objectives)} (test F1 {run.score(test)['f1']:.2f})."
     )
     table(["", "hpcstruct", "python-crfsuite", "Times faster"], rows)
-
-
-def ranks(work: Path) -> None:
-    job = *_same_features(), "--learner", "lbfgs", "--epochs", 15
-    train(work / "run", *job[:-1], 1)  # This fills the compile cache.
-    pairs = [
-        [train(work / "run", *job, ranks=count).epoch_seconds for count in (1, 2)]
-        for _ in range(REPEATS)
-    ]
-    one, two = map(list, zip(*pairs, strict=True))
-    print(
-        "Seconds an L-BFGS iteration on CoNLL-2000 with CRF++'s template and observed pairs: the "
-        f"mean of the first 15, as median and range of {REPEATS} runs."
-    )
-    table(["", "Two ranks", "One rank", "Times faster"], [_times("L-BFGS", two, one)])
 
 
 def _chunking() -> list[object]:
@@ -175,4 +168,9 @@ def _times(title: str, fast: list[float], slow: list[float]) -> list[object]:
     return [title, *shown, f"{statistics.median(slow) / statistics.median(fast):.2f}"]
 
 
-SECTIONS = {"accuracy": accuracy, "optimisers": optimisers, "crfsuite": crfsuite, "ranks": ranks}
+SECTIONS = {
+    "accuracy": accuracy,
+    "optimisers": optimisers,
+    "crfsuite": crfsuite,
+    "crfsuite-lbfgs": crfsuite_lbfgs,
+}

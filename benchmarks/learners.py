@@ -11,22 +11,36 @@ from hpcstruct import api
 from hpcstruct.models.stored import read_model_tree
 
 JOBS = Path(__file__).parent.parent / "jobs"
-WIDE_SENTENCES = 1200
+WIDE_SENTENCES = 600
 SETTLING_EPOCHS = 3
 BINS = 15
 
 
 def descent(work: Path) -> None:
-    rows = [_descent_row(work, name) for name in ("EWT", "CoNLL-2000", "JNLPBA", "22 columns")]
+    rows = [_descent_row(work, name) for name in ("EWT", "CoNLL-2000", "JNLPBA")]
     print(
         "The default chain (`sgd`) against `lbfgs`: UPOS on EWT, otherwise F1; one run each. Where "
         "a corpus has no dev data, the last sixth of its training data is held out. The gains were "
         "tuned on dev data, which also picks the epoch that is tested. The fall is `sgd`'s largest "
-        f"on dev data from one epoch to the next, after epoch {SETTLING_EPOCHS}. The last row is "
-        f"CoNLL-2000's first {WIDE_SENTENCES:,} sentences with 20 more columns of spelling."
+        f"on dev data from one epoch to the next, after epoch {SETTLING_EPOCHS}."
     )
     scores = [f"{part}, `{name}`" for part in ("Last dev", "Test") for name in ("sgd", "lbfgs")]
     table(["Corpus", *scores, "Largest fall"], rows)
+
+
+def many_columns(work: Path) -> None:
+    sentences = _sentences(corpus("conll2000/train.txt"))[:WIDE_SENTENCES]
+    rows = []
+    for columns, written in ((2, sentences), (22, list(map(_widened, sentences)))):
+        training, dev = _held_out(work, written)
+        run = train(work / "run", "--model", "chain", "--train", training, "--dev", dev)
+        curve = [line["dev"]["f1"] for line in run.metrics]
+        rows.append([columns, *(f"{each:.2f}" for each in (curve[0], curve[-1], _fall(curve)))])
+    print(
+        f"The default chain on CoNLL-2000's first {WIDE_SENTENCES:,} sentences, of which the last "
+        "sixth is dev data, without and with 20 more columns of spelling."
+    )
+    table(["Columns", "Dev F1, first epoch", "Last epoch", "Largest fall"], rows)
 
 
 def calibration(work: Path) -> None:
@@ -57,21 +71,21 @@ def _descent_row(work: Path, name: str) -> list[object]:
     runs = [train(work / learner, *job, "--learner", learner) for learner in ("sgd", "lbfgs")]
     measure = "accuracy" if name == "EWT" else "f1"
     curves = [[line["dev"][measure] for line in run.metrics] for run in runs]
-    fall = max(0, *(-np.diff(curves[0][SETTLING_EPOCHS - 1 :])))
     scores = [curve[-1] for curve in curves] + [run.score(test)[measure] for run in runs]
-    return [name, *(f"{score:.2f}" for score in (*scores, fall))]
+    return [name, *(f"{score:.2f}" for score in (*scores, _fall(curves[0])))]
+
+
+def _fall(curve: list[float]) -> float:
+    return max(0, *(-np.diff(curve[SETTLING_EPOCHS - 1 :])))
 
 
 def _files(work: Path, name: str) -> tuple[Path, ...]:
     if name == "EWT":
         return tuple(corpus(f"en_ewt/{part}.conllu") for part in ("train", "dev", "test"))
-    if name == "JNLPBA":
-        return *_held_out(work, _sentences(corpus("jnlpba/train"))), corpus("jnlpba/test")
-    sentences, test = _sentences(corpus("conll2000/train.txt")), corpus("conll2000/test.txt")
+    parts = ("jnlpba/train", "jnlpba/test")
     if name == "CoNLL-2000":
-        return *_held_out(work, sentences), test
-    wide_test = _written(work / "test.txt", list(map(_widened, _sentences(test))))
-    return *_held_out(work, list(map(_widened, sentences[:WIDE_SENTENCES]))), wide_test
+        parts = ("conll2000/train.txt", "conll2000/test.txt")
+    return *_held_out(work, _sentences(corpus(parts[0]))), corpus(parts[1])
 
 
 def _sentences(path: Path) -> list[str]:
@@ -114,4 +128,4 @@ def _calibration(tree: dict[str, object], test: list[list[list[str]]]) -> list[s
     return [f"{100 * share:.1f}" for share in shares]
 
 
-SECTIONS = {"descent": descent, "calibration": calibration}
+SECTIONS = {"descent": descent, "columns": many_columns, "calibration": calibration}

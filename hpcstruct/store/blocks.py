@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.memory import release_free_memory
 from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.corpus import counted, describe_size
@@ -131,7 +132,9 @@ class StoredBlocks(Blocks):
             return tree
 
         team = self._dealer.team
-        return team.share(team.on_root(work_and_keep))
+        shared = team.share(team.on_root(work_and_keep))
+        release_free_memory()
+        return shared
 
     def recall(self, name: str) -> Tree | None:
         team = self._dealer.team

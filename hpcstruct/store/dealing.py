@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hpcstruct.core.errors import HpcstructError, Stopped
+from hpcstruct.core.memory import release_free_memory
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
@@ -45,6 +46,7 @@ class Dealer:
                 results |= theirs
                 failures |= failed
             team.raise_together(failures[min(failures)] if failures else None)
+        release_free_memory()
         return [results[number] for number in range(count)]
 
     def heed_stop(self) -> None:

@@ -186,7 +186,7 @@ def stamps(files: list[str]) -> list[tuple[Any, ...]]:
 def _status(path: str) -> os.stat_result:
     try:
         return os.stat(path)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise bad_file(path, "there is no such file", "Check the path") from None
     except OSError as error:
         cause = f"the file cannot be read ({error.strerror})"

@@ -15,11 +15,11 @@ from hpcstruct.models.blocks import BlockModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.training.job import Job
 
-_PROCESS_BYTES = 125e6  # Python, NumPy, Numba and MPI take this much in each rank.
-_MESSAGE_BYTES = 12e6
+_PROCESS_BYTES = 106e6  # Python, NumPy, Numba and MPI take this much in each rank.
+_MESSAGE_BYTES = 10e6
 _SENTENCE_BYTES, _SENTENCE_BYTES_A_RANK = 16, 12
-_CHARACTER_BYTES, _WORD_BYTES, _ENTRY_BYTES = 2.2, 200, 22
-_CHOOSING_BYTES = 130
+_CHARACTER_BYTES, _WORD_BYTES, _ENTRY_BYTES = 2.2, 200, 24
+_CHOOSING_BYTES = 220
 """For each feature, while rank 0 lays out their table."""
 _INDEX_BYTES = 48
 """For each feature, in the hash table through which data is encoded."""
@@ -91,8 +91,8 @@ class Needs:
         readers = team.node_size if loading.is_stored else int(team.node == 0)
         peak = readers * loading.bytes
         if sizes is not None:
-            encoding = peak + sizes.state + _INDEX_BYTES * sizes.features
-            choosing = _CHOOSING_BYTES * sizes.features + (0 if loading.is_stored else peak)
+            encoding = peak + (sizes.state + _INDEX_BYTES * sizes.features) * loading.is_stored
+            choosing = _CHOOSING_BYTES * sizes.features
             peak = max(encoding, choosing, self._training(sizes))
         own = _PROCESS_BYTES + _MESSAGE_BYTES * (team.size > 1)
         return round(_MARGIN * team.nodes_on_host * (peak + team.node_size * own))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from tests.training.resume.runs import (
     assert_resumes_exactly,
     checkpoint,
     epochs_saved,
+    train,
     wait_until,
 )
 
@@ -74,11 +76,16 @@ class Cluster:
     def finish_requeued(self, job, out):
         self.wait_for(job, "PENDING")
         self.set_epochs(epochs_saved(out) + 2)
+        self.restart(job)
+        assert "Stopped by SIGUSR1" in self.log(job) and "Resuming" in self.log(job)
+
+    def restart(self, job):
+        self._wait(job, lambda: "requeueing" in self.log(job))
+        self.wait_for(job, "PENDING")
         time.sleep(2)  # a node refuses a job in the same second in which it ended there
         slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now")
         self.wait_for(job, "COMPLETED")
         assert self.field(job, "Restarts") == "1"
-        assert "Stopped by SIGUSR1" in self.log(job) and "Resuming" in self.log(job)
 
     def _wait(self, job, condition):
         def is_settled():
@@ -108,6 +115,34 @@ def test_a_job_near_its_time_limit_requeues_and_ends_with_the_same_weights(clust
     cluster.finish_requeued(job, tmp_path / "the run")
     assert cluster.log(job).count("2 ranks on 1 node") == 2
     assert_as_if_uninterrupted(tmp_path / "the run")
+
+
+def test_a_requeue_before_the_folder_is_cleared_keeps_fresh(cluster, tmp_path, monkeypatch):
+    assert train(tmp_path / "run", "--epochs", 2) == 0
+    cluster.set_epochs(1)
+    python = tmp_path / "python"  # On the first start it dies as if of an early USR1.
+    python.write_text(
+        f'#!/bin/sh\n[ "$SLURM_RESTART_COUNT" ] || kill -USR1 $$\nexec "{sys.executable}" "$@"\n'
+    )
+    python.chmod(0o755)
+    monkeypatch.setenv("HPCSTRUCT_PYTHON", str(python))
+    monkeypatch.setenv("SLURM_MPI_TYPE", "pmi2")
+    job = cluster.submit("one-node.sbatch", ["--ntasks=1"], "--out", "run", "--fresh")
+    cluster.restart(job)
+    assert epochs_saved(tmp_path / "run") == 1
+
+
+def test_a_job_with_a_frozen_rank_gives_up_and_requeues(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCSTRUCT_STOP_SECONDS", "2")
+    flags = "--out", "run", "--checkpoint-every", "0.1"
+    job = cluster.submit("one-node.sbatch", ["--ntasks=2"], *flags)
+    cluster.wait_for_training(job)
+    tasks = slurm("scontrol", "listpids", f"{job}.0")
+    os.kill(int(re.search(r"^(\d+) .* 1 *$", tasks, re.MULTILINE)[1]), signal.SIGSTOP)
+    slurm("scancel", "--signal=USR1", job)
+    cluster.wait_for(job, "PENDING")
+    assert re.search(r"error: rank 1 on \S+ did not answer", cluster.log(job))
+    assert_resumes_exactly(tmp_path / "run")
 
 
 def test_two_nodes_requeue_together(cluster, tmp_path, monkeypatch):

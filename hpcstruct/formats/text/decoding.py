@@ -22,7 +22,7 @@ try:  # ISA-L unpacks about three times as fast.
     from isal.isal_zlib import IsalError as UnpackingError
 except ImportError:  # It is not built for every processor.
     import gzip  # type: ignore[no-redef]
-    from zlib import error as UnpackingError  # type: ignore[assignment]  # noqa: N812
+    from zlib import error as UnpackingError  # type: ignore[assignment]
 
 MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18

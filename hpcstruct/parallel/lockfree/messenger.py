@@ -48,6 +48,7 @@ class Messenger:
     def serve(self) -> None:
         """Let MPI progress, and handle the messages that have arrived."""
         status = self._status
+        self._comm.Iprobe()  # A probe may not report a message that it has itself brought in.
         while (found := self._comm.Improbe(status=status)) is not None:
             message = np.empty(status.Get_count() // 4, np.int32)
             handler = self.handlers[status.tag]

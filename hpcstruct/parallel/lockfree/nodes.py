@@ -18,7 +18,9 @@ from hpcstruct.parallel.lockfree.racing import NodeLock
 from hpcstruct.parallel.lockfree.step_counter import StepCounter
 from hpcstruct.parallel.lockfree.updates import Update, pack, unpack
 
-EXAMPLES_PER_GRANT = 32
+EXAMPLES_PER_CLAIM = 4
+"""A rank decodes this many in one call. Remote updates come about as late in any case."""
+CLAIMS_PER_GRANT = 8
 """For each rank of the node that asks."""
 EXAMPLES_PER_MESSAGE = 8
 MOST_BACKLOG = 2
@@ -33,9 +35,8 @@ class GrantingCounter(StepCounter):
     """
 
     def __init__(self, team: MpiTeam, messenger: Messenger, batch_size: int) -> None:
-        super().__init__(team)
+        super().__init__(team, max(1, EXAMPLES_PER_CLAIM // batch_size))
         self._messenger = messenger
-        self._steps_per_rank = max(1, EXAMPLES_PER_GRANT // batch_size)
         self._lock = NodeLock(team.node_array(1, np.int64))
         self._queue = team.node_array(5, np.int64)
         """The first step and the end of each run, and whether the last grant has come."""
@@ -52,7 +53,7 @@ class GrantingCounter(StepCounter):
             self._queue[:] = 0
         super().open(position, end)
 
-    def claim(self) -> int | None:
+    def claim(self) -> range:
         if self._team.node == 0:
             return super().claim()
         while True:
@@ -60,11 +61,12 @@ class GrantingCounter(StepCounter):
                 step, end, spare, spare_end, is_last = self._queue.tolist()
                 if step == end:
                     step, end, spare, spare_end = spare, spare_end, 0, 0
-                self._queue[:4] = min(step + 1, end), end, spare, spare_end
+                steps = range(step, min(step + self._steps_per_claim, end))
+                self._queue[:4] = steps.stop, end, spare, spare_end
             if spare == spare_end and self._team.is_node_leader and not is_last:
                 self._ask()
-            if step < end or is_last:
-                return step if step < end else None
+            if steps or is_last:
+                return steps
             self._messenger.serve()
 
     def close(self) -> None:
@@ -81,8 +83,9 @@ class GrantingCounter(StepCounter):
 
     def _grant(self, message: Array, leader: int) -> None:
         # Grants shrink towards the end of the epoch, so that all nodes finish together.
-        left_per_rank = (self._end - self._add(0)) // self._team.size
-        count = int(message[0]) * max(1, min(self._steps_per_rank, left_per_rank // 3))
+        claims_left = (self._end - self._add(0)) // (self._team.size * self._steps_per_claim)
+        claims = max(1, min(CLAIMS_PER_GRANT, claims_left // 3))
+        count = int(message[0]) * claims * self._steps_per_claim
         first = self._add(count)
         run = np.array([min(first, self._end), min(first + count, self._end)], np.int64)
         self._messenger.send(STEPS_GRANTED, run.view(np.int32), [leader])
@@ -94,7 +97,7 @@ class GrantingCounter(StepCounter):
         self._has_asked = False
 
 
-class UpdateExchange:
+class UpdateRelay:
     """Sends a rank's updates to one rank of every other node, which applies them there.
 
     The ranks of a node take equal shares of the senders, and no node gets an update twice.
@@ -121,13 +124,16 @@ class UpdateExchange:
         pack(self._outgoing.buffer, *nothing)
 
     def add(self, update: Update | None, example_count: int) -> None:
-        """Note a step. Its update leaves once enough examples have been decoded."""
+        """Note a step, whose update leaves with the next message."""
         if update:
             self._outgoing.buffer = pack(self._outgoing.buffer, *update)
         self._examples += example_count
-        self._messenger.serve()
+
+    def exchange(self) -> None:
+        """Send a message if one is due, and apply those that have come."""
         if self._examples >= EXAMPLES_PER_MESSAGE:
             self.flush()
+        self._messenger.serve()
 
     def flush(self) -> None:
         self._examples, words = 0, self._outgoing.buffer

@@ -12,8 +12,8 @@ CLOSED = 1 << 40
 class StepCounter:
     """A counter in the memory of one node. Every step that is claimed must be done."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, team: Team, steps_per_claim: int = 1) -> None:
+        self._team, self._steps_per_claim = team, steps_per_claim
         self._counter = team.node_array(1, np.int64)
         self._end = self._closed_at = 0
 
@@ -24,10 +24,10 @@ class StepCounter:
             self._counter[0] = position
         self._team.rest()
 
-    def claim(self) -> int | None:
-        """Take the next step: None once they have run out or a rank has closed the counter."""
-        step = self._add(1)
-        return step if step < self._end else None
+    def claim(self) -> range:
+        """Take the next steps: none once they have run out or a rank has closed the counter."""
+        first = self._add(self._steps_per_claim)
+        return range(first, min(first + self._steps_per_claim, self._end))
 
     def close(self) -> None:
         """Stop all ranks from claiming further steps."""

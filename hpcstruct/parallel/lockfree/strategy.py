@@ -11,7 +11,7 @@ from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
 from hpcstruct.parallel.lockfree.step_counter import StepCounter
-from hpcstruct.parallel.lockfree.updates import Update
+from hpcstruct.parallel.lockfree.updates import Update, starts_of
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
@@ -39,18 +39,18 @@ class LockFree(OnlineStrategy):
         # and its accumulator would disagree.
         must_not_lose = team.node_size > 1 and len(self.learner.targets()) > 1
         self.add = add_records_atomically if must_not_lose else self.learner.add
-        self.messenger = self.exchange = None
+        self.messenger = self.relay = None
         if team.node_count == 1:
             self.counter = StepCounter(team)
         else:
             from hpcstruct.mpi.mpi_team import MpiTeam
             from hpcstruct.parallel.lockfree.messenger import Messenger
-            from hpcstruct.parallel.lockfree.nodes import GrantingCounter, UpdateExchange
+            from hpcstruct.parallel.lockfree.nodes import GrantingCounter, UpdateRelay
 
             team, target_count = cast(MpiTeam, team), len(self.learner.targets())
             self.messenger = Messenger(team)
             self.counter = GrantingCounter(team, self.messenger, self.batch_size)
-            self.exchange = UpdateExchange(team, self.messenger, target_count, self._receive)
+            self.relay = UpdateRelay(team, self.messenger, target_count, self._receive)
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -58,8 +58,9 @@ class LockFree(OnlineStrategy):
         no_starts = np.zeros(0, np.int64)
         for target, _ in self.learner.targets():
             self.add(target, 0.0, self.records.buffer, no_starts, np.zeros(0))
-        if self.exchange:
-            self.exchange.warm_up()
+        if self.relay:
+            self.relay.warm_up()
+            starts_of(self.records.buffer, no_starts, np.zeros(0, np.int32))
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
@@ -76,10 +77,10 @@ class LockFree(OnlineStrategy):
         except HpcstructError as error:
             failure = error
             self.counter.close()
-            while self.counter.claim() is not None:  # This node's other ranks may await a grant.
+            while self.counter.claim():  # This node's other ranks may await a grant.
                 pass
-        if self.messenger and self.exchange:
-            self.exchange.flush()
+        if self.messenger and self.relay:
+            self.relay.flush()
             self.messenger.close()
         self.team.raise_together(failure)
         self.phases.lap(WAITING)
@@ -94,19 +95,25 @@ class LockFree(OnlineStrategy):
         return True
 
     def _work(self, order: Array, epoch_clock: int, should_pause: ShouldPause) -> None:
-        lap, exchange = self.phases.lap, self.exchange
-        while (step := self.counter.claim()) is not None:
+        lap, relay, records, size = self.phases.lap, self.relay, self.records, self.batch_size
+        while steps := self.counter.claim():
             lap(COMMUNICATING)
-            self.learner.clock = epoch_clock + step
-            batch = self.batch(order, step)
-            self.records.clear()
-            self.decode(batch, self.decoding_arrays, self.learner)
+            self.learner.clock = epoch_clock + steps.start
+            records.clear()
+            claimed = order[steps.start * size : steps.stop * size]
+            self.decode(claimed, self.decoding_arrays, self.learner)
             lap(DECODING)
-            update = self.learn(self.records.starts(), len(batch))
+            starts = records.starts()
+            for step in steps:
+                self.learner.clock, batch = epoch_clock + step, self.batch(order, step)
+                own = starts if len(steps) == 1 else starts_of(records.buffer, starts, batch)
+                update = self.learn(own, len(batch))
+                if relay:
+                    relay.add(update, len(batch))
             lap(UPDATING)
-            if exchange:
-                exchange.add(update, len(batch))
-            if should_pause((step + 1) * self.batch_size):
+            if relay:
+                relay.exchange()
+            if should_pause(steps.stop * size):
                 self.counter.close()
 
     def learn(self, starts: Array, example_count: int) -> Update | None:

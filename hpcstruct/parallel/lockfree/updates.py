@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.records import (
+    EXAMPLE,
     FIRST,
     GROUPS,
     RUNS,
@@ -39,6 +40,18 @@ class Update(NamedTuple):
     multiples: Array
     starts: Array
     buffer: Array
+
+
+@kernel
+def starts_of(buffer: Array, starts: Array, examples: Array) -> Array:
+    """Those of `starts` whose records come from the few `examples`. O(records * examples)."""
+    kept, count = np.empty_like(starts), 0
+    for start in starts:
+        for example in examples:
+            if buffer[start + EXAMPLE] == example:
+                kept[count] = start
+                count += 1
+    return kept[:count]
 
 
 @kernel

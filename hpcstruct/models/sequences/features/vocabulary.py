@@ -167,6 +167,7 @@ def _choose(kept: Array, width: int, first: int, wanted: Selection) -> Tree:
     numbers = np.empty_like(order)
     numbers[order] = np.arange(len(order))
     seen = Seen(numbers[features], kept["outcome"], kept["count"])
+    del features, numbers
     table, rows = lay_out(seen, width, first, wanted.pairs, wanted.min_count)
     return {
         "keys": kept["key"][examples[order[rows]]],

@@ -1,0 +1,204 @@
+"""A store's reuse, its damage, stops while it is made, and the errors of its files."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from hpcstruct.core.errors import HpcstructError, InputError
+from hpcstruct.mpi.team import Team
+from hpcstruct.runs.stop import StopRequest
+from hpcstruct.store import lease, writing
+from hpcstruct.store.sources import Source
+from hpcstruct.train import main
+from tests.store.tiny import SENTENCES, shrink
+from tests.support import SAMPLE, call_command, launch, model_weights
+
+JOB = "--model", "beam-tagger", "--epochs", "1"
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").write_text("".join(SENTENCES))
+
+
+def train(out, *flags):
+    return call_command(
+        "train", *JOB, "--train", "data", "--encoded", "store", "--out", out, *flags
+    )
+
+
+def test_the_arrays_are_npy_files(tmp_path):
+    train("a")
+    (offsets,), (bounds,) = (
+        tmp_path.glob(f"store/*/train.*{n}.npy") for n in ("offsets", "bounds")
+    )
+    assert len(np.load(offsets)) == len(SENTENCES) + 1
+    assert len(np.load(bounds)) == 2 * np.load(offsets)[-1] + 1
+    assert not list(tmp_path.glob("store/*/scratch"))
+
+
+def test_jobs_share_a_store_unless_their_features_differ(tmp_path, capsys):
+    train("a")
+    train("b", "--beam", 2, "--seed", 3, "--learner", "perceptron")
+    assert "encoded: reusing" in capsys.readouterr().out
+    call_command(
+        "train",
+        *JOB,
+        "--train",
+        "data",
+        "--out",
+        "c",
+        "--beam",
+        2,
+        "--seed",
+        3,
+        "--learner",
+        "perceptron",
+    )
+    np.testing.assert_array_equal(model_weights("b"), model_weights("c"))
+    train("d", "--min-count", 2)
+    assert len(list(tmp_path.glob("store/*"))) == 2
+
+
+def test_a_changed_source_is_noticed_though_its_size_and_time_are_not(tmp_path):
+    train("a")
+    data, status = tmp_path / "data", os.stat("data")
+    data.write_text(data.read_text().replace("\tthe\tthe\t", "\tteh\tthe\t", 1))
+    os.utime(data, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(InputError, match="the data of --train has changed"):
+        train("a", "--epochs", 2)
+
+
+@pytest.mark.parametrize("name", ["node_rows", "node_bounds", "gold", "offsets", "cut short"])
+def test_damage_is_refused_and_then_mended(tmp_path, name):
+    train("whole", "--epochs", 2)
+    train("a")
+    (file,) = tmp_path.glob(f"store/*/train.{name.replace('cut short', 'gold')}.npy")
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 0x40
+    file.write_bytes(data[:500] if name == "cut short" else data)
+    with pytest.raises(HpcstructError, match=f"{file.name}: the encoded corpus is damaged"):
+        train("a", "--epochs", 2)
+    assert train("a", "--epochs", 2) == 0
+    np.testing.assert_array_equal(model_weights("a"), model_weights("whole"))
+
+
+class StopAfter(StopRequest):
+    def __init__(self, looks):
+        super().__init__()
+        self.looks = looks
+
+    @property
+    def reason(self):
+        self.looks -= 1
+        return "SIGUSR1" if self.looks < 0 else None
+
+
+def test_stops_all_through_loading_lose_no_block(monkeypatch, capsys):
+    call_command("train", *JOB, "--train", "data", "--out", "whole")
+    read, encoded = [], []
+    blocks, write_round = Source.blocks, writing._Writer.write_round
+    monkeypatch.setattr(Source, "blocks", lambda *a: read.append(str(a[1])) or blocks(*a))
+    monkeypatch.setattr(
+        writing._Writer, "write_round", lambda *a: encoded.append(a[0].done) or write_round(*a)
+    )
+    looks = 1
+    while main([*JOB, "--train", "data", "--out", "a"], Team(), StopAfter(looks)):
+        looks += 7
+    assert capsys.readouterr().out.count("while loading") > 8
+    assert len(read) == len(set(read)) > 8 and encoded == list(range(len(read)))
+    np.testing.assert_array_equal(model_weights("a"), model_weights("whole"))
+
+
+def test_two_jobs_start_at_once_and_one_encodes(tmp_path):
+    line = ["-m", "tests.store.tiny", *JOB, "--train", "data", "--encoded", "store", "--out"]
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda out: launch([*line, out], cwd=tmp_path), "ab"))
+    assert [run.returncode for run in runs] == [0, 0], runs
+    assert sorted("reusing" in run.stdout for run in runs) == [False, True]
+    np.testing.assert_array_equal(model_weights("a"), model_weights("b"))
+
+
+def test_a_lease_passes_on_only_once_it_is_not_renewed(tmp_path, monkeypatch):
+    (tmp_path / lease.LEASE_FILE).write_text("process 1 on another-node")
+    waiting = lease.Lease(tmp_path)
+    assert not waiting.take() and not waiting.take()
+    monkeypatch.setattr(lease, "STALE_SECONDS", 0)
+    assert waiting.take()
+    waiting.release()
+
+
+@pytest.mark.parametrize(
+    ("model", "old", "new", "message"),
+    [
+        ("beam-tagger", r"\t_\n", "\n", "10 columns expected, 9 found"),
+        ("beam-parser", r"\t0\troot", r"\t99\troot", "head 99"),
+        ("beam-tagger", r"\t0\troot", "\t0\t\udcff", "not UTF-8"),
+    ],
+)
+def test_an_error_in_a_later_range_names_its_line(tmp_path, monkeypatch, model, old, new, message):
+    before, spoilt = "".join(SENTENCES[:100]), SENTENCES[100]
+    line = (before + spoilt[: re.search(old, spoilt).start()]).count("\n") + 1
+    before, line = before * 9, line + 8 * before.count("\n")
+    text = before + re.sub(old, new, spoilt, count=1) + "".join(SENTENCES[101:])
+    (tmp_path / "data").write_text(text, errors="surrogateescape")
+    monkeypatch.setattr("hpcstruct.formats.text.decoding.CHUNK_BYTES", 4096)
+    with pytest.raises(InputError, match=f"^data, line {line}: .*{message}"):
+        train("a", "--model", model)
+
+
+def test_a_fault_that_the_survey_finds_names_its_file_and_line(tmp_path, caplog):
+    rows = "a B-X\nb I-X\n\n"
+    (tmp_path / "1").write_text(rows * 300)
+    (tmp_path / "2").write_text(rows * 700 + "b I-X\n\n" + rows * 9)
+    train("a", "--model", "chain", "--train", "1", "2")
+    assert "2, line 2101: 'I-X' opens a sentence" in caplog.text
+
+
+def test_an_error_on_another_rank_is_printed_once(tmp_path):
+    (tmp_path / "other").write_text("a X\nb Y\n\n" * 50)
+    line = ["-m", "tests.store.tiny", *JOB, "--train", "data", "other", "--out", "a"]
+    done = launch(line, ranks=3, cwd=tmp_path)
+    assert done.returncode == 2 and done.stderr.count("error: other, line 1: 10 columns") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--train", "two", "three"], "three, line 1: 3 columns found, but the files before it"),
+        (["--train", "*.none"], "no file matches this pattern"),
+        (["--train", "two", "/missing"], "missing: there is no such file"),
+        (["--train", "empty", "empty"], "there are no sentences"),
+        (["--dev-share", 0.0001], "leaves train or dev empty"),
+        (["--dev-share", 1], "leaves train or dev empty"),
+        (["--dev-share", 0.1, "--dev", "data"], "both give dev data"),
+        (["--model", "lattice", "--train", "two", "three"], "several paths needs a model that"),
+    ],
+)
+def test_bad_use_is_refused(tmp_path, flags, message):
+    for name, text in (("two", "a X\n"), ("three", "a b X\n"), ("empty", "")):
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        train("a", *flags)
+
+
+@pytest.mark.parametrize("name", ["job.toml", "job"])
+def test_a_job_file_may_follow_the_data_and_a_repeated_flag_warns(tmp_path, capsys, name):
+    (tmp_path / name).write_text('model = "beam-tagger"\nepochs = 1')
+    call_command(
+        "train", "--train", "missing", "--train", SAMPLE / "dev.conllu", name, "--out", "a"
+    )
+    said = capsys.readouterr()
+    assert "only the last --train counts" in said.err and "epoch 1/1" in said.out
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_reads(monkeypatch, tmp_path):
+    monkeypatch.setattr("hpcstruct.training.estimate.node_memory", lambda: 10**6)
+    with pytest.raises(InputError, match="to load its data, but may use 1 MB"):
+        train("a")
+    assert not list(tmp_path.glob("store/*/*"))
