@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import Run, corpus, median_and_range, table, train
-from benchmarks.lockfree import TWO_NODES
+from benchmarks.timing import TWO_NODES
 
 SENTENCES = 2000
 REPEATS = 3

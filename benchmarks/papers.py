@@ -1,6 +1,5 @@
 """The experiments of Zhao & Huang (2013) on EWT, extended to all of our strategies."""
 
-import dataclasses
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -8,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness, study
-from benchmarks.replay import project
+from benchmarks.timing import Case, time_cases
 
 EPOCHS = 8
-PARSER = {"model": "beam-parser", "learner": "mira"}
+PARSER = {"model": "beam-parser", "learner": "mira", "average_power": 1}
 TAGGER = {"model": "beam-tagger", "learner": "perceptron"}
 SEEDS_BY_BATCH_SIZE = {1: 3, 4: 1, 16: 1, 24: 1, 32: 1, 48: 3, 192: 1}
 """The parser's seeds. The tagger is quick enough for three seeds at every size."""
@@ -58,7 +57,7 @@ def large_batches(work: Path) -> None:
 
 
 def waiting(work: Path) -> None:
-    print("The **projected** waiting share of 12 ranks in EWT's first epoch; three runs each.")
+    print("The **projected** waiting share of 12 ranks in EWT's first epoch, without delay.")
     ways = {
         "none": {"balance": "none"},
         "pairs": {"balance": "pairs"},
@@ -66,27 +65,29 @@ def waiting(work: Path) -> None:
         "with `--similar-lengths`": {"similar_lengths": True},
     }
     rows = []
-    for name, job, size in (("parser", PARSER, 24), ("parser", PARSER, 48), ("tagger", TAGGER, 24)):
-        settings = {**job, "train": _ewt("train"), "batch_size": size}
-        shares = [project({**settings, **way}, 12, 3).waiting for way in ways.values()]
-        rows.append([name, size, *(f"{share:.0%}" for share in shares)])
+    for name, job in (("parser", PARSER), ("tagger", TAGGER)):
+        settings = {**job, "train": _ewt("train"), "batch_size": 24}
+        cases = [Case(settings | way, 12, is_replayed=True) for way in ways.values()]
+        time_cases(cases, 1)
+        rows.append([name, 24, *(f"{case.waiting:.0%}" for case in cases)])
     harness.table(["Model", "m", *ways], rows)
 
 
 def strategies(work: Path) -> None:
     print(
-        f"{EPOCHS} epochs on EWT, one seed. The scores come from real runs on 12 ranks, which "
-        "shared two cores. **Times are projected**, from each strategy's first epoch."
+        f"The best EWT dev score in {EPOCHS} epochs with the plain mean of the weights, on 12 real "
+        "ranks and with one seed. `minibatch` has no delay, and m = 48 for the parser and 24 for "
+        "the tagger."
     )
-    for name, job in (("The parser with MIRA (LAS)", PARSER), ("The tagger (UPOS)", TAGGER)):
-        online = _projected_curve(work, {**job, "batch_size": 1}, 1)
-        curves = {
-            (strategy, ranks): _projected_curve(work, {**job, "parallel": strategy}, ranks)
-            for strategy in study.STRATEGIES
-            for ranks in (1, 12)
-        }
-        print(f"\n{name}:", end="")
-        study.report(online, curves)
+    rows = []
+    for strategy in study.STRATEGIES:
+        rows.append([strategy])
+        for job, size in ((PARSER, 48), (TAGGER, 24)):
+            settings = {**job, "parallel": strategy, "epochs": EPOCHS}
+            settings |= {"batch_size": size} if strategy == "minibatch" else {}
+            run = harness.train(work, *_flags(settings), ranks=12)
+            rows[-1].append(f"{max(study.Curve.of(run.metrics).scores):.2f}")
+    harness.table(["Strategy", "Parser with MIRA, LAS", "Tagger with perceptron, UPOS"], rows)
 
 
 def _best_scores(
@@ -100,13 +101,6 @@ def _best_scores(
             return max((line["dev"] for line in run.metrics), key=lambda dev: [*dev.values()][-1])
 
     return pool.map(scores, range(seeds))
-
-
-def _projected_curve(work: Path, settings: dict[str, object], ranks: int) -> study.Curve:
-    run = harness.train(work, *_flags(settings), "--epochs", EPOCHS, ranks=ranks)
-    found = project({**settings, "train": _ewt("train")}, ranks)
-    curve = study.Curve.of(run.metrics)
-    return dataclasses.replace(curve, seconds=[found.seconds] * EPOCHS, waiting=found.waiting)
 
 
 def _flags(settings: dict[str, object]) -> list[str]:

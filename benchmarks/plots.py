@@ -5,8 +5,6 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import DOCS
 
-MEASURED_RANKS = 2
-
 
 def plot_scaling(curves: dict[str, dict[int, float]]) -> str:
     """Draw speed-up by ranks for each named job, and return the file's name."""
@@ -16,16 +14,14 @@ def plot_scaling(curves: dict[str, dict[int, float]]) -> str:
     axes.plot(counts, counts, color="0.8", label="ideal")
     for name, curve in curves.items():
         points = list(curve.items())
-        (line,) = axes.plot(*zip(*points, strict=True), "o--", mfc="white", label=name)
-        measured = [point for point in points if point[0] <= MEASURED_RANKS]
-        axes.plot(*zip(*measured, strict=True), "o-", color=line.get_color())
+        axes.plot(*zip(*points, strict=True), "o--", mfc="white", label=name)
     axes.set(
         xscale="log",
         yscale="log",
         xlabel="ranks",
         ylabel="epoch speed-up over the fastest one-rank run",
     )
-    axes.set_title("Measured to 2 ranks; projected beyond, without contention for memory", size=10)
+    axes.set_title("Projected, without contention for memory", size=10)
     axes.set_xticks(counts, map(str, counts))
     axes.set_yticks(counts, map(str, counts))
     axes.minorticks_off()

@@ -1,150 +1,189 @@
-"""Projecting the time on more cores than this machine has, from a real run on as many ranks.
+"""Projecting an epoch on more ranks than this machine has cores.
 
-Between two collectives the slowest rank's CPU time counts, and each collective costs its time
-on two ranks once per level of a binary tree. The ranks share one node, and contention for
-memory is left out. Ranks that share a core use more CPU time for the same work, and the
-projection does not correct for that. Synchronous training does the same work in every run, so
-each interval between collectives counts with its median over the repeats. That keeps a passing
-disturbance from looking like imbalance between the ranks.
+One process plays every rank of `minibatch`, with the real workers and the real schedule. Each
+rank has a clock of its own, and the rank whose clock is earliest does its next task. The task
+runs alone on the machine and is timed, and the other ranks see its result only once their clocks
+have passed its end. A message costs its sender and its receiver what `timing.py` measured.
+
+The projection leaves out the contention of real cores for memory, and the time of cache lines
+that pass between them.
 """
 
-import functools
-import json
-import math
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+import heapq
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from benchmarks.harness import MPIRUN
-from hpcstruct.parallel.phases import DECODING, UPDATING
+from hpcstruct.mpi.team import Team
+from hpcstruct.parallel.base import Task
+from hpcstruct.parallel.minibatch import pipeline, pool, schedule
+from hpcstruct.parallel.minibatch.strategy import Minibatch
+from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING
 
-MOST_RANKS = 48
-"""The limit on real ranks, which all run on this machine and take over 100 MB each."""
+_POOL_WORDS = 1 << 24
+"""Growing the pool would need all ranks at once. Its untouched pages cost nothing."""
+
+
+@dataclass(frozen=True)
+class Network:
+    """The seconds of a poll, and those that the two ends spend on messages of these sizes."""
+
+    poll: float = 0.0
+    sizes: tuple[float, ...] = (0, 1)
+    sending: tuple[float, ...] = (0, 0)
+    receiving: tuple[float, ...] = (0, 0)
+    latency: float = 0.0
+
+    def seconds(self, costs: tuple[float, ...], size: int) -> float:
+        return float(np.interp(size, self.sizes, costs)) * max(size / self.sizes[-1], 1)
 
 
 @dataclass(frozen=True)
 class Projection:
-    """One epoch's times in seconds. `measured` is wall time, useful only with a core a rank."""
-
-    ranks: int
     seconds: float
-    measured: float
-    decoding: float
-    """The CPU time of decoding, averaged over the ranks."""
-    slowest: np.ndarray
-    """The slowest rank's decoding, by step."""
-    message_bytes: np.ndarray
-
-    @property
-    def waiting(self) -> float:
-        return 1 - self.decoding / self.slowest.sum()
+    waiting: float
+    """The share of the ranks' time in which they had no task."""
+    weights: np.ndarray
 
 
-def project(settings: dict[str, Any], ranks: int, repeats: int = 1) -> Projection:
-    """Project the first epoch of a job on `ranks` cores."""
-    return _replay(settings, _trace_epochs(settings, ranks, repeats))
+class _PlayedTeam(Team):
+    """The n-th shared array that a rank asks for is the n-th of its node."""
+
+    def __init__(self, rank: int, size: int, nodes: int, arrays: list[np.ndarray]) -> None:
+        self.rank, self.size, self.node_count, self.node_size = rank, size, nodes, size // nodes
+        self.node, self.node_rank = divmod(rank, self.node_size)
+        self.leaders, self._arrays, self._asked = self.node, arrays, itertools.count()
+
+    def node_array(self, length: int, dtype: Any) -> np.ndarray:
+        if (number := next(self._asked)) == len(self._arrays):
+            self._arrays.append(super().node_array(length, dtype))
+            if length < _POOL_WORDS * 2:
+                self._arrays[-1].fill(0)  # Real shared arrays are touched when they are made.
+        return self._arrays[number]
+
+    def gather_to_all(self, value: Any) -> list[Any]:
+        return [rank // self.node_size for rank in range(self.size)]
+
+    def together(self, action: Callable[[], Any]) -> Any:
+        return action()
 
 
-def project_in_rounds(
-    settings: dict[str, Any], counts: Sequence[int], rounds: int
-) -> dict[int, Projection]:
-    """Project each rank count. The runs alternate, so that a slow spell affects all alike."""
-    runs: dict[int, list[Any]] = {ranks: [] for ranks in counts}
-    for _ in range(rounds):
-        for ranks in counts:
-            runs[ranks] += _trace_epochs(settings, ranks, 1)
-    return {ranks: _replay(settings, each) for ranks, each in runs.items()}
+class _PlayedLink:
+    is_idle = True
+
+    def __init__(self, replay: "Replay", node: int) -> None:
+        self._replay, self._inbox = replay, replay.inboxes[node]
+
+    def send(self, node: int, message: np.ndarray) -> None:
+        replay, network = self._replay, self._replay.network
+        replay.charge(network.seconds(network.sending, message.nbytes))
+        replay.later(node, lambda: replay.inboxes[node].append(message), network.latency)
+
+    def arrivals(self) -> Iterator[np.ndarray]:
+        network = self._replay.network
+        self._replay.charge(network.poll)
+        while self._inbox:
+            self._replay.charge(network.seconds(network.receiving, self._inbox[0].nbytes))
+            yield self._inbox.pop(0)
 
 
-def _trace_epochs(settings: dict[str, Any], ranks: int, repeats: int) -> Any:
-    if ranks > MOST_RANKS:
-        sys.exit(f"{ranks} ranks could exhaust the memory. Widen a run on {MOST_RANKS} instead.")
-    return _trace(ranks, repeats, json.dumps(settings))
+class Replay:
+    """`clock` gives the time that the tasks take."""
 
+    def __init__(
+        self,
+        task: Task,
+        ranks: int,
+        nodes: int = 1,
+        network: Network | None = None,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self.network, self._clock = network or Network(), clock
+        self.inboxes: dict[int, list[np.ndarray]] = defaultdict(list)
+        self._events: list[tuple[float, int, int, Any]] = []
+        self._numbers = itertools.count()
+        arrays: dict[int, list[np.ndarray]] = defaultdict(list)
+        teams = [_PlayedTeam(n, ranks, nodes, arrays[n * nodes // ranks]) for n in range(ranks)]
+        sizes = dict.fromkeys(("FIRST_WORDS_PER_EXAMPLE", "_MOST_FIRST_WORDS"), _POOL_WORDS)
+        with (
+            mock.patch.multiple(pool, **sizes),
+            mock.patch.object(pipeline, "Link", lambda node: _PlayedLink(self, node)),
+        ):
+            self._strategies = [Minibatch(replace(task, team=team)) for team in teams]
+        self._workers = [each._pipeline.worker for each in self._strategies]
+        self._strategies[0].warm_up()
 
-def _replay(settings: dict[str, Any], runs: list[Any]) -> Projection:
-    strategy = settings.get("parallel", "minibatch")
-    laps, wall = [run["laps"] for run in runs], np.median([run["wall"] for run in runs])
-    if strategy == "minibatch":
-        medians = [np.median(of_rank, 0) for of_rank in zip(*laps, strict=True)]
-        return _replay_lock_step(medians, wall)
-    replayed = [_replay_free_running(run, strategy, wall) for run in runs]
-    return sorted(replayed, key=lambda each: each.seconds)[len(runs) // 2]
+    def epoch(self, epoch: int) -> Projection:
+        root, workers = self._strategies[0], self._workers
+        started = self._clock()
+        workers[0].order[:] = root.epoch_order(epoch)
+        examples = workers[0].first_examples(0, 0)
+        seconds = self._clock() - started
+        for strategy, worker in zip(self._strategies, workers, strict=True):
+            strategy.learner.clock = (epoch - 1) * root.step_count
+            strategy.phases.restart()
+            worker.begin(0, 0, examples, lambda _: False)
+        seconds += max(self._timed(each._pipeline.fill_copies) for each in self._strategies)
+        seconds += self._play()
+        for strategy in self._strategies:
+            strategy.learner.clock = epoch * root.step_count
+        leaders = [each for each in self._strategies if each.team.is_node_leader]
+        seconds += max(self._timed(each.learner.end_epoch) for each in leaders)
+        phases = np.sum([each.phases.seconds for each in self._strategies], axis=0)
+        busy = phases[[DECODING, UPDATING, COMMUNICATING]].sum() / len(workers)
+        return Projection(seconds, 1 - busy / seconds, root.learner.weights)
 
+    def charge(self, seconds: float) -> None:
+        self._origin += seconds
+        self._phases.seconds[COMMUNICATING] += seconds
 
-def widen(whole: Projection, part: Projection, factor: int) -> Projection:
-    """Extrapolate the minibatch job of `whole` to `factor` times its ranks.
+    def later(self, node: int, action: Callable[[], object], delay: float = 0.0) -> None:
+        """Do `action` when all clocks have reached the present of the rank that is at work."""
+        self._queue(self._origin + self._clock() + delay, node, action)
 
-    `part` is the same job and ranks with minibatches `factor` times smaller, so its ranks have
-    as many sentences each as the wider run's would. The slowest of `factor` of its steps stands
-    for one step's decoding. The update takes as long as in `whole`.
-    """
-    ranks = whole.ranks * factor
-    slowest = np.maximum.reduceat(part.slowest, np.arange(0, len(part.slowest), factor))
-    before, after = (_message_seconds(whole.message_bytes, each) for each in (whole.ranks, ranks))
-    seconds = whole.seconds - whole.slowest.sum() + slowest.sum() - before + after
-    decoding = part.decoding / factor
-    return replace(whole, ranks=ranks, seconds=seconds, decoding=decoding, slowest=slowest)
+    def _queue(self, when: float, node: int, what: Any) -> None:
+        heapq.heappush(self._events, (when, next(self._numbers), node, what))
 
+    def _timed(self, action: Callable[[], object]) -> float:
+        started = self._clock()
+        action()
+        return self._clock() - started
 
-def _replay_lock_step(laps_by_rank: list[Any], wall: float) -> Projection:
-    ranks, work, decoding = len(laps_by_rank), [], []
-    for laps in laps_by_rank:
-        phase, cpu, sizes = laps.T
-        is_work = np.isin(phase, (DECODING, UPDATING))
-        stretch = np.cumsum(~is_work) - ~is_work
-        count = int((~is_work).sum()) + 1
-        work.append(np.bincount(stretch, cpu * is_work, count))
-        decoding.append(np.bincount(stretch, cpu * (phase == DECODING), count))
-    sizes, slowest = sizes[~is_work], np.max(decoding, 0)
-    seconds = np.max(work, 0).sum() + _message_seconds(sizes, ranks)
-    return Projection(ranks, seconds, wall, np.sum(decoding) / ranks, slowest[slowest > 0], sizes)
+    def _play(self) -> float:
+        """An event is a rank's turn, or a change that wakes the idle ranks of a node."""
+        finish, idle, now, end = schedule.finish, defaultdict(list), 0.0, 0.0
 
+        def finish_later(*arguments: Any) -> None:
+            if arguments[1] == schedule.RECEIVE:  # The same rank may act on it at once.
+                finish(*arguments)
+                self.later(node, lambda: None)
+            else:
+                self.later(node, lambda: finish(*arguments))
 
-def _replay_free_running(run: Any, strategy: str, wall: float) -> Projection:
-    """Project a strategy that has no barrier within an epoch.
-
-    Under `ipm` the slowest shard counts. Under the others, ranks take examples from a common
-    counter, so they share the work evenly except for the last step.
-    """
-    laps_by_rank = run["laps"]
-    ranks, sizes = len(laps_by_rank), np.zeros(0)
-    phase, cpu, _ = np.concatenate(laps_by_rank).T
-    decoding, updating = cpu[phase == DECODING], cpu[phase == UPDATING].sum()
-    if strategy == "ipm":
-        own = [sum(s for p, s, _ in laps if p in (DECODING, UPDATING)) for laps in laps_by_rank]
-        sizes = np.array([size for _, _, size in laps_by_rank[0] if size])
-        seconds = max(own) + _message_seconds(sizes, ranks)
-    else:
-        seconds = (decoding.sum() + updating) / ranks + decoding.max() * (ranks > 1)
-        seconds = max(seconds, sum(run["held"]))  # Only one rank at a time holds the lock.
-    slowest = np.array([seconds - updating / ranks])
-    return Projection(ranks, seconds, wall, decoding.sum() / ranks, slowest, sizes)
-
-
-def _message_seconds(sizes: np.ndarray, ranks: int) -> float:
-    if ranks == 1:
-        return 0.0
-    costs = _message_costs()
-    past_table = np.maximum(sizes / costs["bytes"][-1], 1)
-    each = np.interp(sizes, costs["bytes"], costs["seconds"]) * past_table
-    return each.sum() * math.ceil(math.log2(ranks))
-
-
-@functools.cache
-def _message_costs() -> Any:
-    return _trace(2)
-
-
-def _trace(ranks: int, *arguments: object) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "trace.json")
-        program = [sys.executable, "-m", "benchmarks.trace", str(out), *map(str, arguments)]
-        subprocess.run([MPIRUN, "-n", str(ranks), *program], check=True)
-        return json.loads(out.read_text())
+        for rank, strategy in enumerate(self._strategies):
+            self._queue(0.0, strategy.team.node, rank)
+        with mock.patch.object(schedule, "finish", finish_later):
+            while self._events:
+                now, _, node, what = heapq.heappop(self._events)
+                if callable(what):
+                    what()
+                    for rank in idle.pop(node, ()):
+                        self._queue(now, node, rank)
+                    continue
+                worker, self._phases = self._workers[what], self._strategies[what].phases
+                self._phases._last = time.perf_counter()
+                self._origin = now - self._clock()
+                if worker.work():
+                    self._queue(self._origin + self._clock(), node, what)
+                elif worker.is_finished:
+                    end = now
+                else:
+                    idle[node].append(what)
+        assert all(worker.is_finished for worker in self._workers)
+        return end

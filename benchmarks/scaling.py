@@ -1,127 +1,182 @@
-"""Scaling with ranks, measured on two and projected beyond, and scaling with the corpus."""
+"""Scaling with ranks: measured on two, on one node and on two, and projected beyond."""
 
 import statistics
-from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from benchmarks import harness
+from benchmarks import delayed_link, harness
 from benchmarks.plots import plot_scaling
-from benchmarks.replay import MOST_RANKS, project_in_rounds, widen
+from benchmarks.timing import TWO_NODES, Case, time_cases
 
-REPEATS = 3
 PAIRS = 5
-PROJECTED_RANKS = (4, 12, 48, 192)
-VARIANTS = {
-    "beam-parser": {"": []},
-    "graph-parser": {"": [], ", lock-free": ["--parallel=lockfree"]},
-    "beam-tagger": {"": []},
-    "chain": {", SGD": [], ", SGD, lock-free, m = 8": ["--parallel=lockfree", "--batch-size=8"]},
-}
-"""For each model, the label and flags of each way to train it."""
+REPEATS = 3
+TARGET_LAS = 87.5
+TAGGER_EPOCHS = 3
+DELAYS = (0.0, 0.002)
+WIDE_BATCH = {"batch_size": 64, "delay": 2}
+"""The beam parser's settings for 48 ranks."""
 
 
-def two_ranks(work: Path) -> None:
+def ewt(model: str, **settings: Any) -> dict[str, Any]:
+    return {"model": model, "train": str(harness.corpus("en_ewt/train.conllu")), **settings}
+
+
+def one_node(work: Path) -> None:
+    jobs = {
+        "`beam-parser`": ewt("beam-parser"),
+        "`beam-parser`, m = 8": ewt("beam-parser", batch_size=8, delay=2),
+        "`beam-tagger`": ewt("beam-tagger"),
+        "`chain`": ewt("chain"),
+    }
+    _two_ranks(jobs, 1)
+
+
+def two_nodes(work: Path) -> None:
+    jobs = {
+        "`beam-parser`": ewt("beam-parser"),
+        "`beam-parser`, lock-free": ewt("beam-parser", parallel="lockfree"),
+        "`beam-tagger`": ewt("beam-tagger"),
+        "`chain`": ewt("chain"),
+    }
+    _two_ranks(jobs, 2)
+
+
+def _two_ranks(jobs: dict[str, dict[str, Any]], nodes: int) -> None:
+    """A model's one-rank runs are at its defaults, and at the minibatch of 48 without delay."""
+    alone: dict[str, list[Case]] = {}
+    cases, rows = [], []
+    for name, job in jobs.items():
+        model, epochs = job["model"], 1 if "parser" in job["model"] else TAGGER_EPOCHS
+        if model not in alone:
+            variants = [ewt(model)] + [ewt(model, batch_size=48)] * (epochs > 1)
+            alone[model] = [Case(each, epochs=epochs) for each in variants]
+            cases += alone[model]
+        own = [Case(job, 2, epochs=epochs)]
+        own += [Case(job, 2, True, nodes, epochs)] * ("parallel" not in job)
+        rows.append((name, model, *own))
+        cases += own
+    time_cases(cases, PAIRS, TWO_NODES if nodes > 1 else None)
     print(
-        f"The mean of EWT's first three epochs at default settings, in {PAIRS} pairs of runs. The "
-        "speed-up is the model's lowest one-rank median over the row's two-rank median."
+        f"Seconds an epoch on EWT, as median and range of {PAIRS} alternating runs: the parser's "
+        f"first epoch, and the mean of the others' first {TAGGER_EPOCHS}. One rank runs at the "
+        "defaults, or for taggers at m = 48 without delay if that is faster. The speed-up is the "
+        "median over the pairs. The error is that of the projected time for the same two ranks."
+    )
+    cells = []
+    for name, model, real, *replayed in rows:
+        one = min(alone[model], key=lambda case: case.median)
+        times = [harness.median_and_range(case.seconds) for case in (one, real)]
+        error = f"{_ratio(replayed[0], real) - 1:+.0%}" if replayed else ""
+        traffic = [f"{real.bytes_a_word:,.0f}"] * (nodes > 1)
+        cells.append([name, *times, f"{_ratio(one, real):.2f}", *traffic, error])
+    header = ["Job", "One rank", "Two ranks", "Speed-up", *["Bytes a word"] * (nodes > 1)]
+    harness.table([*header, "Projection's error"], cells)
+
+
+def _ratio(top: Case, low: Case) -> float:
+    return statistics.median(a / b for a, b in zip(top.seconds, low.seconds, strict=True))
+
+
+def whole_command(work: Path) -> None:
+    job = "--model", "beam-tagger", "--train", harness.corpus("brown/train"), "--epochs", 3
+    job += "--dev", harness.corpus("brown/dev.txt")
+    pairs = [[harness.train(work, *job, ranks=n) for n in (1, 2)] for _ in range(REPEATS)]
+    print(f"The beam tagger on Brown for 3 epochs with dev scoring, in {REPEATS} pairs of runs.")
+    rows = []
+    for name, seconds in (
+        ("The whole command", lambda run: run.seconds),
+        ("Its epochs", lambda run: 3 * run.epoch_seconds),
+    ):
+        times = [
+            harness.median_and_range(list(map(seconds, runs))) for runs in zip(*pairs, strict=True)
+        ]
+        speed_up = statistics.median(seconds(one) / seconds(two) for one, two in pairs)
+        rows.append([name, *times, f"{speed_up:.2f}"])
+    harness.table(["", "One rank, s", "Two ranks, s", "Speed-up"], rows)
+
+
+def delayed(work: Path) -> None:
+    print(
+        "The beam parser's first epoch on EWT, in seconds, on two hosts in network namespaces "
+        f"with a rank each. Both jobs have 48 sentences in flight. Median and range of {REPEATS}."
     )
     rows = []
-    for model, variants in VARIANTS.items():
-        job = "--model", model, "--train", harness.corpus("en_ewt/train.conllu"), "--epochs", 3
-        times = {}
-        for label, flags in variants.items():
-            pairs = [
-                [harness.train(work, *job, *flags, ranks=ranks).epoch_seconds for ranks in (1, 2)]
-                for _ in range(PAIRS)
-            ]
-            times[label] = list(map(list, zip(*pairs, strict=True)))
-        fastest = min(statistics.median(one) for one, _ in times.values())
-        for label, (one, two) in times.items():
-            cells = map(harness.median_and_range, (one, two))
-            rows.append([f"`{model}`{label}", *cells, f"{fastest / statistics.median(two):.2f}"])
-    harness.table(["Model", "One rank, s an epoch", "Two ranks", "Speed-up"], rows)
+    for delay in DELAYS:
+        cases = [Case(ewt("beam-parser", batch_size=48), 2), Case(ewt("beam-parser"), 2)]
+        with delayed_link.delayed_hosts(delay) as hosts:
+            time_cases(cases, REPEATS, delayed_link.ENVIRONMENT, hosts)
+        times = [harness.median_and_range(case.seconds) for case in cases]
+        rows.append([f"{1e3 * delay:g} ms", *times])
+    harness.table(["Added delay each way", "m = 48, no overlap", "Default, with overlap"], rows)
 
 
 def projection(work: Path) -> None:
-    data = {"train": str(harness.corpus("en_ewt/train.conllu"))}
-    parser, graph = {"model": "beam-parser", **data}, {"model": "graph-parser", **data}
+    brown = {"model": "beam-tagger", "train": str(harness.corpus("brown/train"))}
+    parser, wide = ewt("beam-parser"), ewt("beam-parser", **WIDE_BATCH)
     jobs = {
-        "beam parser, default (m = 48)": (parser, (4, 12)),
-        "beam parser, m = 96": ({**parser, "batch_size": 96}, (4, 12)),
-        "beam parser, m = 192": ({**parser, "batch_size": 192}, (4, 12, 48)),
-        "beam parser, m = 768": ({**parser, "batch_size": 768}, (48,)),
-        "graph parser, default": (graph, (4, 12)),
-        "graph parser, lock-free": ({**graph, "parallel": "lockfree"}, (4, 12, 48)),
+        "beam parser": (parser, parser, [(4, 1), (12, 1)]),
+        "beam parser, m = 64": (parser, wide, [(48, 4)]),
+        "beam tagger, Brown": (brown, brown, [(12, 1)]),
+        "beam tagger": (ewt("beam-tagger"), ewt("beam-tagger"), [(4, 1), (12, 1)]),
+        "chain": (ewt("chain"), ewt("chain"), [(4, 1), (12, 1)]),
     }
+    alone, replayed, cases = {}, {}, []
+    for name, (serial, job, layouts) in jobs.items():
+        epochs = 1 if serial in (parser, brown) else TAGGER_EPOCHS
+        if str(serial) not in alone:
+            cases.append(alone.setdefault(str(serial), Case(serial, epochs=epochs)))
+        replayed[name] = [Case(job, ranks, True, nodes, epochs) for ranks, nodes in layouts]
+        cases += replayed[name]
+    time_cases(cases, REPEATS, TWO_NODES)
     print(
-        f"EWT's first epoch, with MIRA; medians of {PAIRS} runs, or of {REPEATS} for jobs that go "
-        "beyond 12 ranks. Each cell is the **projected** speed-up over the model's fastest "
-        "one-rank run, with the waiting share in brackets. The last column checks the method: "
-        "two ranks' projected time against their measured time."
+        "**Projected** speed-ups of an epoch over one rank at the defaults, on EWT unless stated; "
+        f"medians of {REPEATS} alternating runs. Messages cost what they do over TCP on loopback."
     )
-    projected = {
-        name: project_in_rounds(settings, (2, 1, *counts), PAIRS if counts[-1] <= 12 else REPEATS)
-        for name, (settings, counts) in jobs.items()
-    }
-    part, whole = (projected[f"beam parser, m = {size}"] for size in (192, 768))
-    whole[4 * MOST_RANKS] = widen(whole[MOST_RANKS], part[MOST_RANKS], 4)
     rows, curves = [], {}
-    for name, found in projected.items():
-        model = jobs[name][0]["model"]
-        serial = [projected[other][1] for other, (job, _) in jobs.items() if job["model"] == model]
-        fastest = min(serial, key=lambda each: each.seconds)
-        curves[name] = {
-            ranks: fastest.seconds / each.seconds if ranks > 2 else fastest.measured / each.measured
-            for ranks, each in sorted(found.items())
-        }
-        cells = [
-            f"{curves[name][ranks]:.1f} ({found[ranks].waiting:.0%})" if ranks in found else ""
-            for ranks in PROJECTED_RANKS
-        ]
-        check = f"{found[2].seconds:.2f} s against {found[2].measured:.2f} s"
-        rows.append([name, f"{found[1].seconds:.2f}", *cells, check])
-    counts = [f"{ranks} ranks" for ranks in PROJECTED_RANKS]
-    harness.table(["Job", "One rank, s", *counts, "Two ranks"], rows)
+    for name, found in replayed.items():
+        one = alone[str(jobs[name][0])]
+        curves[name] = {1: 1.0} | {case.ranks: _ratio(one, case) for case in found}
+        for case in found:
+            speed_up = f"{curves[name][case.ranks]:.1f}"
+            rows.append([name, case.ranks, case.nodes, speed_up, f"{case.waiting:.0%}"])
+    harness.table(["Job", "Ranks", "Nodes", "Speed-up", "Waiting"], rows)
     print(f"\n![Speed-up by number of ranks]({plot_scaling(curves)})")
 
 
-def tenfold(work: Path) -> None:
+def to_accuracy(work: Path) -> None:
+    dev = harness.corpus("en_ewt/dev.conllu")
+    jobs = {
+        "online learning, m = 1": ({"batch_size": 1}, 1, 1, 5),
+        "default": ({}, 12, 1, 15),
+        "m = 64": (WIDE_BATCH, 48, 4, 15),
+    }
+    cases = [
+        Case(ewt("beam-parser", **settings), ranks, ranks > 1, nodes)
+        for settings, ranks, nodes, _ in jobs.values()
+    ]
+    time_cases(cases, REPEATS, TWO_NODES)
+    rows, times = [], []
+    for (name, (_, ranks, _, epochs)), case in zip(jobs.items(), cases, strict=True):
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in case.settings.items()]
+        run = harness.train(work, *flags, "--dev", dev, "--epochs", epochs, ranks=min(ranks, 2))
+        scores = [line["dev"]["las"] for line in run.metrics]
+        needed = next((n for n, score in enumerate(scores, 1) if score >= TARGET_LAS), None)
+        times.append(case.median * (needed or float("inf")))
+        speed_up = f"{times[0] / times[-1]:.1f}"
+        rows.append([name, ranks, needed or "", speed_up, f"{max(scores):.2f} ({epochs})"])
     print(
-        "EWT against ten copies of it, in each of which the words and lemmas that EWT has under "
-        "five times are altered. Time is the first epoch's on two ranks; memory is the peak PSS "
-        "of all processes."
+        f"The beam parser's time to EWT dev LAS {TARGET_LAS}: the epochs that a real run needs, "
+        "one seed, times its first epoch's seconds, which are **projected** beyond one rank."
     )
-    small = harness.corpus("en_ewt/train.conllu")
-    large = _repeat_with_new_words(small, 10, work / "tenfold.conllu")
-    words = sum(line.partition("\t")[0].isdigit() for line in small.read_text().split("\n"))
-    rows = []
-    for model in ("beam-tagger", "chain", "beam-parser", "graph-parser"):
-        cells = []
-        for corpus, copies in ((small, 1), (large, 10)):
-            job = "--model", model, "--train", corpus, "--epochs", 1
-            repeats = REPEATS if copies == 1 else 1
-            runs = [harness.train(work / "run", *job, ranks=2, watch=True) for _ in range(repeats)]
-            seconds = statistics.median(run.epoch_seconds for run in runs)
-            cells += [f"{1e6 * seconds / words / copies:.2f}", f"{runs[0].peak_bytes / 1e6:,.0f}"]
-        rows.append([f"`{model}`", *cells[::2], *cells[1::2]])
-    harness.table(["Model", "µs a word", "µs a word, tenfold", "MB", "MB, tenfold"], rows)
+    header = ["Job", "Ranks", "Epochs to the target", "Speed-up", "Best dev LAS (epochs run)"]
+    harness.table(header, rows)
 
 
-def _repeat_with_new_words(source: Path, copies: int, target: Path) -> Path:
-    rows = [line.split("\t") for line in source.read_text().splitlines()]
-    counts = Counter(row[1] for row in rows if row[0].isdigit())
-    with target.open("w") as file:
-        for copy in range(copies):
-            for row in rows:
-                if copy and row[0].isdigit() and counts[row[1]] < 5:
-                    # The new letter goes in the middle, so the affixes still predict the tag.
-                    altered = [
-                        f"{text[: len(text) // 2]}{chr(96 + copy)}{text[len(text) // 2 :]}"
-                        for text in row[1:3]
-                    ]
-                    row = [row[0], *altered, *row[3:]]
-                file.write("\t".join(row) + "\n")
-    return target
-
-
-SECTIONS = {"two-ranks": two_ranks, "projection": projection, "tenfold": tenfold}
+SECTIONS = {
+    "one-node": one_node,
+    "two-nodes": two_nodes,
+    "whole-command": whole_command,
+    "delayed": delayed,
+    "projection": projection,
+    "to-accuracy": to_accuracy,
+}

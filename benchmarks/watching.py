@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -28,12 +29,24 @@ class Watched:
     def peak(self) -> int:
         return max(size for _, size in self.memory)
 
+    def said(self, start: str) -> str:
+        return next(line for _, line in self.lines if line.startswith(start))
+
     def when(self, start: str) -> float:
         return next(seconds for seconds, line in self.lines if line.startswith(start))
 
 
-def watch(out: Path, *arguments: object, ranks: int, limit: int | None = None) -> Watched:
-    """`limit` caps memory and page cache together, through a control group, which needs root."""
+def watch(
+    out: Path,
+    *arguments: object,
+    ranks: int,
+    limit: int | None = None,
+    stop_after: float | None = None,
+) -> Watched:
+    """`limit` caps memory and page cache together, through a control group, which needs root.
+
+    The job is asked to stop `stop_after` seconds after it has loaded its data.
+    """
     found, idle = Watched(), _kilobytes("/proc/meminfo", "Shmem")
     line = harness.command_line("train", *arguments, "--out", out, ranks=ranks)
     with contextlib.ExitStack() as cleanup:
@@ -42,9 +55,14 @@ def watch(out: Path, *arguments: object, ranks: int, limit: int | None = None) -
         started = time.perf_counter()
         process = cleanup.enter_context(subprocess.Popen(line, stdout=subprocess.PIPE, text=True))
 
+        timer = threading.Timer(stop_after or 0, process.send_signal, [signal.SIGUSR1])
+        cleanup.callback(timer.cancel)
+
         def listen() -> None:
             for text in process.stdout:
                 found.lines.append((time.perf_counter() - started, text.rstrip()))
+                if text.startswith("memory:") and stop_after is not None:
+                    timer.start()
 
         (listener := threading.Thread(target=listen)).start()
         while process.poll() is None:

@@ -84,6 +84,7 @@ def _advice(found: Projection, ranks: int, nodes: int, argv: list[str]) -> dict[
     seconds = 1.5 * (found.load_seconds / max(_EFFICIENCY * ranks, 1) + settings["epochs"] * epoch)
     chosen = dataclasses.replace(job, settings=settings | {"batch_size": batch_size})
     memory = _needs(dataclasses.replace(found, job=chosen), ranks, nodes).memory(found.sizes)
+    changed = ["--batch-size", str(batch_size), "--delay", str(settings.get("delay"))]
     line = [
         "sbatch",
         f"--nodes={nodes}",
@@ -92,7 +93,7 @@ def _advice(found: Projection, ranks: int, nodes: int, argv: list[str]) -> dict[
         f"--time={min(10 + math.ceil(seconds / 60), _MOST_MINUTES)}",
         f"slurm/{'multi' if nodes > 1 else 'one'}-node.sbatch",
         *_without_own_flags(argv),
-        *(["--batch-size", str(batch_size)] if batch_size != settings["batch_size"] else []),
+        *(changed if batch_size != settings["batch_size"] else []),
     ]
     advice = {
         "parallel": settings["parallel"],

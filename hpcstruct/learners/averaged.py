@@ -7,7 +7,7 @@ import numpy as np
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.learners.base import Problem
+from hpcstruct.learners.base import WHOLE, Problem
 from hpcstruct.learners.sparse import SparseLearner
 
 
@@ -43,9 +43,9 @@ class AveragedLearner(SparseLearner):
     def targets(self) -> list[tuple[Array, float]]:
         return [(self.weights, 1.0), (self.accumulator, float(self.clock) ** self._power)]
 
-    def write_weights(self, out: Array) -> None:
+    def write_weights(self, out: Array, part: slice = WHOLE) -> None:
         total = float(max(self.clock, 1)) ** self._power
-        _write_mean(self.weights, self.accumulator, total, out)
+        _write_mean(self.weights[part], self.accumulator[part], total, out[part])
 
 
 @kernel

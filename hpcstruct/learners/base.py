@@ -13,6 +13,7 @@ from hpcstruct.core.types import Array, Settings, Tree
 
 Allocate = Callable[[int, Any], Array]
 """Takes a length and a dtype, and returns a zeroed flat array."""
+WHOLE = slice(None)
 
 
 class DivergedError(HpcstructError):
@@ -72,9 +73,9 @@ class Learner(ABC):
             array[:] = state[name]
         self.clock = state["clock"]
 
-    def write_weights(self, out: Array) -> None:
-        """Fill `out` with the weights to predict with."""
-        out[:] = self.weights
+    def write_weights(self, out: Array, part: slice = WHOLE) -> None:
+        """Fill a part of `out` with the weights to predict with."""
+        out[part] = self.weights[part]
 
 
 class OnlineLearner(Learner):

@@ -7,7 +7,7 @@ import numpy as np
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.learners.base import Problem
+from hpcstruct.learners.base import WHOLE, Problem
 from hpcstruct.learners.feature_gains import SETTLED, add_with_gains, shrink
 from hpcstruct.learners.gradient import (
     C2,
@@ -98,8 +98,8 @@ class Sgd(SparseLearner):
             shrink(self.weights, self.feature_gains, 2 * self._c2 * mean_gain)
         self._watch.check_finite(self.weights)
 
-    def write_weights(self, out: Array) -> None:
-        np.multiply(self.weights, np.float32(self.scale_at(self.clock)), out=out)
+    def write_weights(self, out: Array, part: slice = WHOLE) -> None:
+        np.multiply(self.weights[part], np.float32(self.scale_at(self.clock)), out=out[part])
 
     def state(self) -> Tree:
         return {**super().state(), "watch": self._watch.state()}

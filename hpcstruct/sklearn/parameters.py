@@ -92,7 +92,7 @@ def job_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     algorithm = _ALGORITHMS.get(_LONG_NAMES.get(name, name))
     if algorithm is None:
         raise ParameterError(f"hpcstruct lacks algorithm={name!r}. Use lbfgs, l2sgd, ap or pa.")
-    settings = {"model": "chain", "tag_scheme": "none", "batch_size": 1}
+    settings = {"model": "chain", "tag_scheme": "none", "batch_size": 1, "max_features": 0}
     settings |= algorithm.settings | _feature_keys(given)
     settings["progress"] = "lines" if given.get("verbose") else "none"
     keys, fixed = algorithm.keys | _COMMON_KEYS, algorithm.fixed

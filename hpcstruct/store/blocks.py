@@ -79,7 +79,7 @@ def read_blocks(key: str, division: Division, scratch: Scratch, dealer: Dealer) 
 def fingerprint(blocks: list[Block], format: str) -> Tree:
     sizes = sum(block.sentences for block in blocks), sum(block.words for block in blocks)
     digest = joined_fingerprint([(block.sentences, block.digest) for block in blocks])
-    return {"digest": digest, "description": describe_size(format, *sizes)}
+    return {"digest": digest, "description": describe_size(format, *sizes), "examples": sizes[0]}
 
 
 def too_few_to_share(path: str, sentences: int, share: float) -> InputError:

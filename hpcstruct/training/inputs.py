@@ -32,7 +32,7 @@ from hpcstruct.training import identity, warm_start
 from hpcstruct.training.dense_selection import with_kept_features
 from hpcstruct.training.estimate import Loading
 from hpcstruct.training.jackknife import with_tagged_columns
-from hpcstruct.training.job import Job
+from hpcstruct.training.job import Job, with_batch_for
 
 KEYS = ("train", "dev")
 STORE_FROM_WORDS = 600_000
@@ -163,6 +163,9 @@ class Inputs:
             self._hold_out(job.settings["dev_share"])
         if self.train is not None and self.old_model is None:
             self.job = with_kept_features(job, self.train, self.checkpoint, self.progress)
+        if self.checkpoint is None:
+            examples = len(data["train"]) if "train" in data else stored["train"]["examples"]
+            self.job = with_batch_for(self.job, examples)
 
     def source(self, key: str) -> Source:
         return self._source_like(self.sample(key).data, self.files[key])

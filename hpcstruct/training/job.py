@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -25,6 +26,8 @@ from hpcstruct.training.locations import find_input, sample_job
 
 PARTS = ("model", "learner", "parallel")
 SHUFFLE_WINDOW = 2_000_000
+TUNED_EXAMPLES = 12_000
+"""About the number of sentences in the corpora on which the presets were tuned."""
 _LARGEST_JOB_BYTES = 1 << 20
 
 
@@ -92,6 +95,8 @@ def resolve_job(
         else:
             _check_unused(key, choice, replaces_part, (model, learner, strategy))
 
+    if "batch_size" in choices and "delay" in options.keys() - choices.keys():
+        settings["delay"] = options["delay"].default  # A preset's delay suits only its own size.
     settings |= {"model": model.name, "learner": learner.name}
     if settings["train"] is None:
         raise InputError("No training data is named. Add --train FILE, or `train` to the job.")
@@ -111,6 +116,20 @@ def _parts_of_stored(path: str, own_model: type[Model] | None, chosen: str | Non
         cause = f"this is a model of {tree['model']}, and --warm-start cannot turn it into {chosen}"
         raise bad_file(path, cause, "Start from another model, or train the same kind")
     return {"model": tree["model"], "learner": tree["training"]["settings"]["learner"]}
+
+
+def with_batch_for(job: Job, examples: int) -> Job:
+    """The job with a default minibatch that suits so many examples, within its preset's range.
+
+    It doubles with each fourfold growth of the corpus, and so does the number of steps.
+    """
+    preset = _read_preset(job.model_class).get("with", {}).get(job.learner_class.name, {})
+    if "batch_size" in job.given or "delay" not in job.settings or "batch_range" not in preset:
+        return job
+    doublings = math.floor(math.log2(examples / TUNED_EXAMPLES) / 2)
+    least, most = preset["batch_range"]
+    size = min(max(round(preset["batch_size"] * 2.0**doublings), least), most)
+    return replace(job, settings=job.settings | {"batch_size": size})
 
 
 def with_learner(job: Job, name: str) -> Job:

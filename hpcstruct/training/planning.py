@@ -23,7 +23,7 @@ from hpcstruct.store.blocks import Division
 from hpcstruct.training import preparation
 from hpcstruct.training.estimate import Loading, Sizes
 from hpcstruct.training.inputs import Inputs
-from hpcstruct.training.job import Job
+from hpcstruct.training.job import Job, with_batch_for
 
 COUNTED_WORDS = 2_200_000
 """So many words are read, to find how many the files hold."""
@@ -58,6 +58,8 @@ def project(job: Job) -> Projection:
         words += int(inputs.dev.offsets[-1]) if job.settings["dev_share"] else 0
     else:
         inputs.train, words = _sample(recipe.divisions["train"])
+        sentences = round(len(inputs.train) * words / inputs.train.offsets[-1])
+        inputs.job = with_batch_for(inputs.job, sentences)
         half = inputs.train.taken(_first_halves(inputs.train))
         sampled, old, started = int(inputs.train.offsets[-1]), inputs.old_model, time.perf_counter()
         dev_words = recipe.divisions["dev"].total_words if "dev" in recipe.divisions else 0

@@ -1,62 +1,53 @@
-"""The arithmetic of the benchmarks' projections, on traces short enough to follow by hand."""
+"""The benchmarks' projection, with a clock that only decoding moves."""
 
 import numpy as np
 import pytest
 
-from benchmarks import replay, study
-from hpcstruct.parallel.phases import DECODING, UPDATING, WAITING
-
-MESSAGE = 0.25
-
-
-@pytest.fixture
-def project(monkeypatch):
-    """Project from `decoding[rank][step]`, in seconds. Rank 0 updates for 1 s in each step."""
-
-    def project(decoding):
-        laps = [
-            [
-                lap
-                for seconds in steps
-                for lap in (
-                    (DECODING, seconds, 0),
-                    (WAITING, 99, 0),
-                    (UPDATING, rank == 0, 0),
-                    (WAITING, 99, 0),
-                )
-            ]
-            for rank, steps in enumerate(decoding)
-        ]
-        monkeypatch.setattr(replay, "_trace", lambda *_: [{"wall": 0, "laps": laps}])
-        return replay.project({}, len(decoding))
-
-    costs = {"bytes": np.array([8, 16]), "seconds": [MESSAGE, MESSAGE]}
-    monkeypatch.setattr(replay, "_message_costs", lambda: costs)
-    return project
+from benchmarks import study, timing
+from benchmarks.replay import Network, Replay
+from hpcstruct.mpi.team import Team
+from tests.support import SAMPLE
 
 
-def test_the_slowest_rank_of_each_step_counts(project):
-    found = project([[3, 1], [1, 5]])
-    assert found.seconds == (3 + 5) + 2 + 4 * MESSAGE
-    assert found.waiting == 1 - 5 / 8
+def task_of(**settings):
+    job = {"model": "beam-tagger", "train": str(SAMPLE / "train.conllu"), **settings}
+    return timing._task(timing.Case(job), Team(), {})
 
 
-def test_a_widened_run_equals_one_with_those_steps_side_by_side(project):
-    whole, part = project([[4, 9], [6, 5]]), project([[3, 1, 2, 7], [1, 5, 4, 1]])
-    wide, real = replay.widen(whole, part, 2), project([[3, 2], [1, 4], [1, 7], [5, 1]])
-    assert (wide.ranks, wide.seconds, wide.waiting) == (4, real.seconds, real.waiting)
+def project(ranks, nodes=1, latency=0.0, **settings):
+    """Seconds for the sample's 150 sentences, if each takes 1 s and all else takes none."""
+    _, task = task_of(balance="none", **settings)
+    decode, now = task.model.constraints, [0.0]
+
+    def timed(examples, ids, *rest):
+        now[0] += len(ids)
+        decode(examples, ids, *rest)
+
+    task.model.constraints = timed
+    return Replay(task, ranks, nodes, Network(latency=latency), lambda: now[0]).epoch(1).seconds
 
 
-def test_too_many_real_ranks_are_refused(project):
-    with pytest.raises(SystemExit, match="exhaust the memory"):
-        project([[1]] * (replay.MOST_RANKS + 1))
+def test_without_delay_each_step_waits_for_its_slowest_rank():
+    assert project(4, batch_size=6) == pytest.approx(25 * 2)
 
 
-@pytest.mark.parametrize(("held", "seconds"), [(1, (8 + 12) / 2 + 4), (7.5, 15)])
-def test_free_running_ranks_share_the_work_unless_the_lock_binds(monkeypatch, held, seconds):
-    run = {"wall": 0, "laps": [[(DECODING, 4, 0), (UPDATING, 6, 0)]] * 2, "held": [held] * 2}
-    monkeypatch.setattr(replay, "_trace", lambda *_: [run])
-    assert replay.project({"parallel": "locked"}, 2).seconds == seconds
+def test_with_a_delay_the_ranks_stay_busy():
+    assert project(4, batch_size=6, delay=2) == pytest.approx(150 / 4, abs=1.5)
+
+
+def test_overlap_hides_a_network_s_latency():
+    assert project(2, 2, latency=0.5, batch_size=2) == pytest.approx(75 * 2, abs=1)
+    assert project(2, 2, latency=0.5, batch_size=2, delay=2) < 75 * 1.3
+
+
+@pytest.mark.parametrize(("ranks", "nodes"), [(5, 1), (12, 2)])
+def test_a_replay_trains_the_weights_of_one_rank(ranks, nodes):
+    strategy_class, task = task_of(batch_size=12, delay=2)
+    strategy = strategy_class(task)
+    strategy.start(None)
+    strategy.advance(1, lambda _: False)
+    found = Replay(task, ranks, nodes).epoch(1).weights
+    np.testing.assert_array_equal(found, strategy.learner.weights)
 
 
 def test_speed_ups_are_over_the_fastest_one_rank_run_of_like_accuracy(capsys):

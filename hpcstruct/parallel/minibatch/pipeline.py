@@ -26,11 +26,11 @@ def copy_count(team: Team, learner: type[Learner], settings: Settings) -> int:
     """A node's copies of the weights. With one, its ranks must all finish a step before an update.
 
     Each further copy lets them run a step further apart, and costs one more addition of each
-    record.
+    record. Gradients are so large that this would cost more than the waiting.
     """
-    if team.node_size == 1 or not issubclass(learner, SparseLearner):
+    if learner.needs_gradients or not issubclass(learner, SparseLearner):
         return 1
-    return min(settings["delay"] + 1, 3)
+    return min(settings["delay"] + 1, team.node_size, 3)
 
 
 def lay_out(strategy: OnlineStrategy, node_sizes: list[int]) -> schedule.Layout:
@@ -81,8 +81,7 @@ class Pipeline:
         if team.is_root:
             worker.order[:] = strategy.epoch_order(epoch)
             examples = worker.first_examples(position, version)
-        for copy in worker.copies[1:]:
-            self._copy(learner.weights, copy["weights"])
+        self.fill_copies()
         lap(UPDATING)
         version, examples = team.broadcast((version, examples))
         epoch_clock = learner.clock - version
@@ -102,6 +101,10 @@ class Pipeline:
             self._compare_nodes()
         lap(COMMUNICATING)
         return worker.pending() if team.is_root else []
+
+    def fill_copies(self) -> None:
+        for copy in self.worker.copies[1:]:
+            self._copy(self._strategy.learner.weights, copy["weights"])
 
     def _copy(self, source: Array, target: Array) -> None:
         part = node_part(self._team, len(source))

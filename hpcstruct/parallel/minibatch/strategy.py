@@ -11,7 +11,7 @@ from hpcstruct.mpi.launch import ranks_outnumber_cores
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.minibatch import balance
-from hpcstruct.parallel.minibatch.pipeline import Pipeline, copy_count, warm_up_tasks
+from hpcstruct.parallel.minibatch.pipeline import Pipeline, copy_count, node_part, warm_up_tasks
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.parallel.phases import DECODING, UPDATING
 
@@ -84,6 +84,11 @@ class Minibatch(OnlineStrategy):
     def state(self) -> Tree:
         pending = {str(place): each[: each[USED]] for place, each in enumerate(self._pending)}
         return super().state() | {"pending": pending}
+
+    def write_weights(self, out: Array) -> None:
+        if self.team.node == 0:
+            self.learner.write_weights(out, node_part(self.team, len(out)))
+            self.team.node_barrier()
 
     def epoch_order(self, epoch: int) -> Array:
         order, settings = super().epoch_order(epoch), self.task.settings
