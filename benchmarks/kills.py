@@ -17,20 +17,26 @@ import numpy as np
 from benchmarks import harness
 from hpcstruct.formats.hdf5 import read_tree
 
-MOMENTS = ("training", "writing", "training", "writing", "starting")
+MOMENTS = ("training", "writing", "loading", "training", "writing", "starting")
 RANKS = (1, 2, 3)
+ENCODED = "encoded"
+_LIKE_SCORE = 3.0
 _KILLS_PER_RUN = 6
 _TIMEOUT_SECONDS = 240
 
 
-def kill_repeatedly(job: list[object], scratch: Path, kills: int, seed: int = 0) -> Counter[str]:
+def kill_repeatedly(
+    job: list[object], scratch: Path, kills: int, seed: int = 0, is_exact: bool = True
+) -> Counter[str]:
     """Kill and resume runs of `job`, each time on another number of ranks, and count events.
 
-    Raises AssertionError unless every run ends exactly as an uninterrupted one does.
+    Raises AssertionError unless every run ends exactly as an uninterrupted one does or, without
+    `is_exact`, with about its dev score. A kill while loading needs `--encoded` in the job.
     """
     reference, out = scratch / "uninterrupted", scratch / "killed"
     whole = harness.train(reference, *job)
     mean_life = sum(line["train_seconds"] for line in whole.metrics) / _KILLS_PER_RUN
+    loading_seconds = sum(map(float, re.findall(r"loaded in ([\d.]+) s", whole.log)))
     chance, counts, ranks = random.Random(seed), Counter[str](), 1
     while True:
         ranks = chance.choice([other for other in RANKS if other != ranks])
@@ -40,17 +46,24 @@ def kill_repeatedly(job: list[object], scratch: Path, kills: int, seed: int = 0)
         )
         delay = chance.uniform(0, 1 if moment == "starting" else 3 * mean_life)
         saved, covered = _saved_progress(out)
+        if moment == "loading":
+            shutil.rmtree(scratch / ENCODED, ignore_errors=True)
+            delay = chance.uniform(0, loading_seconds)
         was_killed = _run_until_killed(line, out, moment, delay)
         now_saved, now_covered = _saved_progress(out)
         assert now_saved >= saved, f"the checkpoint went back from {saved} to {now_saved}"
         assert now_covered[: len(covered)] == covered, "the metrics of a saved epoch changed"
         if was_killed:
             counts["kills"] += 1
+            counts["kills while loading"] += any(scratch.glob(f"{ENCODED}/*/scratch"))
             counts["kills in mid-write"] += bool(_partial_files(out))
             counts["kills that left a mid-epoch checkpoint"] += now_saved[1] > 0
             continue
-        assert_same_run(out, reference)
-        counts["runs finished with identical weights"] += 1
+        if is_exact:
+            assert_same_run(out, reference)
+        else:
+            _assert_as_good(out, reference)
+        counts[f"runs finished with {'identical weights' if is_exact else 'like scores'}"] += 1
         if counts["kills"] == kills:
             return counts
         shutil.rmtree(out)
@@ -67,6 +80,12 @@ def assert_same_run(out: Path, reference: Path) -> None:
     found, expected = ([(m["epoch"], m["dev"]) for m in _metrics(f)] for f in (out, reference))
     assert found == expected, "the metrics differ"
     assert not _partial_files(out), "a partial file was left"
+
+
+def _assert_as_good(out: Path, reference: Path) -> None:
+    found, expected = ([list(m["dev"].values())[-1] for m in _metrics(f)] for f in (out, reference))
+    assert len(found) == len(expected), "the number of epochs differs"
+    assert max(found) > max(expected) - _LIKE_SCORE, f"{found} is far below {expected}"
 
 
 def descendants(process_id: int) -> list[int]:
@@ -111,16 +130,18 @@ def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: flo
 
     def goes_on() -> bool:
         assert time.monotonic() < deadline, f"the run hangs:\n{log.read_text()}"
-        time.sleep(0.001)
+        time.sleep(0.003)
         return process.poll() is None
 
-    def is_training() -> bool:
+    def has_begun() -> bool:
+        if moment == "loading":
+            return log.read_text().startswith("Training")
         if is_new:
             return (out / "metrics.jsonl").exists()
         return re.search("^(Resuming|epoch)", log.read_text(), re.MULTILINE) is not None
 
     try:
-        while moment != "starting" and goes_on() and not is_training():
+        while moment != "starting" and goes_on() and not has_begun():
             pass
         time.sleep(delay if moment else 0)
         while moment == "writing" and goes_on() and not _partial_files(out, 1 << 16):
@@ -148,7 +169,7 @@ def _saved_progress(out: Path) -> tuple[tuple[int, int], list[dict[str, object]]
         if (out / name).exists():
             checkpoint = read_tree(out / name, "checkpoint")
             epochs = len(checkpoint["history"]["metrics"])
-            return (epochs, checkpoint["strategy"]["position"]), _metrics(out)[:epochs]
+            return (epochs, checkpoint["strategy"].get("position", 0)), _metrics(out)[:epochs]
     return (0, 0), []
 
 

@@ -16,7 +16,7 @@ MODELS = ("chain", "beam-tagger", "beam-parser")
 MEMORY_LIMIT = 4 << 30
 PARSER_SECONDS = 300
 BRIEF_SECONDS = 15
-"""How long the parser trains on the middle sizes, where a whole epoch would show no more."""
+"""How long the parser trains on two million words, where a whole epoch would show no more."""
 
 
 class Measured:
@@ -53,16 +53,19 @@ def corpora(work: Path) -> None:
     for size in SIZES:
         data = generate(work / str(size), size)
         for model in MODELS:
-            if size == SIZES[2] and model == "beam-tagger":
+            if size == SIZES[2] and model != "chain":
                 continue
             seconds = PARSER_SECONDS if size == SIZES[-1] else BRIEF_SECONDS
             is_cut = model == "beam-parser" and size > SIZES[0]
             found = Measured(model, data, work / "run", seconds if is_cut else None)
             rows.append([f"{size / 1e6:g}", f"`{model}`", *_against_plan(found)])
+            if size == SIZES[2]:
+                rates = [
+                    size / _loading_alone(data, work / "run"),
+                    size / found.first.when("model:"),
+                ]
             if found.resumed is not None:
                 largest.append([f"`{model}`", *_loading_and_resuming(found)])
-        if size == SIZES[2]:
-            rates = [size / _loading_seconds(data, work / "run", ranks) for ranks in (1, 2)]
         shutil.rmtree(data)
     print(
         "Gzipped CoNLL-U files of 250,000 words: EWT repeated, with each word that it has once "
@@ -96,8 +99,8 @@ def _loading_and_resuming(found: Measured) -> list[str]:
     return [f"{rate:,.0f}", *disk, f"{found.resumed.when('Resuming'):.1f}"]
 
 
-def _loading_seconds(data: Path, out: Path, ranks: int) -> float:
-    run = watch(out, "--model", "chain", "--train", data, ranks=ranks, stop_after=0)
+def _loading_alone(data: Path, out: Path) -> float:
+    run = watch(out, "--model", "chain", "--train", data, ranks=1, limit=MEMORY_LIMIT, stop_after=0)
     shutil.rmtree(out)
     return run.when("model:")
 

@@ -1,27 +1,51 @@
 """Checkpoints: whether killed runs resume exactly, and what writing them costs a parser."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.kills import kill_repeatedly
+from benchmarks.kills import ENCODED, kill_repeatedly
 
-KILLS = 100
+KILLS_A_JOB = 25
+JOBS = {
+    "beam-tagger": ["minibatch", "ipm", "async"],
+    "chain": ["minibatch", "lockfree", "minibatch --learner smd", "minibatch --learner lbfgs"],
+    "beam-parser": ["minibatch", "locked"],
+    "graph-parser": ["minibatch", "lockfree"],
+    "lattice": ["minibatch --learner sgd"],
+}
 
 
 def report_kills(scratch: Path) -> None:
-    train = harness.first_sentences(harness.corpus("en_ewt/train.conllu"), 2000, scratch / "train")
-    dev = harness.first_sentences(harness.corpus("en_ewt/dev.conllu"), 100, scratch / "dev")
-    job = ["--model", "beam-tagger", "--train", train, "--dev", dev, "--epochs", 6]
-    counts = kill_repeatedly(job, scratch, KILLS, 0)
+    train = harness.first_sentences(harness.corpus("en_ewt/train.conllu"), 400, scratch / "train")
+    dev = harness.first_sentences(harness.corpus("en_ewt/dev.conllu"), 200, scratch / "dev")
+
+    def killed(seed: int, model: str, way: str) -> list[object]:
+        (folder := scratch / str(seed)).mkdir()
+        job = ["--model", model, "--parallel", *way.split(), "--epochs", 8]
+        if model == "lattice":
+            job += ["--train", "shapes:test", "--dev", "shapes:dev", "--epochs", 4]
+        else:
+            job += ["--train", train, "--dev", dev, "--encoded", folder / ENCODED]
+        is_exact = way.startswith("minibatch") and "lbfgs" not in way
+        counts = kill_repeatedly(job, folder, KILLS_A_JOB, seed, is_exact)
+        ending = "identical weights" if is_exact else "like scores"
+        kills = [counts[f"kills{when}"] for when in ("", " while loading", " in mid-write")]
+        finished = f"{counts[f'runs finished with {ending}']}, with {ending}"
+        return [f"`{model}`", f"`{way}`", *kills, finished]
+
+    jobs = [(model, way) for model, ways in JOBS.items() for way in ways]
+    with ThreadPoolExecutor(2) as pool:
+        rows = list(pool.map(killed, range(len(jobs)), *zip(*jobs, strict=True)))
     print(
-        "The beam tagger trains on 2,000 EWT sentences, gets SIGKILL at random moments, and "
-        "resumes each time on another number of ranks, from 1 to 3. Every run must end with the "
-        "model, learner state and dev scores of an uninterrupted one, bit for bit; the script "
-        "fails on the first that does not.\n\n| Event | Count |\n|---|---|"
+        "Each job trains on 400 EWT sentences through an encoded corpus, or on generated shapes. "
+        "It gets SIGKILL at random moments, and resumes each time on another number of ranks, from "
+        "1 to 3. The script fails on the first run that does not end with the model, learner "
+        "state and dev scores of an uninterrupted one, bit for bit. Jobs that depend on the number "
+        "of ranks must come within 3 points of its dev score."
     )
-    for event, count in counts.items():
-        print(f"| {event.capitalize()} | {count} |")
+    harness.table(["Model", "Strategy", "Kills", "Loading", "In mid-write", "Runs finished"], rows)
 
 
 def report_cost(scratch: Path) -> None:

@@ -10,6 +10,7 @@ from benchmarks.timing import TWO_NODES, Case, time_cases
 
 PAIRS = 5
 REPEATS = 3
+WHOLE_PAIRS = 2
 TARGET_LAS = 87.5
 TAGGER_EPOCHS = 3
 DELAYS = (0.0, 0.002)
@@ -42,35 +43,35 @@ def two_nodes(work: Path) -> None:
 
 
 def _two_ranks(jobs: dict[str, dict[str, Any]], nodes: int) -> None:
-    """A model's one-rank runs are at its defaults, and at the minibatch of 48 without delay."""
     alone: dict[str, list[Case]] = {}
     cases, rows = [], []
     for name, job in jobs.items():
         model, epochs = job["model"], 1 if "parser" in job["model"] else TAGGER_EPOCHS
         if model not in alone:
             variants = [ewt(model)] + [ewt(model, batch_size=48)] * (epochs > 1)
-            alone[model] = [Case(each, epochs=epochs) for each in variants]
+            alone[model] = [Case(ewt(model), epochs=epochs, is_twinned=True)]
+            alone[model] += [Case(each, epochs=epochs) for each in variants]
             cases += alone[model]
         own = [Case(job, 2, epochs=epochs)]
-        own += [Case(job, 2, True, nodes, epochs)] * ("parallel" not in job)
+        own += [Case(job, 2, True, nodes, epochs)] * (job == ewt(model))
         rows.append((name, model, *own))
         cases += own
     time_cases(cases, PAIRS, TWO_NODES if nodes > 1 else None)
     print(
         f"Seconds an epoch on EWT, as median and range of {PAIRS} alternating runs: the parser's "
-        f"first epoch, and the mean of the others' first {TAGGER_EPOCHS}. One rank runs at the "
-        "defaults, or for taggers at m = 48 without delay if that is faster. The speed-up is the "
-        "median over the pairs. The error is that of the projected time for the same two ranks."
+        f"first epoch, and the mean of the others' first {TAGGER_EPOCHS}. Ratios are medians over "
+        "the rounds."
     )
     cells = []
     for name, model, real, *replayed in rows:
-        one = min(alone[model], key=lambda case: case.median)
+        twinned, *serial = alone[model]
+        one = min(serial, key=lambda case: case.median)
         times = [harness.median_and_range(case.seconds) for case in (one, real)]
+        ratios = [f"{ratio:.2f}" for ratio in (_ratio(one, real), 2 * _ratio(serial[0], twinned))]
         error = f"{_ratio(replayed[0], real) - 1:+.0%}" if replayed else ""
-        traffic = [f"{real.bytes_a_word:,.0f}"] * (nodes > 1)
-        cells.append([name, *times, f"{_ratio(one, real):.2f}", *traffic, error])
-    header = ["Job", "One rank", "Two ranks", "Speed-up", *["Bytes a word"] * (nodes > 1)]
-    harness.table([*header, "Projection's error"], cells)
+        cells.append([name, *times, *ratios, error, *[f"{real.bytes_a_word:,.0f}"] * (nodes > 1)])
+    header = ["Job", "One rank", "Two ranks", "Speed-up", "Ceiling", "Projection's error"]
+    harness.table([*header, *["Bytes a word"] * (nodes > 1)], cells)
 
 
 def _ratio(top: Case, low: Case) -> float:
@@ -80,8 +81,10 @@ def _ratio(top: Case, low: Case) -> float:
 def whole_command(work: Path) -> None:
     job = "--model", "beam-tagger", "--train", harness.corpus("brown/train"), "--epochs", 3
     job += "--dev", harness.corpus("brown/dev.txt")
-    pairs = [[harness.train(work, *job, ranks=n) for n in (1, 2)] for _ in range(REPEATS)]
-    print(f"The beam tagger on Brown for 3 epochs with dev scoring, in {REPEATS} pairs of runs.")
+    pairs = [[harness.train(work, *job, ranks=n) for n in (1, 2)] for _ in range(WHOLE_PAIRS)]
+    print(
+        f"The beam tagger on Brown for 3 epochs with dev scoring, in {WHOLE_PAIRS} pairs of runs."
+    )
     rows = []
     for name, seconds in (
         ("The whole command", lambda run: run.seconds),

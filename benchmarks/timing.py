@@ -34,6 +34,8 @@ class Case:
     is_replayed: bool = False
     nodes: int = 1
     epochs: int = 1
+    is_twinned: bool = False
+    """Whether the second rank runs the same one-rank job at the same time."""
     seconds: list[float] = field(default_factory=list)
     """An epoch's mean time in each round."""
     waiting: float = 0.0
@@ -76,7 +78,7 @@ def _main(file: Path, rounds: int) -> None:
             with team.memory_scope():
                 if case.is_replayed and team.is_root:
                     _replay(case, task, network)
-                elif not case.is_replayed and (case.ranks > 1 or team.is_root):
+                elif not case.is_replayed and (case.ranks > 1 or case.is_twinned or team.is_root):
                     _train(case, strategy, task)
                 team.rest()
     if team.is_root:

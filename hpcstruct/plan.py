@@ -10,10 +10,12 @@ from typing import Any
 from hpcstruct import command
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.memory import format_bytes
+from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.arguments import add_job_arguments, job_of
 from hpcstruct.training.estimate import Needs
+from hpcstruct.training.locations import sample_job
 from hpcstruct.training.planning import Projection, project
 
 _EXAMPLES = (
@@ -84,6 +86,8 @@ def _advice(found: Projection, ranks: int, nodes: int, argv: list[str]) -> dict[
     seconds = 1.5 * (found.load_seconds / max(_EFFICIENCY * ranks, 1) + settings["epochs"] * epoch)
     chosen = dataclasses.replace(job, settings=settings | {"batch_size": batch_size})
     memory = _needs(dataclasses.replace(found, job=chosen), ranks, nodes).memory(found.sizes)
+    is_starved = busy < ranks and nodes == 1 and issubclass(job.learner_class, SparseLearner)
+    strategy = "lockfree" if is_starved and ranks > 1 else "minibatch"
     changed = ["--batch-size", str(batch_size), "--delay", str(settings.get("delay"))]
     line = [
         "sbatch",
@@ -92,11 +96,12 @@ def _advice(found: Projection, ranks: int, nodes: int, argv: list[str]) -> dict[
         f"--mem={math.ceil(1.2 * memory / 2**30 + 1)}G",  # This leaves room for the page cache.
         f"--time={min(10 + math.ceil(seconds / 60), _MOST_MINUTES)}",
         f"slurm/{'multi' if nodes > 1 else 'one'}-node.sbatch",
+        *([str(sample_job())] if job.uses_sample else []),
         *_without_own_flags(argv),
         *(changed if batch_size != settings["batch_size"] else []),
     ]
     advice = {
-        "parallel": settings["parallel"],
+        "parallel": strategy,
         "batch_size": batch_size,
         "sbatch": shlex.join(line),
     }
@@ -131,7 +136,9 @@ def _described(found: Projection, figures: dict[str, Any]) -> str:
         lines.append(
             f"epoch: {time} on {ranks} ranks (a projection, at {_EFFICIENCY:.0%} efficiency)"
         )
-    size = f", --batch-size {figures['batch_size']}" * (job.learner_class.name != "lbfgs")
+    size = f", --batch-size {figures['batch_size']}" * ("delay" in job.settings)
+    if figures["parallel"] == "lockfree":
+        size = " (its results vary from run to run; the line below keeps to the job's strategy)"
     return "\n".join(
         [*lines, f"suits it: --parallel {figures['parallel']}{size}", figures["sbatch"]]
     )

@@ -5,7 +5,9 @@ read from HDF5, npy, npz (dense or SciPy sparse), MATLAB, svmlight, CSV or TSV.
 """
 
 import contextlib
+import csv
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +17,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.runs.options import FRESH, TIME_BUDGET
 from hpcstruct.runs.progress import PROGRESS, Progress
 from hpcstruct.runs.stop import StopRequest
-from hpcstruct.selection.options import DECIMAL, HEADER, METHOD, K, bytes_of
+from hpcstruct.selection.options import DECIMAL, HEADER, METHOD, STANDARDISE, K, bytes_of
 
 # NumPy and all that needs it are imported late, once the command has limited BLAS's threads.
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ _OPTIONS = {
     ),
     "the selection": (
         METHOD,
+        Option("exclude", str, "", "columns to leave out: names or numbers from 0, with commas"),
+        STANDARDISE,
         Option(
             "candidates",
             int,
@@ -87,8 +91,11 @@ def _carry_out(
     from hpcstruct.selection.run import Checkpointing, run_passes
 
     reading = {option.name: settings[option.name] for option in _OPTIONS["the matrix"]}
-    request = Request(settings["matrix"], **reading)
-    goal = Goal(*(settings[key] for key in ("k", "method", "candidates", "memory")))
+    names = csv.reader(settings["exclude"].splitlines(), skipinitialspace=True)
+    exclude = tuple(name.strip() for row in names for name in row)
+    request = Request(settings["matrix"], **reading, exclude=exclude)
+    search = (settings[key] for key in ("k", "method", "candidates", "memory"))
+    goal = replace(Goal(*search), exclude=exclude, standardise=settings["standardise"])
     reduced, checkpointing = settings["reduced"], None
     with contextlib.ExitStack() as cleanup:
         if settings["out"] is not None:

@@ -97,6 +97,6 @@ def run_epochs(strategy, epochs, first=1):
     """The weights to predict with, on rank 0."""
     for epoch in range(first, epochs + 1):
         assert strategy.advance(epoch, lambda done: False)
-    weights = np.zeros(strategy.task.model.weight_count, np.float32)
+    weights = strategy.team.node_array(strategy.task.model.weight_count, np.float32)
     strategy.write_weights(weights)
-    return weights
+    return weights.copy()

@@ -104,10 +104,10 @@ def _shared_job(job: Job | None, own: type[OwnModel] | None, team: Team) -> Job:
 
 
 def _are_paths(data: Any) -> bool:
-    """A sentence is never a bare string, so a list of strings can only name files."""
-    return is_path(data) or (
-        isinstance(data, list | tuple) and bool(data) and all(map(is_path, data))
-    )
+    """A list of strings names files, unless it looks like one sentence given by mistake."""
+    if not (isinstance(data, list | tuple) and data and all(map(is_path, data))):
+        return is_path(data)
+    return not (isinstance(data[0], str) and data[0].isalpha()) or os.path.exists(data[0])
 
 
 def _plain(value: Any) -> Any:

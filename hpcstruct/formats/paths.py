@@ -2,9 +2,13 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.formats.text.notes import note
+
+_ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e|copying)(\.(md|txt|rst))?")
 
 
 def is_pattern(name: str) -> bool:
@@ -14,7 +18,7 @@ def is_pattern(name: str) -> bool:
 def expand(names: Iterable[str]) -> list[str]:
     """The names in their order, with each folder or pattern replaced by its files in name order.
 
-    Folders are searched at any depth, and names that start with a dot are left out. A missing
+    Folders are searched at any depth, without hidden files, READMEs and licences. A missing
     file is left for its reader to refuse.
     """
     files: list[str] = []
@@ -39,5 +43,7 @@ def _files_in(path: str) -> Iterator[str]:
         cause = f"the folder cannot be read ({error.strerror})"
         raise bad_file(path, cause, "Check its permissions") from None
     for name in names:
-        if not name.startswith("."):
+        if _ABOUT_THE_DATA.fullmatch(name):
+            note(f"{os.path.join(path, name)} is not read, as it is taken to describe the data.")
+        elif not name.startswith("."):
             yield from _files_in(os.path.join(path, name))

@@ -69,6 +69,9 @@ class Blocks:
         """What `once` kept under this name before the job was stopped."""
         return None
 
+    def expect_features(self, count: int) -> None:
+        """Collective. A job that lacks the memory to lay out so many is refused."""
+
     def put(self, name: str, array: Array) -> None:
         """Leave a flat array for any rank to `get` in a later pass."""
         self._scratch[name] = array

@@ -95,7 +95,7 @@ class Strategy(ABC):
         """Everything that `start` needs to resume. Only rank 0's result is complete."""
 
     def write_weights(self, out: Array) -> None:
-        """Fill rank 0's `out` with the weights to predict with."""
+        """Fill rank 0's `out`, a `node_array`, with the weights to predict with."""
         if self.team.is_root:
             self.learner.write_weights(out)
 

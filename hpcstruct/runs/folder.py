@@ -25,7 +25,7 @@ FRESH_ONCE = "HPCSTRUCT_FRESH_ONCE"
 """Names a job that may be requeued. Its --fresh counts only until it has cleared the folder."""
 
 # `clear` removes these in order, so the newest checkpoint survives if it is interrupted.
-_FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
+RUN_FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
 _CLEARED_BY = ".cleared-by"
 _PARTIAL = ".hpcstruct-{}.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -160,7 +160,7 @@ class RunFolder:
                 mark.write(job)
 
     def _files(self) -> list[Path]:
-        return [self.path / name for name in _FILES]
+        return [self.path / name for name in RUN_FILES]
 
     @contextlib.contextmanager
     def _replacing(self, name: str, keep_as: str | None = None) -> Iterator[BinaryIO]:

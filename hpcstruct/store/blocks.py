@@ -49,18 +49,21 @@ def read_blocks(key: str, division: Division, scratch: Scratch, dealer: Dealer) 
 
     def read(number: int) -> Tree:
         name, part = f"{key}.{number}", division.parts[number]
-        if (done := scratch.get_tree(f"{name}.read")) and all(
-            scratch.get_tree(block[0]) for block in done["blocks"]
-        ):
-            return done
-        blocks: list[Block] = []
-        for data in source.blocks(part, division.characters, division.words):
-            if blocks:
-                dealer.heed_stop()
-                dealer.progress.count(sum(block.words for block in blocks), "words")
+        saved = scratch.get_tree(f"{name}.read") or {"blocks": [], "last_line": 0}
+        if not all(scratch.get_tree(block[0]) for block in saved["blocks"]):
+            saved = {"blocks": [], "last_line": 0}
+        if "lines" in saved:
+            return saved
+        blocks = [Block(*fields) for fields in saved["blocks"]]
+        for data in source.blocks(part, division.characters, division.words, saved["last_line"]):
             sizes = len(data), int(data.offsets[-1]), data.digest(), data.has_values
             blocks.append(Block(f"{name}.{len(blocks)}", *sizes))
             scratch.put_tree(blocks[-1].name, data.stored())
+            if len(blocks) > 1 and len(part) == 1:  # A packed file may have thousands.
+                last_line = int(data.by_word["lines"][-1])
+                scratch.put_tree(f"{name}.read", {"blocks": blocks, "last_line": last_line})
+                dealer.progress.count(sum(block.words for block in blocks), "words")
+                dealer.heed_stop()
         done = {"blocks": blocks, "lines": source.lines_in(part[0]) if part[0].span else 0}
         scratch.put_tree(f"{name}.read", done)
         return done
@@ -104,6 +107,7 @@ class StoredBlocks(Blocks):
         self._has_values = any(block.has_values for block in blocks)
         self._load = functools.lru_cache(1)(self._loaded)
         self._blocks = blocks
+        self.check_features: Callable[[int], object] = int
         self.site_count = sum(block.words for block in blocks)
         self.example_count = total = sum(block.sentences for block in blocks)
         if share:
@@ -140,6 +144,9 @@ class StoredBlocks(Blocks):
         team = self._dealer.team
         tree = team.on_root(lambda: self._store.get_tree(name))
         return team.share(tree) if team.broadcast(tree is not None) else None
+
+    def expect_features(self, count: int) -> None:
+        self._dealer.team.together(lambda: self.check_features(count))
 
     def put(self, name: str, array: Array) -> None:
         self._store.put(name, array)

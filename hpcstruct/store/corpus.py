@@ -89,11 +89,16 @@ class CorpusStore:
         team.on_root(self._refuse_changed_files)
         return self._fingerprints
 
-    def encode(self, old: Tree | None, check: Callable[[BlockModel, Examples, int], None]) -> None:
+    def encode(
+        self,
+        old: Tree | None,
+        check_features: Callable[[int], object],
+        check: Callable[[BlockModel, Examples, int], None],
+    ) -> None:
         """Complete the store. `old` is rank 0's model to grow, as its `structure` and `weights`.
 
-        Once the features are chosen, `check` gets the model, a block's examples and the number of
-        sites, and may refuse the job.
+        Two functions may refuse the job. `check_features` gets the number of features once they
+        are counted. `check` then gets the model, a block's examples and the number of sites.
         """
         if self.is_complete:
             return
@@ -102,6 +107,7 @@ class CorpusStore:
             old = team.share(old) if team.broadcast(old is not None) else None
             with dealer.in_step():
                 blocks, start = self._divided(), None
+                blocks["train"].check_features = check_features
                 if old is None:
                     model, encode = self.recipe.model_class.survey(blocks["train"], settings)
                 else:
@@ -151,6 +157,16 @@ class CorpusStore:
         if (tree := self._kept.get_tree(f"dev.{number}")) is None:
             raise self._damaged(self._folder / f"dev.{number}.h5")
         return Extract.from_stored(tree)
+
+    def has_index(self) -> bool:
+        """Not collective."""
+        return (self._folder / f"{_INDEX}.h5").exists()
+
+    def held_bytes(self) -> int:
+        """The room that it takes so far. Not collective."""
+        with contextlib.suppress(OSError):
+            return sum(path.stat().st_size for path in self._folder.rglob("*"))
+        return 0
 
     def release(self) -> None:
         """Let another job go on with the encoding. Not collective."""

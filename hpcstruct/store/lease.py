@@ -18,6 +18,7 @@ class Lease:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / LEASE_FILE
+        self._name = f"process {os.getpid()} on {socket.gethostname()}"
         self._released: threading.Event | None = None
         self._seen: tuple[int, float] = (0, 0.0)
         self.holder = ""
@@ -25,11 +26,11 @@ class Lease:
 
     def take(self, by_force: bool = False) -> bool:
         """Try once, without waiting."""
-        if by_force or self._is_abandoned():
+        if by_force or (self._is_abandoned() and self._is_first_to_notice()):
             self._path.unlink(missing_ok=True)
         try:
             with open(self._path, "x") as file:
-                file.write(f"process {os.getpid()} on {socket.gethostname()}")
+                file.write(self._name)
         except FileExistsError:
             return False
         self._released = threading.Event()
@@ -41,7 +42,16 @@ class Lease:
             self._released.set()
             self._released = None
             with contextlib.suppress(OSError):
-                self._path.unlink()
+                if self._path.read_text(errors="replace") == self._name:
+                    self._path.unlink()
+
+    def _is_first_to_notice(self) -> bool:
+        """Only one job may remove a lease, or the second would remove the first's new one."""
+        try:
+            self._path.with_name(f"{LEASE_FILE}-ended-{self._seen[0]}").touch(exist_ok=False)
+        except FileExistsError:
+            return time.monotonic() - self._seen[1] > 2 * STALE_SECONDS  # That job died too.
+        return True
 
     def _renew(self, released: threading.Event) -> None:
         while not released.wait(_RENEW_SECONDS):

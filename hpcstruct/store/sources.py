@@ -1,6 +1,5 @@
 """A corpus's files: a sample of their start, and their division into parts for the ranks."""
 
-import contextlib
 import itertools
 import os
 import re
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.formats.text.columns import ColumnCorpus
+from hpcstruct.formats.text.conll import declared_columns
 from hpcstruct.formats.text.corpus import counted
 from hpcstruct.formats.text.decoding import (
     Span,
@@ -19,7 +19,7 @@ from hpcstruct.formats.text.decoding import (
     unpacked_share,
 )
 from hpcstruct.formats.text.extract import Extract, describe_paths
-from hpcstruct.formats.text.reading import TextSource, no_sentences
+from hpcstruct.formats.text.reading import Layout, TextSource, no_sentences
 
 SAMPLE_CHARACTERS = 1 << 18
 _PACKED_BYTES = 1 << 20
@@ -47,13 +47,12 @@ class Sample:
             blocks += itertools.islice(TextSource(path, format, encoding).blocks(), 1)
         if not blocks:
             raise no_sentences(describe_paths(files))
-        first, texts = blocks[0], [blocks[0].text]
-        self.data = first.parse()
-        # Files may be saved in different ways. The first alone is then the sample.
-        with contextlib.suppress(InputError):
-            if len(blocks) > 1:
-                joined = [block.text + "\n\n" for block in blocks]
-                self.data, texts = first.layout.parse(first.path, joined, 1), joined
+        first, texts = blocks[0], [block.text + "\n\n" for block in blocks]
+        try:
+            self.layout: Layout = type(first.layout)("".join(texts))
+            self.data = self.layout.parse(first.path, texts, 1)
+        except InputError:  # Files may be saved in different ways. The first is then the sample.
+            self.layout, self.data, texts = first.layout, first.parse(), [first.text]
         self.characters_per_word = sum(map(len, texts)) / max(int(self.data.offsets[-1]), 1)
         self._bytes_per_character = len(texts[0].encode()) / len(texts[0])
 
@@ -73,7 +72,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Source:
-    """How any rank reads the files. Each is recognised on its own, but all have one format."""
+    """How any rank reads the files, which all have one format."""
 
     files: list[str]
     format: str
@@ -81,7 +80,9 @@ class Source:
     columns: list[str]
     has_trees: bool
     width: int | None
-    """The number of columns, if they have no names."""
+    """The number of columns, if they are known by their places."""
+    aliases: dict[str, str]
+    layout: Layout | None
 
     @property
     def path(self) -> str:
@@ -103,11 +104,16 @@ class Source:
             room -= length
         return parts
 
-    def blocks(self, part: list[Stretch], characters: float, words: float) -> Iterator[Extract]:
-        """The part's sentences, in blocks of at most about so many characters or words."""
+    def blocks(
+        self, part: list[Stretch], characters: float, words: float, done: int = 0
+    ) -> Iterator[Extract]:
+        """The part's sentences, in blocks of at most about so many characters or words.
+
+        In a part of one file, `done` is the last line of the blocks that are read already.
+        """
         held: list[Extract] = []
         for stretch in part:
-            for extract in self._extracts(stretch, characters):
+            for extract in self._extracts(stretch, characters, done):
                 if held and sum(each.offsets[-1] for each in [*held, extract]) > words:
                     yield Extract.joined(held)
                     held = []
@@ -125,24 +131,44 @@ class Source:
             map(count_line_ends, read_chunks(stretch.path, self.encoding, span=stretch.span))
         )
 
-    def _extracts(self, stretch: Stretch, characters: float) -> Iterator[Extract]:
-        """The lines of a range are counted from its own start, except in an error."""
+    def _extracts(self, stretch: Stretch, characters: float, done: int = 0) -> Iterator[Extract]:
+        """A file is read as the sample was, unless it names its columns or does not fit that."""
+        start = TextSource(stretch.path, self.format, self.encoding, layout=self.layout)
+        if not declared_columns(start.sample):
+            extracts = self._parts(stretch, start, characters, done)
+            try:
+                first = list(itertools.islice(extracts, 1))
+            except InputError:
+                pass
+            else:
+                yield from self._placing_errors(itertools.chain(first, extracts), stretch, start)
+                return
+        start = TextSource(stretch.path, self.format, self.encoding)
+        extracts = self._parts(stretch, start, characters, done)
+        yield from self._placing_errors(extracts, stretch, start)
+
+    def _placing_errors(
+        self, extracts: Iterator[Extract], stretch: Stretch, start: TextSource
+    ) -> Iterator[Extract]:
+        """A range counts lines from its own start, so after an error it is read again."""
         try:
-            yield from map(self.extract, self._open(stretch).parts(characters))
+            yield from extracts
         except InputError:
-            if (span := stretch.span) is not None and span.start and span.first_line == 1:
+            if (span := stretch.span) is not None and span.start:
                 before = self.lines_in(Stretch(stretch.path, Span(0, span.start)))
                 placed = Stretch(stretch.path, span._replace(first_line=before + 1))
-                list(self._extracts(placed, characters))
+                list(self._parts(placed, start, SAMPLE_CHARACTERS))
             raise
 
-    def _open(self, stretch: Stretch) -> TextSource:
+    def _parts(
+        self, stretch: Stretch, start: TextSource, characters: float, done: int = 0
+    ) -> Iterator[Extract]:
+        """`start` is the file, opened at its beginning."""
         path, span = stretch
-        source = TextSource(path, self.format, self.encoding)
-        if span is None:
-            return source
-        chunks = read_chunks(path, self.encoding, span=span)
-        return TextSource(path, self.format, self.encoding, chunks, source.layout, span.first_line)
+        if span is not None:
+            chunks = read_chunks(path, self.encoding, span=span)
+            start = TextSource(path, self.format, None, chunks, start.layout, span.first_line)
+        yield from map(self.extract, start.parts(characters, done))
 
     def extract(self, data: Any) -> Extract:
         if self.width is not None and isinstance(data, ColumnCorpus):
@@ -150,6 +176,9 @@ class Source:
             if len(data.columns) != self.width:
                 found = counted(len(data.columns), "column")
                 cause = f"{found} found, but the files before it have {self.width}"
+                raise data.refusal(0, cause, "Name only files with the same columns")
+            if data.aliases and self.aliases and data.aliases != self.aliases:
+                cause = f"its columns are {', '.join(data.aliases)}, unlike the files' before it"
                 raise data.refusal(0, cause, "Name only files with the same columns")
         for name in self.columns:
             if name not in data.columns:
@@ -174,7 +203,7 @@ class Source:
 
 
 def can_reread(files: list[str]) -> bool:
-    return not any(path == "-" or is_stream(path) for path in files)
+    return not any(path == "-" or (is_stream(path) and not os.path.isdir(path)) for path in files)
 
 
 def stamps(files: list[str]) -> list[tuple[Any, ...]]:

@@ -103,10 +103,11 @@ class Coordinator:
             self._folder.clear()
         self._progress.say(f"Stopped by {ending.reason} while loading. The same command goes on.")
 
-    def tidy_up(self, recipe: Recipe) -> None:
+    def tidy_up(self, recipe: Recipe, is_complete: bool) -> None:
         """A finished run keeps its encoded corpus only if that took long to make."""
-        self.inputs.remove_stores(but=None if recipe.is_temporary else recipe.folder)
-        if not recipe.is_temporary:
+        is_kept = is_complete and not recipe.is_temporary
+        self.inputs.remove_stores(but=recipe.folder if is_kept else None)
+        if is_kept:
             self._progress.say(
                 f"Only further epochs need {recipe.folder.parent}; it can be deleted."
             )

@@ -23,7 +23,9 @@ _CHOOSING_BYTES = 220
 """For each feature, while rank 0 lays out their table."""
 _INDEX_BYTES = 48
 """For each feature, in the hash table through which data is encoded."""
-_SCRATCH_BYTES_AN_ENTRY = 4.6
+_DISK_BYTES_AN_ENTRY = 4.4
+_KEPT_BYTES, _FIXED_BYTES = 12, 24
+"""On disk for each word: its columns while it loads, and its encoding but for the features."""
 _MARGIN = 1.05
 
 
@@ -85,15 +87,16 @@ class Needs:
     team: Team
     loading: Loading
 
-    def memory(self, sizes: Sizes | None = None) -> int:
-        """The peak of loading, training and resuming. Without `sizes`, only reading counts."""
+    def memory(self, sizes: Sizes | None = None, features: float = 0) -> int:
+        """The peak of loading, training and resuming; without `sizes`, that of loading so far."""
         team, loading = self.team, self.loading
         readers = team.node_size if loading.is_stored else int(team.node == 0)
         peak = readers * loading.bytes
+        choosing = _CHOOSING_BYTES * (sizes.features if sizes else features)
         if sizes is not None:
             encoding = peak + (sizes.state + _INDEX_BYTES * sizes.features) * loading.is_stored
-            choosing = _CHOOSING_BYTES * sizes.features
-            peak = max(encoding, choosing, self._training(sizes))
+            peak = max(encoding, self._training(sizes))
+        peak = max(peak, choosing)
         own = _PROCESS_BYTES + _MESSAGE_BYTES * (team.size > 1)
         return round(_MARGIN * team.nodes_on_host * (peak + team.node_size * own))
 
@@ -108,17 +111,12 @@ class Needs:
     def disk(self, sizes: Sizes) -> int:
         """The encoded corpus, and the run's model and three checkpoints."""
         learner = self.job.learner_class.bytes_per_weight(self.job.settings)
+        store = max(sizes.examples + _KEPT_BYTES * sizes.words, self._store_bytes(sizes.words))
         run = 4 * sizes.state + sizes.weights * (3 * (learner + 4) + 4)
-        return round(run + self.store_bytes(sizes))
+        return round(run + self.loading.is_stored * (store + 2 * sizes.state))
 
-    def store_bytes(self, sizes: Sizes) -> float:
-        if not self.loading.is_stored:
-            return 0
-        counting = _SCRATCH_BYTES_AN_ENTRY * self.loading.entries_per_word * sizes.words
-        return max(sizes.examples, counting) + 12 * sizes.words + 2 * sizes.state
-
-    def require_memory(self, sizes: Sizes | None = None) -> int:
-        needed, allowed = self.memory(sizes), node_memory()
+    def require_memory(self, sizes: Sizes | None = None, features: float = 0) -> int:
+        needed, allowed = self.memory(sizes, features), node_memory()
         if needed <= allowed:
             return needed
         if sizes is not None:
@@ -131,12 +129,17 @@ class Needs:
             "(--max-features) or fewer ranks a node."
         )
 
-    def require_disk(self, sizes: Sizes, folder: str) -> None:
-        if (needed := sizes.examples) > (free := free_disk(folder)):
+    def require_disk(self, words: float, folder: str, held: int) -> None:
+        """For a store of so many words, of which `held` bytes are there already."""
+        if (needed := self._store_bytes(words) - held) > (free := free_disk(folder)):
             raise HpcstructError(
-                f"{folder}: the encoded corpus needs about {format_bytes(needed)}, and "
+                f"{folder}: the encoded corpus needs about {format_bytes(needed)} more, and "
                 f"{format_bytes(free)} are free. Make room, or name another folder with --encoded."
             )
+
+    def _store_bytes(self, words: float) -> float:
+        features = _DISK_BYTES_AN_ENTRY * self.loading.entries_per_word
+        return words * (_KEPT_BYTES + _FIXED_BYTES + features)
 
     def _per_weight(self) -> int:
         job = self.job

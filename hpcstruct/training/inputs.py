@@ -21,8 +21,10 @@ from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text import notes
 from hpcstruct.formats.text.decoding import name_of
 from hpcstruct.formats.text.extract import DIGEST_PREFIX, Extract
+from hpcstruct.formats.text.reading import Layout
 from hpcstruct.models.abilities import class_with
 from hpcstruct.models.blocks import BlockModel
+from hpcstruct.runs.folder import RUN_FILES
 from hpcstruct.runs.progress import Progress
 from hpcstruct.store import sources
 from hpcstruct.store.blocks import Division, too_few_to_share
@@ -45,6 +47,10 @@ _BLOCKS = 16
 _SLACK = 1.25
 """A part is cut in two only if it is this much larger than was expected."""
 _FEWEST_WORDS, _MOST_WORDS, _MOST_ENTRIES, _MOST_CHARACTERS = 32_000, 256_000, 10_000_000, 1 << 24
+_NOT_ENCODED = (
+    "--encoded is not used, and the data is read into memory. That holds for pipes, arrays, "
+    "images, --jackknife, and a run that began with one file in memory."
+)
 _STORE_NAME = re.compile("[0-9a-f]{24}")
 
 
@@ -100,6 +106,8 @@ class Inputs:
         settings = self.job.settings
         keys = [key for key in KEYS if self.is_text(key) and not self._was_read_whole(key)]
         if "train" not in keys or settings["jackknife"] or settings["select_features"]:
+            if settings["encoded"] is not None:
+                self.progress.warn(_NOT_ENCODED)
             return None
         if settings["encoded"] is None and settings["out"] is None:
             return None
@@ -168,9 +176,9 @@ class Inputs:
             self.job = with_batch_for(self.job, examples)
 
     def source(self, key: str) -> Source:
-        return self._source_like(self.sample(key).data, self.files[key])
+        return self._source_like(self.sample(key).data, self.files[key], self.sample(key).layout)
 
-    def _source_like(self, data: Any, files: list[str]) -> Source:
+    def _source_like(self, data: Any, files: list[str], layout: Layout | None = None) -> Source:
         """The training data's start, which is seen first, decides how all data is read."""
         job = self.job
         model = class_with(BlockModel, job.model_class, "Joining files")
@@ -180,7 +188,10 @@ class Inputs:
         columns = model.columns_read(data, job.settings | self.reading)
         width = len(data.columns) if data.format == "columns" else None
         encoding = job.settings["encoding"]
-        return Source(files, data.format, encoding, columns, model.learns_trees, width)
+        aliases = data.aliases if width else {}
+        return Source(
+            files, data.format, encoding, columns, model.learns_trees, width, aliases, layout
+        )
 
     def remove_stores(self, but: Path | None) -> None:
         """Remove the encoded corpora under --out."""
@@ -194,10 +205,18 @@ class Inputs:
     def _files(self, key: str) -> list[str]:
         names = self.job.settings[key]
         if issubclass(self.job.model_class, BlockModel):
-            return paths.expand([names] if isinstance(names, str) else names)
+            found = paths.expand([names] if isinstance(names, str) else names)
+            return [path for path in found if not self._is_output(Path(path))] or found
         if not isinstance(names, str):
             class_with(BlockModel, self.job.model_class, f"{flag_of(key)} with several paths")
         return [names]
+
+    def _is_output(self, path: Path) -> bool:
+        """Whether this job writes the file, which a folder of data may then hold."""
+        if path.name in RUN_FILES and (out := self.job.settings["out"]) is not None:
+            return path.parent.resolve() == Path(out).resolve()
+        folders = [each.name for each in path.parents[:2]]
+        return path.suffix in (".npy", ".h5") and any(map(_STORE_NAME.fullmatch, folders))
 
     def _place(self, key: str) -> str:
         files, names = self.files[key], self.job.settings[key]

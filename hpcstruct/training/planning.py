@@ -74,7 +74,7 @@ def project(job: Job) -> Projection:
 
     assert isinstance(model, BlockModel)
     kept = words * (1 - job.settings["dev_share"])
-    smaller = model if old else type(model).build(half, recipe.settings)[0]
+    smaller = model if old or not len(half) else type(model).build(half, recipe.settings)[0]
     size = model.projected(smaller, max(kept / sampled, 1), round(kept), recipe.settings)
     state = sizes.state * (size.features / sizes.features if sizes.features else 1)
     weights = size.weights if old is None else max(size.weights, model.weight_count)

@@ -85,13 +85,10 @@ def share_task(
     return Prepared(task, dev, Sizes.of(model, examples, other))
 
 
-def check_surveyed(
-    needs: Needs, store: CorpusStore, model: Model, block: Examples, words: int
-) -> None:
+def check_surveyed(needs: Needs, model: Model, block: Examples, words: int) -> None:
     """Refuse a job that cannot fit, once its features are known and before it is encoded."""
     check_weight_count(model)
-    needs.require_memory(sizes := Sizes.of(model, block).with_words(words))
-    needs.require_disk(sizes, str(store.recipe.folder.parent))
+    needs.require_memory(Sizes.of(model, block).with_words(words))
 
 
 def check_weight_count(model: Model) -> None:

@@ -72,7 +72,7 @@ class _Run:
                 ending = Ending(False, str(stopped))
                 self._on_root(lambda root: root.stop_loading(ending))
         if store is not None and store.recipe.is_private and ending.is_finished:
-            self._on_root(lambda root: root.tidy_up(store.recipe))
+            self._on_root(lambda root: root.tidy_up(store.recipe, store.is_complete))
         return ending
 
     def _find_store(self) -> CorpusStore | None:
@@ -92,14 +92,17 @@ class _Run:
         team, root, warn = self.team, self.coordinator, self.progress.warn
         recipe = None if store is None else store.recipe
         loading = team.broadcast(self._on_root(lambda root: root.inputs.loading(recipe)))
-        team.together(Needs(job, team, loading or Loading()).require_memory)
+        needs = Needs(job, team, loading or Loading())
+        team.together(needs.require_memory)
+        if store is not None:
+            team.on_root(lambda: _check_disk(needs, store))
         stored = {} if store is None else store.read()
         self._on_root(lambda root: root.inputs.read(stored))
         if (ending := team.broadcast(self._on_root(Coordinator.earlier_ending))) is not None:
             return ending
         settings = team.broadcast(root.inputs.job.settings if root else {})
         job = replace(with_learner(job, settings["learner"]), settings=settings)
-        needs = Needs(job, team, loading or Loading())
+        needs = replace(needs, job=job)
         if settings["jackknife"] is not None and (ending := self._train_taggers()) is not None:
             return ending
         task, dev, sizes = self._prepare(job, store, needs)
@@ -131,9 +134,15 @@ class _Run:
             encoded = self._on_root(lambda root: preparation.encode(root.inputs))
         else:
             was_complete = store.is_complete
+            if store.recipe.is_private:
+                self._on_root(lambda root: root.inputs.remove_stores(but=store.recipe.folder))
             old = root and root.inputs.old_model
             tree = old and {"structure": old.model.state, "weights": old.weights}
-            store.encode(tree or None, functools.partial(preparation.check_surveyed, needs, store))
+            store.encode(
+                tree or None,
+                functools.partial(needs.require_memory, None),
+                functools.partial(preparation.check_surveyed, needs),
+            )
             del old, tree
             if was_complete:
                 self.progress.say(f"encoded: reusing {store.recipe.folder}")
@@ -158,6 +167,12 @@ class _Run:
                 self._on_root(functools.partial(Coordinator.stop_before_training, ending=ending))
                 return ending
         return None
+
+
+def _check_disk(needs: Needs, store: CorpusStore) -> None:
+    if not store.has_index():
+        words = sum(each.total_words for each in store.recipe.divisions.values())
+        needs.require_disk(words, str(store.recipe.folder.parent), store.held_bytes())
 
 
 def _warm_up(strategy: Strategy, dev: Dev | None) -> None:

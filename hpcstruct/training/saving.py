@@ -52,7 +52,8 @@ class Saver:
         self._best_weights: Array | None = checkpoint.get("best_weights")
         self._dev = dev
         self._saved: tuple[int, bool] | None = None
-        self._temperature: Tree | None = None
+        is_finished = self.history.reason_to_finish(self._job.settings)
+        self._temperature: Tree | None = checkpoint.get("calibration") if is_finished else None
         self.seconds = 0.0
         """Spent writing checkpoints and models."""
         if size:
@@ -95,6 +96,7 @@ class Saver:
             "history": dataclasses.asdict(self.history),
             "structure": self._model.state,
             "best_weights": self._best_weights,
+            "calibration": self._calibration(),
             "strategy": strategy_state,
         }
         self._folder.save_checkpoint(CHECKPOINT_KIND, checkpoint)
@@ -131,7 +133,7 @@ class Saver:
         """The `temperature`, if one is needed. It is fitted once, when the run has finished."""
         model, settings, weights = self._model, self._job.settings, self._best_weights
         if self._dev is None or weights is None or not needs_temperature(model, settings):
-            return {}
+            return self._temperature or {}
         if self._temperature is None and self.history.reason_to_finish(settings):
             self._temperature = {"temperature": model.fit_temperature(self._dev.data(0), weights)}
         return self._temperature or {}

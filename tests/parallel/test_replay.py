@@ -35,9 +35,10 @@ def test_with_a_delay_the_ranks_stay_busy():
     assert project(4, batch_size=6, delay=2) == pytest.approx(150 / 4, abs=1.5)
 
 
-def test_overlap_hides_a_network_s_latency():
+def test_overlap_hides_a_network_s_latency(monkeypatch):
+    monkeypatch.setattr("hpcstruct.parallel.minibatch.balance._STEPS_PER_SHARE", 1000)
     assert project(2, 2, latency=0.5, batch_size=2) == pytest.approx(75 * 2, abs=1)
-    assert project(2, 2, latency=0.5, batch_size=2, delay=2) < 75 * 1.3
+    assert project(2, 2, latency=0.5, batch_size=2, delay=3) < 75 * 1.1
 
 
 @pytest.mark.parametrize(("ranks", "nodes"), [(5, 1), (12, 2)])

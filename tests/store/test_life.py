@@ -1,5 +1,6 @@
 """A store's reuse, its damage, stops while it is made, and the errors of its files."""
 
+import gzip
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from hpcstruct.core.errors import HpcstructError, InputError
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.store import lease, writing
+from hpcstruct.store.scratch import Scratch
 from hpcstruct.store.sources import Source
 from hpcstruct.train import main
 from tests.store.tiny import SENTENCES, shrink
@@ -202,3 +204,48 @@ def test_a_job_that_cannot_fit_is_refused_before_it_reads(monkeypatch, tmp_path)
     with pytest.raises(InputError, match="to load its data, but may use 1 MB"):
         train("a")
     assert not list(tmp_path.glob("store/*/*"))
+
+
+def test_a_stop_inside_one_packed_file_keeps_its_blocks(tmp_path, monkeypatch):
+    call_command("train", *JOB, "--train", "data", "--out", "whole")
+    (tmp_path / "packed").write_bytes(gzip.compress((tmp_path / "data").read_bytes()))
+    monkeypatch.setattr("hpcstruct.formats.text.decoding.CHUNK_BYTES", 2048)
+    stored, put = [], Scratch.put_tree
+    monkeypatch.setattr(Scratch, "put_tree", lambda *a: stored.append(a[1]) or put(*a))
+    assert main([*JOB, "--train", "packed", "--out", "a"], Team(), StopAfter(3)) == 75
+    assert "train.0.3" in stored and "train.0.6" not in stored
+    assert call_command("train", *JOB, "--train", "packed", "--out", "a") == 0
+    assert stored.count("train.0.3") == stored.count("train.0.6") == 1
+    np.testing.assert_array_equal(model_weights("a"), model_weights("whole"))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["a\t\tp\tX\nb\t\tq\tY\n\n", "c\tr\t\tX\nd\ts\t\tY\n\n"],
+        ["a\tX\nb\tY\n\n", "c d\tX\ne f\tY\n\n"],
+        ["# global.columns = ID FORM UPOS\n1\ta\tX\n2\tb\tY\n\n", "1\tc\tY\n\n"],
+    ],
+)
+def test_a_small_file_is_read_as_its_part_of_the_whole_would_be(tmp_path, texts):
+    (tmp_path / "parts").mkdir()
+    for name, text in (*zip(("parts/1", "parts/2"), texts, strict=True), ("whole", "".join(texts))):
+        (tmp_path / name).write_text(text)
+    (tmp_path / "parts/README.md").write_text("Some words")
+    for _ in range(2):  # The second run finds its own output among the data.
+        call_command("train", *JOB, "--train", "parts", "--encoded", "parts", "--out", "parts/a")
+    call_command("train", *JOB, "--train", "whole", "--out", "b")
+    np.testing.assert_array_equal(model_weights("parts/a"), model_weights("b"))
+
+
+def test_files_that_name_their_columns_differently_are_refused(tmp_path):
+    for name in ("POS NER", "NER POS"):
+        (tmp_path / name).write_text(f"# global.columns = FORM {name}\na\tX\tO\n")
+    with pytest.raises(InputError, match="its columns are form, ner, pos"):
+        train("a", "--train", "POS NER", "NER POS")
+
+
+def test_a_jackknife_takes_several_files_and_warns_that_it_stores_none(folder, capsys):
+    job = "--model", "beam-parser", "--jackknife", 2, "--epochs", 1, "--dev-share", 0.1
+    assert call_command("train", *job, "--train", folder, "--encoded", "store", "--out", "a") == 0
+    assert "--encoded is not used" in capsys.readouterr().err

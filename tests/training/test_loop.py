@@ -8,7 +8,7 @@ import pytest
 from hpcstruct.core.errors import InputError
 from hpcstruct.parallel.minibatch import strategy as minibatch
 from hpcstruct.runs import progress
-from hpcstruct.training import preparation
+from hpcstruct.training import estimate
 from tests.support import SAMPLE, call_command, model_weights, read_metrics, run_command
 
 TAGGER = ["--model", "beam-tagger", "--train", SAMPLE / "train.conllu"]
@@ -82,7 +82,7 @@ def test_patience_without_dev_data_gets_a_warning(tmp_path, capsys):
 
 
 def test_a_job_too_big_for_the_node_is_refused_before_it_starts(tmp_path, monkeypatch):
-    monkeypatch.setattr(preparation, "node_memory", lambda: 10**6)
+    monkeypatch.setattr(estimate, "node_memory", lambda: 10**6)
     with pytest.raises(InputError, match=r"needs about .* but may use 1 MB"):
         call_command("train", *TAGGER, "--out", tmp_path)
     assert not (tmp_path / "model.h5").exists()

@@ -56,3 +56,9 @@ def test_it_ends_with_a_quoted_sbatch_line_and_starts_no_mpi(tmp_path):
 def test_a_pipe_cannot_be_planned():
     with pytest.raises(InputError, match="cannot sample a pipe"):
         call_command("plan", *JOB, "-")
+
+
+def test_images_and_a_single_sentence_are_planned(tmp_path, capsys):
+    assert plan(capsys, "--model", "lattice", "--train", "shapes:dev")["words"] == 10 * 64 * 64
+    (data := tmp_path / "one").write_text(SENTENCES[0])
+    assert plan(capsys, *JOB, data, "--encoded", tmp_path / "store")["weights"] > 0

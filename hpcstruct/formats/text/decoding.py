@@ -19,10 +19,10 @@ from hpcstruct.core.errors import InputError, bad_file
 
 try:  # ISA-L unpacks about three times as fast.
     from isal import igzip as gzip
-    from isal.isal_zlib import IsalError as UnpackingError
+    from isal import isal_zlib as zlib
 except ImportError:  # It is not built for every processor.
     import gzip  # type: ignore[no-redef]
-    from zlib import error as UnpackingError  # type: ignore[assignment]
+    import zlib  # type: ignore[no-redef]
 
 MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18
@@ -44,7 +44,9 @@ _NOT_TEXT = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
     rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
 }
-_TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|(\0\0)?\0\n)")
+_TO_WIDE_LINE_FEED = re.compile(
+    rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=[\r\n]\0|(\0\0)?\0[\r\n])"
+)
 _BYTE_ORDERS = ("-le", "-be")
 _SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in the wrong byte order.
 # Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number
@@ -167,7 +169,7 @@ def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.Bu
         raise bad_file(name, "there is no such file", "Check the path") from None
     except IsADirectoryError:
         raise bad_file(name, "this is a folder", "Name a file in it") from None
-    except (OSError, EOFError, UnpackingError, lzma.LZMAError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:  # type: ignore[misc]
         if isinstance(error, OSError) and error.errno:
             cause = f"the file cannot be read ({error.strerror})"
             raise bad_file(name, cause, "Check the path and its permissions") from None

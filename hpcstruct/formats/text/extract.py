@@ -16,7 +16,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.shuffle import mix
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.attributes import AttributeSequences
-from hpcstruct.formats.text.corpus import Column, describe_size
+from hpcstruct.formats.text.corpus import Column, Corpus, describe_size
 
 DIGEST_PREFIX = "columns-"
 """Tells an extract's fingerprint from that of a whole file."""
@@ -128,6 +128,8 @@ class Extract:
             attributes,
             tree["values"],
         )
+
+    column_named = Corpus.column_named
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -20,22 +20,12 @@ class Lines:
     """
 
     def __init__(self, text: str, at_spaces: bool) -> None:
+        from hpcstruct.formats.text.splitting import split_fields  # This import loads Numba.
+
         self.data = text.encode()
         # The added LF ends the last line. The tab stops it from forming a CRLF with a final CR.
-        self.bytes = codes = np.frombuffer(self.data + b"\t\n", np.uint8)
-        is_cut = (codes == _TAB) | (codes == _LF) | (codes == _CR)
-        ends = np.flatnonzero(is_cut | (codes == _SPACE) if at_spaces else is_cut)
-        starts = np.concatenate(([0], ends[:-1] + 1))
-        cuts = codes[ends]
-        ends_line = cuts == _LF
-        returns = np.flatnonzero(cuts == _CR)
-        after = ends[returns] + 1
-        ends_line[returns] = codes[after + (codes[after] == _CR)] != _LF
-        if not at_spaces:
-            self.trim(starts, ends)
-        kept = np.flatnonzero(ends > starts)
-        self.starts, self.ends = starts[kept], ends[kept]
-        fields_so_far = np.searchsorted(kept, np.flatnonzero(ends_line), side="right")
+        self.bytes = np.frombuffer(self.data + b"\t\n", np.uint8)
+        self.starts, self.ends, fields_so_far = split_fields(self.bytes, at_spaces)
         self.counts = np.diff(fields_so_far, prepend=0)
         self.firsts = fields_so_far - self.counts
 

@@ -91,7 +91,7 @@ class TextSource:
         self._sure_word = _SURE_JSON_WORD if is_json else _SURE_WORD
         sentences = chunks if is_json else _cut_at_sentence_ends(chunks)
         texts = _with_words(sentences, self._sure_word, waits=not is_stream(path))
-        sample = next(texts)
+        self.sample = sample = next(texts)
         format = "jsonl" if is_json else format
         layouts = map(load, [TEXT_FORMATS[format]] if format else TEXT_FORMATS.values())
         chosen = next(layout for layout in layouts if format or layout.recognises(sample))
@@ -107,9 +107,12 @@ class TextSource:
             raise no_sentences(self.path)
         return data
 
-    def parts(self, characters: float) -> Iterator[Any]:
-        """Consecutive `Dataset`s that are not empty, each from about so many characters."""
-        blocks = self._all_blocks()
+    def parts(self, characters: float, done: int = 0) -> Iterator[Any]:
+        """Consecutive `Dataset`s that are not empty, each from about so many characters.
+
+        `done` is the last word's line in a part that an earlier reading gave. The rest follow.
+        """
+        blocks = (block for block in self._all_blocks() if block.first_line > done)
         for first in blocks:
             texts, size = [first.text], len(first.text)
             while size < characters and (block := next(blocks, None)):

@@ -235,7 +235,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
     def scores(self, tallies: list[Tally]) -> dict[str, float]:
         scores = super().scores([each.ratios for each in tallies])
         names = list({name for each in tallies for name in each.names})
-        if names == ["_"] and tallies[0].place[0]:
+        if names == ["_"] and tallies[0].place[1]:
             raise no_labels(*tallies[0].place)
         if are_chunk_tags(names):
             return scores

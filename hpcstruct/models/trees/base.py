@@ -58,7 +58,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
     @classmethod
     def columns_read(cls, data: Any, settings: Settings) -> list[str]:
         _check_format(data)
-        return [*_chosen_columns(settings), "head", "deprel"]
+        return list(dict.fromkeys(["form", *_chosen_columns(settings), "head", "deprel"]))
 
     @classmethod
     def prepare(

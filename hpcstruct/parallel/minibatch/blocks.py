@@ -120,7 +120,7 @@ def _pack(record: Array, stripes: int, out: Array) -> int:
     words = 0
     for number, size in enumerate(sizes):
         ends[number] = words  # This moves to the list's end as the list fills.
-        words += size << (number & 1)
+        words += int(size) << (number & 1)
     for entry, chosen in enumerate(lists):
         place = np.uint32(ends[chosen])
         # Without a branch: an entry of one word writes its value first, and then overwrites it.

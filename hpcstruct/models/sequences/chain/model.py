@@ -133,12 +133,15 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         if not partial_labels.is_partial(gold.names, unknown):
             return super().tally(data, predicted)
         found = Column(predicted[:, 0], self.labels)
-        return Tally({"accuracy": partial_labels.accuracy(data, gold, unknown, found)}, [unknown])
+        ratios = {"accuracy": partial_labels.accuracy(data, gold, unknown, found)}
+        return Tally(ratios, [unknown], None, (data.path, ""))
 
     def scores(self, tallies: list[Tally]) -> dict[str, float]:
         if not any(each.ratios["accuracy"][1] for each in tallies):
             unknown = quoted(self.state["unknown_label"])
-            raise InputError(f"In the dev data, every label is {unknown}. Label some of the data.")
+            raise bad_file(
+                tallies[0].place[0], f"every label is {unknown}", "Label some of the data"
+            )
         return super().scores(tallies)
 
     def projected(self, half: Self, growth: float, sites: int, settings: Settings) -> Size:

@@ -79,6 +79,7 @@ def count_features(
 
     histograms = blocks.deal(count, merge, "merging the counts")
     least, quotas, dropped = _threshold(histograms, min_count, limit)
+    blocks.expect_features(sum(int(sizes.sum()) for _, sizes in histograms) - dropped)
 
     def select(part: int) -> int:
         pairs = blocks.get(f"{name}-merged-{part}")
