@@ -18,7 +18,7 @@ from benchmarks import harness
 from hpcstruct.formats.hdf5 import read_tree
 
 MOMENTS = ("training", "writing", "loading", "training", "writing", "starting")
-RANKS = (1, 2, 3)
+RANKS = (1, 1, 1, 2, 2, 2, 3)
 ENCODED = "encoded"
 _LIKE_SCORE = 3.0
 _KILLS_PER_RUN = 6
@@ -92,8 +92,8 @@ def descendants(process_id: int) -> list[int]:
     """A process and all that it started. Its process group would miss a launcher's ranks."""
     family = [process_id]
     for member in family:
-        for children in Path(f"/proc/{member}/task").glob("*/children"):
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # A process may end while it is being read.
+            for children in Path(f"/proc/{member}/task").glob("*/children"):
                 family += map(int, children.read_text().split())
     return family
 

@@ -38,7 +38,7 @@ class Measured:
         self.microseconds = 1e6 * epoch_seconds / self.words
         self.store_bytes = disk_bytes(out / "encoded")
         self.resumed: Watched | None = None
-        if self.words > SIZES[-2] * 2:
+        if seconds is not None or self.words > 2 * SIZES[-2]:
             line = *self.job, "--epochs", 2
             self.resumed = watch(out, *line, ranks=2, limit=MEMORY_LIMIT, stop_after=10)
         shutil.rmtree(out)
@@ -64,7 +64,7 @@ def corpora(work: Path) -> None:
                     size / _loading_alone(data, work / "run"),
                     size / found.first.when("model:"),
                 ]
-            if found.resumed is not None:
+            if size == SIZES[-1]:
                 largest.append([f"`{model}`", *_loading_and_resuming(found)])
         shutil.rmtree(data)
     print(
@@ -72,7 +72,7 @@ def corpora(work: Path) -> None:
         "altered at random. Single runs on two ranks, in a control group of "
         f"{MEMORY_LIMIT >> 30} GiB for memory and page cache together. Taggers train for an epoch. "
         f"The parser is stopped after {BRIEF_SECONDS} s, or {PARSER_SECONDS} s on the largest "
-        "corpus. The peak is anonymous plus shared memory, over both ranks."
+        "corpus, and then resumed. The peak is anonymous plus shared memory, over both ranks."
     )
     header = ["Million words", "Model", "µs a word", "Peak, MB", "Planned, MB", "Ratio"]
     harness.table([*header, "`plan` took, s"], rows)

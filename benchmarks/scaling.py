@@ -9,8 +9,7 @@ from benchmarks.plots import plot_scaling
 from benchmarks.timing import TWO_NODES, Case, time_cases
 
 PAIRS = 5
-REPEATS = 3
-WHOLE_PAIRS = 2
+REPEATS = 2
 TARGET_LAS = 87.5
 TAGGER_EPOCHS = 3
 DELAYS = (0.0, 0.002)
@@ -49,8 +48,8 @@ def _two_ranks(jobs: dict[str, dict[str, Any]], nodes: int) -> None:
         model, epochs = job["model"], 1 if "parser" in job["model"] else TAGGER_EPOCHS
         if model not in alone:
             variants = [ewt(model)] + [ewt(model, batch_size=48)] * (epochs > 1)
-            alone[model] = [Case(ewt(model), epochs=epochs, is_twinned=True)]
-            alone[model] += [Case(each, epochs=epochs) for each in variants]
+            alone[model] = [Case(each, epochs=epochs) for each in variants]
+            alone[model] += [Case(ewt(model), epochs=epochs, is_twinned=True)] * (nodes == 1)
             cases += alone[model]
         own = [Case(job, 2, epochs=epochs)]
         own += [Case(job, 2, True, nodes, epochs)] * (job == ewt(model))
@@ -64,14 +63,16 @@ def _two_ranks(jobs: dict[str, dict[str, Any]], nodes: int) -> None:
     )
     cells = []
     for name, model, real, *replayed in rows:
-        twinned, *serial = alone[model]
-        one = min(serial, key=lambda case: case.median)
+        one = min(
+            (case for case in alone[model] if not case.is_twinned), key=lambda case: case.median
+        )
         times = [harness.median_and_range(case.seconds) for case in (one, real)]
-        ratios = [f"{ratio:.2f}" for ratio in (_ratio(one, real), 2 * _ratio(serial[0], twinned))]
+        ceiling = f"{2 * _ratio(alone[model][0], alone[model][-1]):.2f}"
+        last = ceiling if nodes == 1 else f"{real.bytes_a_word:,.0f}"
         error = f"{_ratio(replayed[0], real) - 1:+.0%}" if replayed else ""
-        cells.append([name, *times, *ratios, error, *[f"{real.bytes_a_word:,.0f}"] * (nodes > 1)])
-    header = ["Job", "One rank", "Two ranks", "Speed-up", "Ceiling", "Projection's error"]
-    harness.table([*header, *["Bytes a word"] * (nodes > 1)], cells)
+        cells.append([name, *times, f"{_ratio(one, real):.2f}", error, last])
+    header = ["Job", "One rank", "Two ranks", "Speed-up", "Projection's error"]
+    harness.table([*header, "Ceiling" if nodes == 1 else "Bytes a word"], cells)
 
 
 def _ratio(top: Case, low: Case) -> float:
@@ -81,20 +82,15 @@ def _ratio(top: Case, low: Case) -> float:
 def whole_command(work: Path) -> None:
     job = "--model", "beam-tagger", "--train", harness.corpus("brown/train"), "--epochs", 3
     job += "--dev", harness.corpus("brown/dev.txt")
-    pairs = [[harness.train(work, *job, ranks=n) for n in (1, 2)] for _ in range(WHOLE_PAIRS)]
-    print(
-        f"The beam tagger on Brown for 3 epochs with dev scoring, in {WHOLE_PAIRS} pairs of runs."
-    )
+    runs = [harness.train(work, *job, ranks=ranks) for ranks in (1, 2)]
+    print("The beam tagger on Brown for 3 epochs with dev scoring, once on each count.")
     rows = []
     for name, seconds in (
         ("The whole command", lambda run: run.seconds),
         ("Its epochs", lambda run: 3 * run.epoch_seconds),
     ):
-        times = [
-            harness.median_and_range(list(map(seconds, runs))) for runs in zip(*pairs, strict=True)
-        ]
-        speed_up = statistics.median(seconds(one) / seconds(two) for one, two in pairs)
-        rows.append([name, *times, f"{speed_up:.2f}"])
+        one, two = map(seconds, runs)
+        rows.append([name, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"])
     harness.table(["", "One rank, s", "Two ranks, s", "Speed-up"], rows)
 
 
@@ -150,14 +146,14 @@ def to_accuracy(work: Path) -> None:
     dev = harness.corpus("en_ewt/dev.conllu")
     jobs = {
         "online learning, m = 1": ({"batch_size": 1}, 1, 1, 5),
-        "default": ({}, 12, 1, 15),
-        "m = 64": (WIDE_BATCH, 48, 4, 15),
+        "default": ({}, 12, 1, 10),
+        "m = 64": (WIDE_BATCH, 48, 4, 12),
     }
     cases = [
         Case(ewt("beam-parser", **settings), ranks, ranks > 1, nodes)
         for settings, ranks, nodes, _ in jobs.values()
     ]
-    time_cases(cases, REPEATS, TWO_NODES)
+    time_cases(cases, 1, TWO_NODES)
     rows, times = [], []
     for (name, (_, ranks, _, epochs)), case in zip(jobs.items(), cases, strict=True):
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in case.settings.items()]

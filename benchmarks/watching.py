@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.kills import descendants
 
-_SAMPLE_SECONDS = 0.03
-_SAMPLES_PER_DISK_CHECK = 100
+_SAMPLE_SECONDS = 0.05
+_SAMPLES_PER_DISK_CHECK = 200
 
 
 @dataclass

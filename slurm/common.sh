@@ -43,6 +43,9 @@ train() {
     plugin=${SLURM_MPI_TYPE:-$(mpi_plugin)} ||
         refuse "$python cannot load MPI. Load its module, or set HPCSTRUCT_PYTHON."
 
+    # A job that gives up on a silent rank is killed as a whole, so it says so through this file.
+    export HPCSTRUCT_GAVE_UP_FILE=$PWD/.hpcstruct-$SLURM_JOB_ID.gave-up
+
     # This shell must outlive a cancellation, or SLURM would not wait for the checkpoint.
     local is_ending=false
     trap 'is_ending=true' TERM
@@ -51,6 +54,9 @@ train() {
     # --wait ends the others a minute later.
     srun --mpi="$plugin" --kill-on-bad-exit=0 --wait=60 \
         "$python" -m hpcstruct.train "$@" || status=$?
+    if rm "$HPCSTRUCT_GAVE_UP_FILE" 2>/dev/null; then
+        status=75
+    fi
 
     # 75 means stopped with a checkpoint. 128 + USR1 means that the time-limit warning killed
     # Python while it was starting or exiting, when it has no handler.

@@ -25,6 +25,8 @@ from hpcstruct.runs.folder import ROLL_CALL_PREFIX
 from hpcstruct.runs.stop import SIGNALS, StopRequest
 
 PATIENCE_VARIABLE = "HPCSTRUCT_STOP_SECONDS"
+GAVE_UP_VARIABLE = "HPCSTRUCT_GAVE_UP_FILE"
+"""Names a file to create on giving up, because srun does not pass on an abort's status."""
 PATIENCE_SECONDS = 60.0
 """How long a rank may be silent after a stop request."""
 SLOW_FACTOR = 10
@@ -169,5 +171,8 @@ class _Watch:
                 file=sys.stderr,
                 flush=True,
             )
+        if mark := os.environ.get(GAVE_UP_VARIABLE):
+            with contextlib.suppress(OSError):
+                Path(mark).touch()
         time.sleep(0.5)  # A launcher may drop output that it has not yet passed on.
         self._team.abort(EXIT_STOPPED)

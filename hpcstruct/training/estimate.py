@@ -19,7 +19,7 @@ _PROCESS_BYTES = 106e6  # Python, NumPy, Numba and MPI take this much in each ra
 _MESSAGE_BYTES = 10e6
 _SENTENCE_BYTES, _SENTENCE_BYTES_A_RANK = 16, 12
 _CHARACTER_BYTES, _WORD_BYTES, _ENTRY_BYTES = 2.2, 200, 24
-_CHOOSING_BYTES = 220
+_CHOOSING_BYTES = 250
 """For each feature, while rank 0 lays out their table."""
 _INDEX_BYTES = 48
 """For each feature, in the hash table through which data is encoded."""

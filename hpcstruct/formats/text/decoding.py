@@ -44,9 +44,7 @@ _NOT_TEXT = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
     rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
 }
-_TO_WIDE_LINE_FEED = re.compile(
-    rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=[\r\n]\0|(\0\0)?\0[\r\n])"
-)
+_TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|(\0\0)?\0\n)")
 _BYTE_ORDERS = ("-le", "-be")
 _SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in the wrong byte order.
 # Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number
@@ -265,6 +263,7 @@ def _choose_encoding(head: bytes, named: str | None) -> str:
             f"--encoding is {named!r}, which is not a text encoding. "
             "Use a name such as utf-8, cp1252, latin-1 or gb18030."
         ) from None
+    head = head if b"\n" in head else head.replace(b"\r", b"\n")
     # The call needs a mark or an ASCII character to start with, and a line feed is one.
     # A stray zero byte beside one of many line feeds does not make the text wide.
     line_feed = 2 * head.count(0) >= head.count(b"\n") and _TO_WIDE_LINE_FEED.match(head)

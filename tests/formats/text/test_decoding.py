@@ -154,3 +154,9 @@ def test_closed_standard_input_is_refused(monkeypatch):
 def test_a_stray_zero_byte_is_not_taken_for_utf_16(saved, line):
     with pytest.raises(InputError, match="line 5: this is binary data"):
         read_text(saved(b"a O\n" * 4 + line + b"a O\n"))
+
+
+@pytest.mark.parametrize("encoding", WIDE[:2])
+@pytest.mark.parametrize("end", ["\n", "\r"])
+def test_wide_text_without_a_mark_may_start_with_any_script(saved, encoding, end):
+    assert read_text(saved(f"日本 A{end}語 B{end}".encode(encoding))) == "日本 A\n語 B\n"
