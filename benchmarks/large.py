@@ -53,13 +53,13 @@ def corpora(work: Path) -> None:
     for size in SIZES:
         data = generate(work / str(size), size)
         for model in MODELS:
-            if size == SIZES[2] and model != "chain":
+            if size == SIZES[2] and model != "beam-tagger":
                 continue
             seconds = PARSER_SECONDS if size == SIZES[-1] else BRIEF_SECONDS
             is_cut = model == "beam-parser" and size > SIZES[0]
             found = Measured(model, data, work / "run", seconds if is_cut else None)
             rows.append([f"{size / 1e6:g}", f"`{model}`", *_against_plan(found)])
-            if size == SIZES[2]:
+            if size == SIZES[1] and model == "chain":
                 rates = [
                     size / _loading_alone(data, work / "run"),
                     size / found.first.when("model:"),
@@ -80,7 +80,7 @@ def corpora(work: Path) -> None:
     disk = ["Store, bytes a word", "Most disk, bytes a word"]
     harness.table(["Model", "Loading, words a second", *disk, "Resuming, s"], largest)
     print(
-        f"\nThe chain loads {SIZES[2] / 1e6:g} million words at {rates[0]:,.0f} a second on one "
+        f"\nThe chain loads {SIZES[1] / 1e6:g} million words at {rates[0]:,.0f} a second on one "
         f"rank and {rates[1]:,.0f} on two, which is {rates[1] / rates[0]:.2f} times as fast."
     )
 
