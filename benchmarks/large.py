@@ -59,13 +59,10 @@ def corpora(work: Path) -> None:
             is_cut = model == "beam-parser" and size > SIZES[0]
             found = Measured(model, data, work / "run", seconds if is_cut else None)
             rows.append([f"{size / 1e6:g}", f"`{model}`", *_against_plan(found)])
-            if size == SIZES[1] and model == "chain":
-                rates = [
-                    size / _loading_alone(data, work / "run"),
-                    size / found.first.when("model:"),
-                ]
             if size == SIZES[-1]:
                 largest.append([f"`{model}`", *_loading_and_resuming(found)])
+        if size == SIZES[2]:
+            rates = [size / _loading_seconds(data, work / "run", ranks) for ranks in (1, 2)]
         shutil.rmtree(data)
     print(
         "Gzipped CoNLL-U files of 250,000 words: EWT repeated, with each word that it has once "
@@ -80,7 +77,7 @@ def corpora(work: Path) -> None:
     disk = ["Store, bytes a word", "Most disk, bytes a word"]
     harness.table(["Model", "Loading, words a second", *disk, "Resuming, s"], largest)
     print(
-        f"\nThe chain loads {SIZES[1] / 1e6:g} million words at {rates[0]:,.0f} a second on one "
+        f"\nThe chain loads {SIZES[2] / 1e6:g} million words at {rates[0]:,.0f} a second on one "
         f"rank and {rates[1]:,.0f} on two, which is {rates[1] / rates[0]:.2f} times as fast."
     )
 
@@ -99,8 +96,10 @@ def _loading_and_resuming(found: Measured) -> list[str]:
     return [f"{rate:,.0f}", *disk, f"{found.resumed.when('Resuming'):.1f}"]
 
 
-def _loading_alone(data: Path, out: Path) -> float:
-    run = watch(out, "--model", "chain", "--train", data, ranks=1, limit=MEMORY_LIMIT, stop_after=0)
+def _loading_seconds(data: Path, out: Path, ranks: int) -> float:
+    run = watch(
+        out, "--model", "chain", "--train", data, ranks=ranks, limit=MEMORY_LIMIT, stop_after=0
+    )
     shutil.rmtree(out)
     return run.when("model:")
 
