@@ -171,6 +171,7 @@ class MpiTeam(Team):
         return _fill_in(outline, iter(views))
 
     def abort(self, status: int) -> None:
+        time.sleep(0.5)  # A launcher may drop output that it has not yet passed on.
         MPI.COMM_WORLD.Abort(status)
 
 

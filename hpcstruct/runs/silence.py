@@ -174,5 +174,4 @@ class _Watch:
         if mark := os.environ.get(GAVE_UP_VARIABLE):
             with contextlib.suppress(OSError):
                 Path(mark).touch()
-        time.sleep(0.5)  # A launcher may drop output that it has not yet passed on.
         self._team.abort(EXIT_STOPPED)
