@@ -26,8 +26,7 @@ def label_ratios(gold: Column, predicted: Column, offsets: Array) -> Ratios:
     """`accuracy`, and `f1` if the gold labels could be part of a corpus of chunk tags."""
     ratios = {"accuracy": ratio(predicted.ids_in(gold.names) == gold.ids)}
     if all(map(CHUNK_TAG.fullmatch, gold.names)):
-        in_gold, in_predicted, right = count_chunks(gold, predicted, offsets, False)[1].sum(axis=1)
-        ratios["f1"] = 2 * int(right), int(in_gold + in_predicted)
+        ratios["f1"] = _f1_ratio(gold, predicted, offsets, False)
     return ratios
 
 
@@ -56,9 +55,14 @@ def are_chunk_tags(names: Sequence[str]) -> bool:
 
 
 def chunk_f1(gold: Column, predicted: Column, offsets: Array, is_strict: bool = False) -> float:
+    top, low = _f1_ratio(gold, predicted, offsets, is_strict)
+    return 100 * top / max(low, 1)
+
+
+def _f1_ratio(gold: Column, predicted: Column, offsets: Array, is_strict: bool) -> tuple[int, int]:
     _, counts = count_chunks(gold, predicted, offsets, is_strict)
     in_gold, in_predicted, right = counts.sum(axis=1).tolist()
-    return 200 * right / max(in_gold + in_predicted, 1)
+    return 2 * right, in_gold + in_predicted
 
 
 def count_chunks(

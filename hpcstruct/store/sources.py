@@ -56,14 +56,13 @@ class Sample:
         self.characters_per_word = sum(map(len, texts)) / max(int(self.data.offsets[-1]), 1)
         self._bytes_per_character = len(texts[0].encode()) / len(texts[0])
 
-    def characters(self, effort: int = 1) -> list[float]:
+    def characters(self) -> list[float]:
         """Roughly each file's length. Files with the same ending are taken to pack alike."""
         sizes, endings = list(map(_size, self.files)), list(map(_ending, self.files))
         largest = {
             end: path for _, end, path in sorted(zip(sizes, endings, self.files, strict=True))
         }
-        most = effort * _PACKED_BYTES
-        shares = {end: unpacked_share(path, most) or 1 for end, path in largest.items()}
+        shares = {end: unpacked_share(path, _PACKED_BYTES) or 1 for end, path in largest.items()}
         return [
             size / shares[end] / self._bytes_per_character
             for size, end in zip(sizes, endings, strict=True)
