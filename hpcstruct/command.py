@@ -55,7 +55,9 @@ class Parser(argparse.ArgumentParser):
         group = self.add_argument_group(title) if title else self
         for option in options:
             kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-            if option.kind is not bool:
+            if option.kind is dict:
+                kind = {"metavar": "MODEL|KEY=VALUE", "action": "append"}
+            elif option.kind is not bool:
                 choices = "|".join(map(str, option.choices))
                 convert = str if option.kind is Path else option.kind
                 kind = {"type": convert, "metavar": choices or _METAVARS[option.kind]}
@@ -71,7 +73,8 @@ class Parser(argparse.ArgumentParser):
         text = f"{what} to label; - is standard input"
         add("input", metavar="INPUT", nargs="+" if many else None, help=text)
         formats = (
-            "conllu, columns, jsonl, crfsuite, or text (a sentence a line); default: recognised"
+            "conllu, columns, jsonl, crfsuite, text (a tokenised sentence a line), "
+            "or for a pipeline raw (running text); default: recognised"
         )
         add("--format", metavar="NAME", help=formats)
         add("--encoding", metavar="NAME", help="of the input; default: UTF-8")

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from hpcstruct import command
+from hpcstruct.core.errors import InputError
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
@@ -27,7 +28,7 @@ def main(argv: list[str], team: "Team") -> int:
 def _parser() -> command.Parser:
     parser = command.Parser(
         "evaluate",
-        "Score predictions in per cent: accuracy, F1 for chunk tags, UAS and LAS for trees.",
+        "Score predictions in per cent: accuracy, F1 for chunk tags, and a treebank's columns.",
         _EXAMPLES,
     )
     add = parser.add_argument
@@ -63,6 +64,11 @@ def _report(arguments: argparse.Namespace) -> None:
     found = score_files(
         arguments.gold, arguments.predicted, arguments.label, arguments.format, arguments.encoding
     )
+    if "words" in found.scores and (arguments.strict or arguments.details or arguments.errors):
+        raise InputError(
+            "--details, --errors and --strict compare word by word, but the two files are split "
+            "differently. Leave them out, or predict from the gold file."
+        )
     if arguments.strict:
         found.scores["strict_f1"] = details.strict_f1(found.labels, arguments.gold, found.notes)
     tables = {}

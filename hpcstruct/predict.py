@@ -16,6 +16,7 @@ _EXAMPLES = (
     "hpcstruct predict runs/parser/model.h5 test.conllu -o parsed.conllu",
     "mpirun -n 8 python -m hpcstruct.predict runs/tagger big.conllu.gz -o tagged.conllu",
     'mpirun -n 8 python -m hpcstruct.predict runs/tagger "crawl/*.conllu.gz" -o silver',
+    "hpcstruct predict runs/pipeline book.txt --format raw -o book.conllu",
     'echo "The dog barks ." | hpcstruct predict runs/tagger - | hpcstruct predict runs/parser -',
 )
 
@@ -43,7 +44,7 @@ def main(argv: list[str], team: "Team") -> int:
         request = Request(inputs[0], **arguments, **usual_reading(loaded.training))
         if loaded.probability_warning and (request.marginals or request.n_best):
             progress.warn(loaded.probability_warning)
-        label = functools.partial(label_file, loaded.model, loaded.weights)
+        label = functools.partial(label_file, loaded)
         if tasks is None:
             label(request, team)
         else:
@@ -70,6 +71,7 @@ def _parser() -> command.Parser:
     add("--keep-labels", action="store_true", help="keep the input's labels; predict those left _")
     add("--n-best", type=int, metavar="N", help="write JSON lines: the best answers, with scores")
     add("--marginals", action="store_true", help="write JSON lines: each label's probability")
+    add("--offsets", action="store_true", help="with raw text, give each token's place in MISC")
     return parser
 
 

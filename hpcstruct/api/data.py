@@ -5,8 +5,8 @@ from typing import Any
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.text.corpus import Column, counted
-from hpcstruct.models.abilities import ListModel, ListTrainedModel, class_with
+from hpcstruct.formats.text.corpus import Column, counted, quoted
+from hpcstruct.models.abilities import ListModel, ListTrainedModel, RawTextModel, class_with
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch, as_sentences, check_lengths, listed
 from hpcstruct.prediction.labelling import read_as_trained
@@ -36,6 +36,8 @@ def unlabelled(model: ListModel, training: Tree, data: Any) -> Batch:
     """A file, or examples in the form that `model` takes."""
     if isinstance(data, Batch):
         return data
+    if isinstance(model, RawTextModel) and isinstance(data, str) and not os.path.exists(data):
+        raise bad_file(quoted(data), "there is no such file", "For raw text, call `annotate`")
     if is_path(data):
         return Batch(read_as_trained(model, training, os.fspath(data)))
     return model.batch_of("data", listed("data", data))

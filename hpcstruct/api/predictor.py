@@ -17,8 +17,15 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
+from hpcstruct.formats.text.listed import kind_of
 from hpcstruct.models import stored
-from hpcstruct.models.abilities import FixedLabelModel, ListModel, ListTrainedModel, having
+from hpcstruct.models.abilities import (
+    FixedLabelModel,
+    ListModel,
+    ListTrainedModel,
+    RawTextModel,
+    having,
+)
 from hpcstruct.models.base import Model
 from hpcstruct.models.custom.model import model_class_of, read_only
 from hpcstruct.models.custom.structure import Structure
@@ -44,11 +51,12 @@ class Predictor:
         self._weights[:] = tree["weights"]
         self._tree = {**tree, "weights": self._weights}
         self._structure = structure
-        self._model: Model = (
-            stored.from_tree(self._tree).model
-            if structure is None
-            else model_class_of(structure)(tree["structure"])
-        )
+        if structure is None:
+            self._loaded = stored.from_tree(self._tree)
+        else:
+            own = model_class_of(structure)(tree["structure"])
+            self._loaded = stored.StoredModel(own, self._weights, tree["training"])
+        self._model: Model = self._loaded.model
         self.history: list[Tree] = history or []
         """The lines of `metrics.jsonl`, one per epoch. A model file does not hold them."""
 
@@ -87,6 +95,17 @@ class Predictor:
             predicted = predict_examples(self._model, examples, self._weights, team)
             return self._list_model.to_lists(batch, predicted)
 
+    def annotate(self, text: str) -> list[list[dict[str, Any]]]:
+        """A pipeline's sentences in raw text. Each word is a dict of its CoNLL-U fields.
+
+        It also has `start` and `end`, the word's place in `text`.
+        """
+        model, weights = having(RawTextModel, self._model, "`annotate`"), self._weights
+        if not isinstance(text, str):
+            raise InputError(f"`text` is {kind_of(text)}. Give one string.")
+        blocks = model.raw_blocks(iter([text]), True, weights)
+        return [sentence for block in blocks for sentence in model.raw_as_lists(block, weights)]
+
     def n_best(self, data: Any, count: int, *, fixed: Any = None) -> list[list[dict[str, Any]]]:
         """For each sentence up to `count` answers, best first, as `predict --n-best` gives them."""
         count = _COUNT.check(count.item() if isinstance(count, np.integer) else count, "count")
@@ -107,13 +126,14 @@ class Predictor:
         format: str | None = None,
         encoding: str | None = None,
         keep_labels: bool = False,
+        offsets: bool = False,
         collective: bool = False,
     ) -> None:
         """Write a file with its predictions filled in, as `hpcstruct predict` does."""
         paths, usual = (os.fspath(path), os.fspath(output)), usual_reading(self._tree["training"])
-        request = Request(*paths, format, encoding, keep_labels, **usual)
+        request = Request(*paths, format, encoding, keep_labels, offsets=offsets, **usual)
         with collectively(collective) as team:
-            label_file(self._model, self._weights, request, team)
+            label_file(self._loaded, request, team)
 
     def score(self, data: Any, *, collective: bool = False) -> dict[str, float]:
         """The scores on labelled data, given as `dev` is in training."""
@@ -157,7 +177,9 @@ class Predictor:
     def _encoded(self, data: Any, fixed: Any) -> tuple[Batch, Examples]:
         keeper = None if fixed is None else having(FixedLabelModel, self._model, "`fixed`")
         batch = unlabelled(self._list_model, self._tree["training"], data)
-        examples = {} if batch.dataset is None else self._model.encode(batch.dataset)
+        examples: Examples = {}
+        if batch.dataset is not None:
+            examples = self._model.encode(self._loaded.with_tags(batch.dataset))
         if examples and keeper is not None:
             labels = fixed_column(batch, fixed)
             examples = keeper.with_fixed_labels(batch.dataset, examples, self._weights, labels)
@@ -165,9 +187,8 @@ class Predictor:
 
     def _analysed(self, data: Any, fixed: Any, analyse: confidence.Analysis) -> list[list[Tree]]:
         batch, examples = self._encoded(data, fixed)
-        loaded = stored.StoredModel(self._model, self._weights, self._tree["training"])
-        if loaded.probability_warning:
-            warnings.warn(loaded.probability_warning, stacklevel=3)
+        if warning := self._loaded.probability_warning:
+            warnings.warn(warning, stacklevel=3)
         numbers = itertools.count()
         spans = itertools.pairwise(batch.offsets)
         return [analyse(examples, next(numbers)) if end > start else [] for start, end in spans]

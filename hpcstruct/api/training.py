@@ -16,12 +16,9 @@ from hpcstruct.models.custom.model import OwnModel, model_class_of
 from hpcstruct.models.custom.structure import Structure
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
-from hpcstruct.training.coordinator import Caller
+from hpcstruct.training.caller import IN_MEMORY, Caller
 from hpcstruct.training.job import Job, resolve_job
 from hpcstruct.training.run import run_job
-
-IN_MEMORY = "(in memory)"
-"""Stands for a path among the settings."""
 
 
 class _Interruptions(StopRequest):

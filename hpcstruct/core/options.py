@@ -1,6 +1,7 @@
 """A setting, declared once by the part that uses it. It is both a flag and a job key."""
 
 import math
+import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ _KIND_NAMES = {
     float: "a number",
     str: "text",
     Path: "a path",
+    dict: "a model's name or a table of job keys",
 }
 
 
@@ -23,7 +25,8 @@ class Option:
     """`name` is the job key. Parts that share a name must agree on its `kind`.
 
     A `Path` option's value is a string, so that settings stay storable. `default` is also the
-    value of runs that began before the option existed, so a tuned one belongs in a preset.
+    value of runs that began before the option existed, so a tuned one belongs in a preset. A `dict`
+    option holds the job keys of one stage.
     """
 
     name: str
@@ -48,6 +51,8 @@ class Option:
 
     def check(self, value: Any, origin: str) -> Any:
         """Return `value` as this option's kind, or say what is wrong with it at `origin`."""
+        if self.kind is dict and isinstance(value, str | list):
+            value = dict(map(_assignment, [value] if isinstance(value, str) else value))
         if self.takes_list and isinstance(value, list) and value:
             values = [replace(self, takes_list=False).check(each, origin) for each in value]
             return values if len(values) > 1 else values[0]
@@ -76,6 +81,17 @@ class Option:
         if abs(value) >= _SIZE_LIMIT:
             return "less than 2^63 (9.2e+18)" if value > 0 else "more than -2^63 (-9.2e+18)"
         return None
+
+
+def _assignment(text: Any) -> tuple[str, Any]:
+    """KEY=VALUE, with a value as in a job file or else as text. A bare name is a `model`."""
+    key, sign, value = str(text).partition("=")
+    if not sign:
+        return "model", key
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value
 
 
 def flag_of(key: str) -> str:

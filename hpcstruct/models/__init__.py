@@ -6,4 +6,5 @@ MODELS = {
     "graph-parser": "models.trees.graph_parser.model:GraphParser",
     "chain": "models.sequences.chain.model:Chain",
     "lattice": "models.lattice.model:Lattice",
+    "pipeline": "models.pipeline.model:Pipeline",
 }

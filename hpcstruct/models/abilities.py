@@ -1,7 +1,8 @@
 """What a model may offer beyond training and predicting. It subclasses those that it has."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Self, TypeVar, cast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import either
@@ -11,6 +12,9 @@ from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch
+
+if TYPE_CHECKING:
+    from hpcstruct.models.lessons import Lesson
 
 
 class Ability(Model):
@@ -108,6 +112,44 @@ class TagReadingModel(Ability):
     action = "read another model's predicted tags"
     columns: list[str]
     """The CoNLL-U columns that it reads, as its `input_columns` option chose them."""
+
+
+class StagedModel(Ability):
+    """It is put together from other models, which are trained one after another."""
+
+    action = "be trained in stages"
+
+    @classmethod
+    @abstractmethod
+    def lessons(
+        cls, train: Any, dev: Any, settings: Settings, shared: Tree, saved: Tree
+    ) -> list["Lesson"]:
+        """The same on every resume. All have the job keys `shared`, and keep results in `saved`."""
+
+    @classmethod
+    @abstractmethod
+    def assembled(cls, saved: Tree) -> tuple[Self, Array]:
+        """The model and its weights, once every lesson is done."""
+
+    @classmethod
+    def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
+        raise InputError(f"A {cls.name} is trained in stages. Give the model of one stage instead.")
+
+
+class RawTextModel(Ability):
+    action = "split raw text into sentences and words"
+
+    @abstractmethod
+    def raw_blocks(self, chunks: Iterator[str], waits: bool, weights: Array) -> Iterator[Any]:
+        """Parts of a text that can be labelled apart. Unless it `waits`, none is held back."""
+
+    @abstractmethod
+    def raw_as_conllu(self, block: Any, weights: Array, with_offsets: bool) -> list[str]:
+        """Each sentence's lines, without its `sent_id`."""
+
+    @abstractmethod
+    def raw_as_lists(self, block: Any, weights: Array) -> list[list[Tree]]:
+        """Each sentence's words, as dicts of their fields and their offsets."""
 
 
 class DenseFeatureModel(Ability):

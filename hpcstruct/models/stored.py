@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeGuard
+from typing import Any, TypeGuard
+
+import numpy as np
 
 from hpcstruct import __version__
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.hdf5 import read_tree
+from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models import MODELS
 from hpcstruct.models.abilities import MarginalModel
 from hpcstruct.models.base import Model
 
 OWN_PREFIX = "own:"
 """Starts the name of a model whose code is a user's. The file holds none of that code."""
+TAGGER = "tagger.h5"
 LARGE_MARGIN_LEARNERS = ("perceptron", "mira")
 
 
@@ -25,6 +29,33 @@ class StoredModel:
     model: Model
     weights: Array
     training: Tree
+    tagger: "StoredModel | None" = None
+    """What gave a parser that was trained with --jackknife its tags."""
+
+    def predict(self, data: Any) -> Array:
+        """Int32 [sites, outputs], on this rank alone."""
+        examples = self.model.encode(data)
+        predicted = np.zeros((examples["offsets"][-1], self.model.outputs), np.int32)
+        ids = np.arange(len(examples["offsets"]) - 1, dtype=np.int32)
+        self.model.predict(examples, ids, self.weights, predicted)
+        return predicted
+
+    def labels(self, data: Any) -> Column:
+        """A tagger's prediction."""
+        return Column(self.predict(data)[:, 0], self.model.label_names())
+
+    def with_tags(self, data: Any) -> Any:
+        """The data, with the `tagger`'s tags in each sentence that has none."""
+        if self.tagger is None or data.format != "conllu":
+            return data
+        name = self.tagger.training["settings"]["label"]
+        given = data.columns[name]
+        is_bare = np.logical_and.reduceat(given.ids_in(["_"]) == 0, data.offsets[:-1])
+        if not is_bare.any():
+            return data
+        found, is_bare = self.tagger.labels(data), np.repeat(is_bare, np.diff(data.offsets))
+        ids = np.where(is_bare, found.ids + len(given.names), given.ids)
+        return data.with_columns({name: Column(ids, given.names + found.names).renumbered()})
 
     @property
     def probability_warning(self) -> str | None:
@@ -67,11 +98,21 @@ def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
         raise bad_file(file, cause, "Load it in Python with hpcstruct.api.load(path, its class)")
     if name not in MODELS and not name.startswith(OWN_PREFIX):
         raise bad_file(file, f"this release has no model called {name!r}", "Upgrade hpcstruct")
+    is_jackknifed = (
+        tree["training"]["settings"].get("jackknife") and "models" not in tree["structure"]
+    )
+    if is_jackknifed and Path(path, TAGGER).is_file():
+        tree["tagger"] = read_tree(Path(path, TAGGER), "model")
     return tree
 
 
-def from_tree(tree: Tree) -> StoredModel:
+def model_of(tree: Tree) -> Model:
     model = load(MODELS[tree["model"]])(tree["structure"])
     if temperature := tree["training"].get("temperature"):
         model.temperature = temperature
-    return StoredModel(model, tree["weights"], tree["training"])
+    return model
+
+
+def from_tree(tree: Tree) -> StoredModel:
+    tagger = from_tree(tree["tagger"]) if "tagger" in tree else None
+    return StoredModel(model_of(tree), tree["weights"], tree["training"], tagger)

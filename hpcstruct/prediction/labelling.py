@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.base import Block, Source
 from hpcstruct.formats.output import text_writer
 from hpcstruct.formats.text.corpus import words_of
 from hpcstruct.formats.text.decoding import encoding_if_needed
-from hpcstruct.models.abilities import FixedLabelModel, having
+from hpcstruct.formats.text.reading import RAW_TEXT
+from hpcstruct.formats.text.unlabelled import RawSource
+from hpcstruct.models.abilities import FixedLabelModel, RawTextModel, having
 from hpcstruct.models.base import Model
+from hpcstruct.models.stored import StoredModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction import confidence
 from hpcstruct.prediction.examples import predict_examples
@@ -30,6 +34,7 @@ class Request:
     keep_labels: bool = False
     n_best: int | None = None
     marginals: bool = False
+    offsets: bool = False
     usual_format: str | None = None
     """The --format of the model's training. `usual_encoding` is its --encoding."""
     usual_encoding: str | None = None
@@ -53,7 +58,11 @@ def open_as_trained(model: Model, request: Request) -> Source:
     return model.open_input(request.input, vars(request) | {"encoding": encoding})
 
 
-def label_file(model: Model, weights: Array, request: Request, team: Team) -> None:
+def label_file(loaded: StoredModel, request: Request, team: Team) -> None:
+    model, weights = loaded.model, loaded.weights
+    if request.format == RAW_TEXT or request.offsets:
+        asker = "--offsets" if request.offsets else f"--format {RAW_TEXT}"
+        team.together(lambda: having(RawTextModel, model, asker))
     analyses = team.together(lambda: _analyses(model, weights, request))
     keeper = None
     if request.keep_labels:
@@ -62,10 +71,19 @@ def label_file(model: Model, weights: Array, request: Request, team: Team) -> No
     def open_files() -> Any:
         source = open_as_trained(model, request)
         writer = text_writer if analyses else source.writer
-        return source.blocks(), cleanup.enter_context(writer(request.output))
+        if isinstance(source, RawSource):
+            reader = having(RawTextModel, model, "Raw text")
+            blocks = reader.raw_blocks(source.chunks, not source.is_stream, weights)
+        elif request.offsets:
+            raise InputError(f"--offsets are places in raw text. Add --format {RAW_TEXT}.")
+        else:
+            blocks = source.blocks()
+        return blocks, cleanup.enter_context(writer(request.output))
 
-    def label(block: Block) -> Any:
-        data = block.parse()
+    def label(block: Any) -> Any:
+        if isinstance(model, RawTextModel) and not hasattr(block, "parse"):
+            return model.raw_as_conllu(block, weights, request.offsets)
+        data = loaded.with_tags(block.parse())
         examples = model.encode(data)
         if keeper is not None:
             examples = keeper.with_fixed_labels(data, examples, weights, None)

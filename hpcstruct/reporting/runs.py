@@ -73,6 +73,7 @@ def read_runs(paths: Sequence[str], warn: Callable[[str], None]) -> list[Run]:
 
 def _read_run(name: str, file: Path, warn: Callable[[str], None]) -> Run:
     epochs = [_read_epoch(file, n, line) for n, line in read_lines(str(file)) if line.strip()]
+    epochs = [each for each in epochs if each.get("stage") == epochs[-1].get("stage")]
     if file.name != METRICS:
         return Run(name, epochs, {}, "")
     if checkpoint := _values(file.with_name(CHECKPOINT), "checkpoint", warn):

@@ -29,7 +29,8 @@ from hpcstruct.scoring.details import LabelPair
 from hpcstruct.scoring.grids import paired_sites, site_scores
 from hpcstruct.scoring.label_choice import predicted_column
 from hpcstruct.scoring.labels import are_chunk_tags, chunk_f1, label_scores
-from hpcstruct.scoring.trees import attachment_scores, without_subtypes
+from hpcstruct.scoring.official import official_scores, spell_the_same
+from hpcstruct.scoring.trees import attachment_scores, column_scores, without_subtypes
 
 SCORERS = {
     "conllu": "scoring.files:score_treebanks",
@@ -119,7 +120,13 @@ def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evalu
         label = gold.column_named(label, "Give --label one of")
         if _is_unannotated(gold.columns[label]):
             raise bad_file(gold.path, f"{label.upper()} is _ on every word", "Check --label")
-    check_alignment(gold, predicted, "form")
+    try:
+        check_alignment(gold, predicted, "form")
+    except InputError:
+        if label is not None or not spell_the_same(gold, predicted):
+            raise
+        subject = f"{gold.describe()}; split otherwise, so F1 by the UD scorer"
+        return Evaluation(subject, official_scores(gold, predicted))
     found = Evaluation("", gold=gold, predicted=predicted, words="form")
     label = label or predicted_column(gold, predicted, "form", found.notes)
     found.subject = f"{gold.describe()}; accuracy is of {label.upper()}"
@@ -131,8 +138,7 @@ def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evalu
         given = predicted.columns[name if name in COLUMN_NAMES else _answer(predicted, name)]
         if name == label:
             found.compare_labels(wanted, given)
-        if name in ("upos", "xpos"):
-            found.scores[name] = label_scores(wanted, given, gold.offsets)["accuracy"]
+    found.scores |= column_scores(gold.columns, predicted.columns)
     headless = [each.path for each in (gold, predicted) if _is_unannotated(each.columns["head"])]
     if headless:
         found.notes.append(f"Trees are not scored: {headless[0]} has no heads.")

@@ -1,8 +1,40 @@
-"""Attachment scores of dependency trees, as the Universal Dependencies scorer gives them."""
+"""The scores of a treebank's columns and trees, as the Universal Dependencies scorer gives them."""
+
+from collections.abc import Mapping
 
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.keys import key_of
 from hpcstruct.scoring.labels import Ratios, ratio, total_scores
+
+_UNIVERSAL_FEATURES = frozenset(
+    "Abbr Animacy Aspect Case Definite Degree Evident Foreign Gender Mood NumType Number Person "  # noqa: SIM905
+    "Polarity Polite Poss PronType Reflex Tense VerbForm Voice".split()
+)
+COLUMN_SCORES = {"upos": "upos", "xpos": "xpos", "feats": "ufeats", "lemma": "lemmas"}
+"""The name of each column's score."""
+
+
+def column_scores(gold: Mapping[str, Column], predicted: Mapping[str, Column]) -> dict[str, float]:
+    """For the columns that both have. Only universal features count, and a lemma `_` is any."""
+    ratios = {}
+    for name, score in COLUMN_SCORES.items():
+        if name in predicted and gold[name].names != ["_"]:
+            wanted, found = gold[name], predicted[name]
+            if name == "feats":
+                wanted, found = _universal(wanted), _universal(found)
+            is_open = (wanted.ids_in(["_"]) == 0) & (name == "lemma")
+            ratios[score] = ratio(is_open | (found.ids_in(wanted.names) == wanted.ids))
+    return total_scores([ratios])
+
+
+def _universal(feats: Column) -> Column:
+    kept = (
+        sorted(f for f in name.split("|") if key_of(f) in _UNIVERSAL_FEATURES)
+        for name in feats.names
+    )
+    names = Column.of(list(map("|".join, kept)))
+    return Column(names.ids[feats.ids], names.names)
 
 
 def attachment_scores(

@@ -26,7 +26,7 @@ from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.sklearn.launching import train_on_ranks
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
 from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
-from hpcstruct.training.coordinator import Caller
+from hpcstruct.training.caller import Caller
 
 Sequences = Iterable[Iterable[Item]]
 Weights = dict[tuple[str, str], float]

@@ -20,7 +20,7 @@ from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.mpi.launchers import ALONE
 from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
-from hpcstruct.training.coordinator import Caller
+from hpcstruct.training.caller import Caller
 
 _GRACE_SECONDS = 3.0
 _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "PALS_", "FLUX_", ALONE)

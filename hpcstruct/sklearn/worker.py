@@ -16,7 +16,7 @@ from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.sequences.features.names import pack_names, unpack_names
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.folder import MODEL
-from hpcstruct.training.coordinator import Caller
+from hpcstruct.training.caller import Caller
 
 SETTINGS = "settings.json"
 HISTORY = "history.json"

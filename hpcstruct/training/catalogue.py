@@ -9,6 +9,7 @@ from hpcstruct.core.table import load
 from hpcstruct.learners import LEARNERS
 from hpcstruct.learners.base import Learner
 from hpcstruct.models import MODELS
+from hpcstruct.models.abilities import StagedModel
 from hpcstruct.models.base import MarginModel, Model, ProbabilisticModel
 from hpcstruct.parallel import STRATEGIES
 from hpcstruct.parallel.base import Strategy
@@ -117,6 +118,10 @@ def part_options() -> dict[str, list[tuple[str, Option]]]:
     return declarations
 
 
+def stage_names() -> list[str]:
+    return [name for name, found in part_options().items() if found[0][1].kind is dict]
+
+
 def learner_for(model: type[Model], name: str) -> type[Learner]:
     if not _can_train(name, model):
         fitting = [other for other in LEARNERS if _can_train(other, model)]
@@ -136,6 +141,8 @@ def strategy_for(learner: type[Learner], name: str) -> type[Strategy]:
 
 def _can_train(learner: str, model: type[Model]) -> bool:
     needs_gradients = load(LEARNERS[learner]).needs_gradients
+    if issubclass(model, StagedModel):
+        return True  # Each stage's own job decides.
     return issubclass(model, ProbabilisticModel if needs_gradients else MarginModel)
 
 

@@ -1,17 +1,17 @@
 """Rank 0's part of a run: its folder, its input data, its checkpoints and its messages."""
 
 import copy
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.base import Dataset
+from hpcstruct.models.abilities import StagedModel
 from hpcstruct.parallel.base import Strategy, Task
 from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.store.corpus import Recipe
+from hpcstruct.training.caller import Caller
 from hpcstruct.training.dev import Dev
 from hpcstruct.training.history import History, describe_scores
 from hpcstruct.training.inputs import Inputs
@@ -19,20 +19,8 @@ from hpcstruct.training.jackknife import Jackknife
 from hpcstruct.training.job import Job
 from hpcstruct.training.loop import Ending
 from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
-
-
-@dataclass
-class Caller:
-    """What a program that trains from Python gives and gets, on rank 0."""
-
-    data: dict[str, Dataset] = field(default_factory=dict)
-    """`train` and `dev`, where they come from no file."""
-    wants_last_epoch: bool = False
-    """Whether the last epoch is kept whatever the dev scores. Only for a run without a folder."""
-    wants_model: bool = True
-    model: Tree | None = None
-    """A private copy of what `model.h5` holds, once the run is finished."""
-    metrics: list[Tree] = field(default_factory=list)
+from hpcstruct.training.staged_run import StagedRun
+from hpcstruct.training.stages import Stages
 
 
 class Coordinator:
@@ -45,6 +33,7 @@ class Coordinator:
         self._folder, self._progress, self._caller = folder, progress, caller
         self._out, self._is_fresh = job.settings["out"], job.settings["fresh"]
         self._jackknife: Jackknife | None = None
+        self._staged: StagedRun | None = None
         checkpoint = None if self._is_fresh else folder.load_checkpoint(CHECKPOINT_KIND)
         if not self._is_fresh and checkpoint is None and folder.holds(MODEL):
             raise bad_file(
@@ -57,7 +46,7 @@ class Coordinator:
     def earlier_ending(self) -> Ending | None:
         """The ending of a run that had finished before this command began."""
         job, checkpoint = self.inputs.job, self.inputs.checkpoint
-        if checkpoint is None:
+        if checkpoint is None or "stages" in checkpoint:
             return None
         history = History(**checkpoint["history"])
         reason = history.reason_to_finish(job.settings)
@@ -74,24 +63,27 @@ class Coordinator:
         self._hand_over()
         return Ending(True, reason)
 
-    def next_tagger_job(self, caller: Caller) -> Job | None:
-        """The next tagger that --jackknife needs.
+    def stages(self) -> Stages | None:
+        """What has to be trained first, if anything."""
+        inputs, model = self.inputs, self.inputs.job.model_class
+        if issubclass(model, StagedModel):
+            self._staged = StagedRun(model, inputs, self._folder, self._progress)
+            self._is_fresh = False  # The folder has been cleared.
+            return self._staged.stages
+        if inputs.job.settings["jackknife"] is not None:
+            data = inputs.train, inputs.dev
+            self._jackknife = Jackknife(inputs.job, *data, self._folder, self._progress)
+            return self._jackknife.stages
+        return None
 
-        `caller.model` holds the tagger just trained, and `caller.data` receives the next one's
-        sentences. Once all are trained, this puts their tags into the inputs and returns None.
-        """
-        inputs = self.inputs
-        if self._jackknife is None:
-            self._jackknife = Jackknife(
-                inputs.job, inputs.train, inputs.dev, self._folder, self._progress
-            )
-        if caller.model is not None:
-            self._jackknife.finish_tagger(caller.model)
-        if (tagger := self._jackknife.next_tagger()) is None:
-            inputs.train, inputs.dev = self._jackknife.retagged(inputs.dev)
-            return None
-        caller.data["train"] = tagger.data
-        return tagger.job
+    def end_stages(self) -> Ending | None:
+        """The run's ending, if its stages are all that it has."""
+        if self._staged is not None:
+            self._staged.finish(self._caller)
+            return Ending(True, "every stage is done")
+        if self._jackknife is not None:
+            self.inputs.train, self.inputs.dev = self._jackknife.retagged(self.inputs.dev)
+        return None
 
     def stop_before_training(self, ending: Ending) -> None:
         if self._is_fresh:
@@ -122,6 +114,7 @@ class Coordinator:
         size *= self._out is not None
         keeps_last = self._caller.wants_last_epoch
         self.saver = Saver(self._folder, self.inputs, model, size, keeps_last, dev)
+        self.saver.saves_at_end = not self._caller.is_stage
         if self._jackknife is not None:
             self._jackknife.save_tagger()
 
@@ -160,14 +153,14 @@ class Coordinator:
             self._hand_over()
 
     def _say_stopped(self, ending: Ending) -> None:
-        if self._out is not None:
+        if self._out is not None and not self._caller.is_stage:
             self._progress.say(
                 f"Stopped by {ending.reason}, with a checkpoint. The same command goes on."
             )
 
     def _say_best(self) -> None:
         history = self.saver.history
-        if history.best_epoch:
+        if history.best_epoch and not self._caller.is_stage:
             scores = f", dev {describe_scores(history.best_scores)}" * bool(history.best_scores)
             place = "ready" if self._out is None else f"in {Path(self._out, MODEL)}"
             self._progress.say(f"The model is {place} (epoch {history.best_epoch}{scores}).")

@@ -22,7 +22,7 @@ from hpcstruct.formats.text import notes
 from hpcstruct.formats.text.decoding import name_of
 from hpcstruct.formats.text.extract import DIGEST_PREFIX, Extract
 from hpcstruct.formats.text.reading import Layout
-from hpcstruct.models.abilities import class_with
+from hpcstruct.models.abilities import StagedModel, class_with
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.runs.folder import RUN_FILES
 from hpcstruct.runs.progress import Progress
@@ -49,7 +49,7 @@ _SLACK = 1.25
 _FEWEST_WORDS, _MOST_WORDS, _MOST_ENTRIES, _MOST_CHARACTERS = 32_000, 256_000, 10_000_000, 1 << 24
 _NOT_ENCODED = (
     "--encoded is not used, and the data is read into memory. That holds for pipes, arrays, "
-    "images, --jackknife, and a run that began with one file in memory."
+    "images, --jackknife, a pipeline, and a run that began with one file in memory."
 )
 _STORE_NAME = re.compile("[0-9a-f]{24}")
 
@@ -79,7 +79,8 @@ class Inputs:
                 self.progress.say(f"learner: {job.learner_class.name}, with which this run began")
         self.job, settings = job, job.settings
         if settings["dev_share"]:
-            class_with(BlockModel, job.model_class, "--dev-share")
+            if not issubclass(job.model_class, StagedModel):
+                class_with(BlockModel, job.model_class, "--dev-share")
             if settings["dev"] is not None:
                 raise InputError("--dev-share and --dev both give dev data. Remove one of them.")
         elif settings["patience"] and settings["dev"] is None:
@@ -204,7 +205,7 @@ class Inputs:
 
     def _files(self, key: str) -> list[str]:
         names = self.job.settings[key]
-        if issubclass(self.job.model_class, BlockModel):
+        if issubclass(self.job.model_class, BlockModel | StagedModel):
             found = paths.expand([names] if isinstance(names, str) else names)
             return [path for path in found if not self._is_output(Path(path))] or found
         if not isinstance(names, str):
@@ -238,6 +239,8 @@ class Inputs:
         if len(files) > 1 and self.is_text(key):
             return self.source(key).whole()
         parts = [job.model_class.read(path, job.settings) for path in files]
+        if isinstance(parts[0], Extract):
+            return Extract.joined(parts)
         if len(parts) == 1 and not self._digest(key).startswith(DIGEST_PREFIX):
             return parts[0]
         if any(isinstance(part, DenseSequences) for part in parts):

@@ -1,15 +1,10 @@
 """Giving a parser's data predicted tags: each fold's come from a tagger that never saw it."""
 
-import copy
 import dataclasses
 import hashlib
 import json
-import shutil
-from collections import ChainMap
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,25 +14,25 @@ from hpcstruct.formats.hdf5 import UnreadableFile, read_tree
 from hpcstruct.formats.text.corpus import Column, Corpus, counted
 from hpcstruct.formats.text.listed import ListedCorpus
 from hpcstruct.models import stored
-from hpcstruct.models.abilities import TagReadingModel, class_with, having
-from hpcstruct.mpi.team import Team
-from hpcstruct.prediction.examples import predict_examples
+from hpcstruct.models.abilities import StagedModel, TagReadingModel, class_with, having
+from hpcstruct.models.lessons import Lesson, fold_lessons
+from hpcstruct.models.stored import TAGGER
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.scoring.labels import per_cent
-from hpcstruct.training.job import Job, resolve_job
+from hpcstruct.training.job import Job
+from hpcstruct.training.stages import Stages
 
-TAGGER = "tagger.h5"
 PROGRESS_FILE = "jackknife.h5"
 _WORK = "jackknife.partial"
 _KIND = "jackknife"
-_SHARED_KEYS = ("train", "seed", "time_budget", "checkpoint_every", "fresh")
+_SHARED_KEYS = ("seed", "time_budget", "checkpoint_every", "fresh")
 _TAG_COLUMNS = ("upos", "xpos", "feats")
 
 
 def with_tagged_columns(job: Job, old: stored.StoredModel | None) -> Job:
     """The job with a parser that reads only FORM and the column that the tagger predicts."""
-    if job.settings["jackknife"] is None:
+    if job.settings["jackknife"] is None or issubclass(job.model_class, StagedModel):
         return job
     class_with(TagReadingModel, job.model_class, "--jackknife")
     columns, origin = ["form", "upos"], "--input-columns"
@@ -54,14 +49,6 @@ def with_tagged_columns(job: Job, old: stored.StoredModel | None) -> Job:
         )
     chosen = ",".join(["form"] * ("form" in columns) + tags)
     return dataclasses.replace(job, settings=job.settings | {"input_columns": chosen})
-
-
-@dataclass(frozen=True)
-class TaggerJob:
-    """One tagger to train. Only rank 0 has the data."""
-
-    job: Job
-    data: Any
 
 
 class Jackknife:
@@ -85,46 +72,31 @@ class Jackknife:
         if train.columns[self._column].names == ["_"]:
             cause = f"it has no {self._column.upper()} for --jackknife to learn"
             raise bad_file(train.path, cause, "Name the column of tags: --input-columns form,xpos")
-        flags = {key: job.settings[key] for key in _SHARED_KEYS if job.settings[key] is not None}
-        self._job = resolve_job(None, flags | {"model": "beam-tagger", "progress": "none"})
-        facts = json.dumps([train.fingerprint(), self._column, self._folds, flags["seed"]])
+        keys = {key: job.settings[key] for key in _SHARED_KEYS if job.settings[key] is not None}
+        facts = json.dumps([train.fingerprint(), self._column, self._folds, keys["seed"]])
         self._digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
-        blank = {"digest": self._digest, "done": 0, "tags": np.zeros(train.offsets[-1], np.int32)}
-        self._saved: Tree = blank if job.settings["fresh"] else self._load() or blank
+        saved = None if job.settings["fresh"] else self._load()
+        self._saved: Tree = {"digest": self._digest, "done": 0, "metrics": []} | (saved or {})
+        keys |= {"model": "beam-tagger", "progress": "none"}
+        title, keep = f"a {self._column.upper()} tagger on all data", self._keep_tagger
+        whole = Lesson("tagger", title, keys, lambda: (train, None), keep, True)
+        tags = train.columns[self._column]
+        folds = fold_lessons(whole, tags, train.offsets, self._folds, self._sentences, self._saved)
+        lessons = [whole._replace(keys=keys | {"label": self._column}), *folds]
+        work = None if self._out is None else Path(self._out, _WORK)
+        self.stages = Stages(lessons, self._saved, work, self._save, progress, "jackknife")
 
-    def next_tagger(self) -> TaggerJob | None:
-        done = self._saved["done"]
-        if done > self._folds:
-            return None
-        out = None if self._out is None else str(Path(self._out, _WORK, f"{self._digest}-{done}"))
-        settings = self._job.settings | {"out": out}
-        if done == 0:
-            self._progress.say(f"jackknife: training a {self._column.upper()} tagger on all data")
-            settings["label"], data = self._column, self._train
-        else:
-            self._progress.say(f"jackknife: training the tagger for fold {done}/{self._folds}")
-            data = self._sentences(self._fold_of_sentences() != done)
-        return TaggerJob(dataclasses.replace(self._job, settings=settings), data)
+    def _keep_tagger(self, tagger: Tree) -> None:
+        self._saved["tagger"] = tagger
 
-    def finish_tagger(self, tagger: Tree) -> None:
-        done, train = self._saved["done"], self._train
-        if done == 0:
-            self._saved["tagger"] = tagger
-        else:
-            is_held_out = self._fold_of_sentences() == done
-            found = _tag(tagger, self._sentences(is_held_out))
-            words = np.repeat(is_held_out, np.diff(train.offsets))
-            self._saved["tags"][words] = found.ids_in(train.columns[self._column].names)
-        self._saved["done"] += 1
-        if self._out is not None:
-            self._folder.save_tree(PROGRESS_FILE, _KIND, self._saved)
-            shutil.rmtree(Path(self._out, _WORK), ignore_errors=True)
+    def _save(self) -> None:
+        self._folder.save_tree(PROGRESS_FILE, _KIND, self._saved)
 
     def retagged(self, dev: Corpus | None) -> tuple[Corpus, Corpus | None]:
         tags = Column(self._saved["tags"], self._train.columns[self._column].names)
         train = self._with_tags("train", self._train, tags)
         if dev is not None:
-            dev = self._with_tags("dev", dev, _tag(self._saved["tagger"], dev))
+            dev = self._with_tags("dev", dev, stored.from_tree(self._saved["tagger"]).labels(dev))
         return train, dev
 
     def save_tagger(self) -> None:
@@ -141,10 +113,6 @@ class Jackknife:
             return None
         return saved if saved["digest"] == self._digest else None
 
-    def _fold_of_sentences(self) -> Array:
-        """From 1. Dealing sentences in turn gives better parsers than cutting the file up."""
-        return 1 + np.arange(len(self._train)) % self._folds
-
     def _sentences(self, is_wanted: Array) -> Corpus:
         train = self._train
         forms, tags = train.columns["form"].values(), train.columns[self._column]
@@ -157,12 +125,4 @@ class Jackknife:
         gold = corpus.columns[self._column]
         accuracy = per_cent(tags.ids_in(gold.names) == gold.ids)
         self._progress.say(f"jackknife: {accuracy:.2f}% of the tags of {title} are as given")
-        corpus = copy.copy(corpus)
-        corpus.columns = ChainMap({self._column: tags}, corpus.columns)  # type: ignore[arg-type]
-        return corpus
-
-
-def _tag(tagger: Tree, corpus: Corpus) -> Column:
-    loaded = stored.from_tree(tagger)
-    predicted = predict_examples(loaded.model, loaded.model.encode(corpus), loaded.weights, Team())
-    return Column(predicted[:, 0], loaded.model.label_names())
+        return corpus.with_columns({self._column: tags})

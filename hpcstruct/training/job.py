@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.core.options import Option, flag_of
+from hpcstruct.core.options import Option, either, flag_of
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.text.decoding import read_text
 from hpcstruct.learners.base import Learner
 from hpcstruct.models import MODELS
+from hpcstruct.models.abilities import StagedModel
 from hpcstruct.models.base import MarginModel, Model
 from hpcstruct.models.stored import read_model_tree
 from hpcstruct.parallel.base import Strategy
@@ -83,6 +84,8 @@ def resolve_job(
     for part in (model, learner, strategy):
         options |= {option.name: option for option in part.options}
 
+    if issubclass(model, StagedModel):  # A finished stage cannot go on.
+        options |= {key: replace(options[key], may_change=False) for key in ("epochs", "patience")}
     settings = {name: option.default for name, option in options.items()}
     special = preset.pop("with", {})
     layers = preset, special.get(learner.name), strategy.defaults, special.get(strategy.name)
@@ -90,7 +93,10 @@ def resolve_job(
         settings |= {key: value for key, value in layer.items() if key in options}
     replaces_part = any(key in from_flags for key in PARTS)
     for key, choice in choices.items():
-        if key in options:
+        if key in options and options[key].kind is dict:
+            tables = [_checked(options[key], s[key]) for s in (from_file, from_flags) if key in s]
+            settings[key] = tables[0] | tables[-1]
+        elif key in options:
             settings[key] = _checked(options[key], choice)
         else:
             _check_unused(key, choice, replaces_part, (model, learner, strategy))
@@ -148,6 +154,8 @@ def with_learner(job: Job, name: str) -> Job:
 
 def _checked(option: Option, choice: _Choice) -> Any:
     value = option.check(choice.value, choice.origin)
+    if option.kind is dict:
+        return _stage_keys(value, choice)
     if option.kind is not Path:
         return value
     if isinstance(value, list):
@@ -158,6 +166,19 @@ def _checked(option: Option, choice: _Choice) -> Any:
         )
     is_written = option.name in ("out", "encoded")
     return os.path.expanduser(value) if is_written else find_input(value, choice.file)
+
+
+def _stage_keys(table: Tree, choice: _Choice) -> Tree:
+    """The stage's own job checks them. Only paths are found here, beside any job file."""
+    keys, declared = {}, catalogue.part_options()
+    for key, value in table.items():
+        name = str(key).replace("-", "_")
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        own = _Choice(value, f"{choice.origin}'s {key}", choice.file)
+        _check_known(name, own)
+        is_path = name in declared and declared[name][0][1].kind is Path
+        keys[name] = _checked(declared[name][0][1], own) if is_path else value
+    return keys
 
 
 def _check_known(key: str, choice: _Choice) -> None:
@@ -205,8 +226,12 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
         found = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
         line = f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""
         choice, name = _Choice(value, f"{path}{line}: {key}", path), key.replace("-", "_")
-        if isinstance(value, dict):
-            raise InputError(f"{choice.origin} is a table, but a job has none. Remove its heading.")
+        if isinstance(value, dict) and name not in catalogue.stage_names():
+            stages = either(catalogue.stage_names())
+            raise InputError(
+                f"{choice.origin} is a table, but a job has one only for a pipeline's {stages}. "
+                "Remove its heading."
+            )
         if name in choices:
             raise InputError(f"{choice.origin} is set twice, with - and with _. Remove one.")
         choices[name] = choice

@@ -134,7 +134,7 @@ class Loop:
         if self.saver is None:
             return None, False
         if ended and (reason := self.saver.history.reason_to_finish(self.task.settings)):
-            return Ending(True, reason), True
+            return Ending(True, reason), self.saver.saves_at_end
         if reason := next(filter(None, stop_reasons), None):
             return Ending(False, reason), True
         return None, self.saver.is_due() or (ended and self.saver.is_cheap())

@@ -20,7 +20,8 @@ from hpcstruct.runs.silence import giving_up_on_silence
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.store.corpus import CorpusStore
 from hpcstruct.training import cautions, preparation
-from hpcstruct.training.coordinator import Caller, Coordinator
+from hpcstruct.training.caller import Caller
+from hpcstruct.training.coordinator import Coordinator
 from hpcstruct.training.dev import Dev
 from hpcstruct.training.estimate import Loading, Needs
 from hpcstruct.training.job import Job, with_learner
@@ -103,7 +104,7 @@ class _Run:
         settings = team.broadcast(root.inputs.job.settings if root else {})
         job = replace(with_learner(job, settings["learner"]), settings=settings)
         needs = replace(needs, job=job)
-        if settings["jackknife"] is not None and (ending := self._train_taggers()) is not None:
+        if (ending := self._train_stages()) is not None:
             return ending
         task, dev, sizes = self._prepare(job, store, needs)
         memory = team.together(lambda: needs.require_memory(sizes))
@@ -158,15 +159,18 @@ class _Run:
     def _on_root(self, action: Callable[[Coordinator], T]) -> T | None:
         return self.team.together(lambda: action(self.coordinator) if self.coordinator else None)
 
-    def _train_taggers(self) -> Ending | None:
-        """Train the taggers of --jackknife, each as a run of its own. None unless one stopped."""
-        caller = Caller()
-        while job := self.team.broadcast(self._on_root(lambda root: root.next_tagger_job(caller))):
+    def _train_stages(self) -> Ending | None:
+        """Train each stage as a run of its own. None if the job's own model is still to train."""
+        stages, caller = self._on_root(Coordinator.stages), Caller(is_stage=True)
+        while job := self.team.broadcast(
+            self._on_root(lambda _: stages and stages.next_job(caller))
+        ):
             ending = run_job(job, self.team, self.stop, caller)
             if not ending.is_finished:
                 self._on_root(functools.partial(Coordinator.stop_before_training, ending=ending))
                 return ending
-        return None
+            release_free_memory()
+        return self.team.broadcast(self._on_root(Coordinator.end_stages))
 
 
 def _check_disk(needs: Needs, store: CorpusStore) -> None:

@@ -29,6 +29,8 @@ class Saver:
     refuses a folder that has a model but no checkpoint.
     """
 
+    saves_at_end = True
+
     def __init__(
         self,
         folder: RunFolder,

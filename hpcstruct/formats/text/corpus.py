@@ -1,10 +1,12 @@
 """Sentences of words with named columns, kept with the text that they were read from."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
 import re
 import unicodedata
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -79,6 +81,7 @@ class Corpus:
         self._table = table
         self._places = places
         self._heads: Array | None = None
+        self._changes: dict[str, Column] = {}
         self._refuse_long_sentences("Put a blank line after each sentence")
 
     def _refuse_long_sentences(self, remedy: str) -> None:
@@ -192,13 +195,23 @@ class Corpus:
         cause = f"sentence {sentence:,} has a cycle of heads (words {shown})"
         raise self.refusal(word, cause, "Correct a HEAD, so that every word leads to the root")
 
+    def with_columns(self, changes: Mapping[str, Column]) -> Self:
+        """A copy with these columns replaced, also in what it renders."""
+        changed = copy.copy(self)
+        changed._changes = {**self._changes, **changes}
+        changed.columns = ChainMap(changed._changes, self.columns)  # type: ignore[arg-type]
+        return changed
+
     def render(self, changes: Mapping[str, Column]) -> str:
         """The text as it was read, with the columns in `changes` replaced.
 
         In a column file, a change to the column one past the last appends it. If a new value could
         hold a space and spaces separate the columns, tabs take their place.
         """
-        table, changes = self._table, dict(map(self._whole_column, changes.items()))
+        table, changes = (
+            self._table,
+            dict(map(self._whole_column, {**self._changes, **changes}.items())),
+        )
         names = (name for column in changes.values() for name in column.names)
         if table.separator == " " and any(" " in name for name in names):
             table = self._with_tabs()

@@ -86,10 +86,12 @@ def read_chunks(
     max_line: int = MAX_LINE_LENGTH,
     is_eager: bool = False,
     span: Span | None = None,
+    cuts_lines: bool = False,
 ) -> Iterator[str]:
     """Yield runs of whole lines, with their line ends unchanged. `-` is standard input.
 
     With `is_eager`, the lines from a pipe or a terminal are yielded whenever the input pauses.
+    With `cuts_lines`, a line of any length is taken, and a long one comes in pieces.
     """
     name, lines_done, rest = name_of(path), 0, ""
     with open_bytes(path, is_eager) as (head, stream):
@@ -106,6 +108,8 @@ def read_chunks(
                 _check_text(name, encoding, rest, lines_done + 1)
                 sure = rest.rstrip("\r")  # A final CR may be the start of a CRLF.
                 cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
+                if cuts_lines and len(rest) - cut > _HEAD_BYTES * 8:
+                    cut = len(sure)
                 # Keep a tiny input in one chunk, since its last line helps to recognise the format.
                 waits = is_eager and not lines_done and cut < len(rest) < _HEAD_BYTES
                 if cut and not waits:

@@ -63,6 +63,10 @@ class Extract:
         first = parts[0]
         if len(parts) == 1:
             return first
+        for part in parts:
+            if ("heads" in part.by_word) != ("heads" in first.by_word):
+                cause = f"only one of this file and {first.path} has trees"
+                raise bad_file(part.path, cause, "Give files with the same columns filled in")
         paths = Column.of([path for part in parts for path in part.paths])
         starts = np.cumsum([0, *(len(part.paths) for part in parts)])
         by_sentence = _joined_arrays([part.by_sentence for part in parts])

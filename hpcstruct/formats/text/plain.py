@@ -26,21 +26,28 @@ class PlainBlock:
     format: str
     path: str
     lines: list[tuple[int, str]]
+    cuts_sentences: bool = False
+    """Whether a line past the limit becomes several sentences, where it would be refused."""
 
     def parse(self) -> Corpus:
         is_treebank = self.format == "conllu"
         rows: list[str] = []
+        numbers = []
         for number, line in self.lines:
             words = list(filter(None, line.replace("\t", " ").split(" ")))
             if len(words) == 1:  # No-break or ideographic spaces may separate the words.
                 words = line.split()
-            if len(words) > MAX_SENTENCE_WORDS:
+            if len(words) > MAX_SENTENCE_WORDS and not self.cuts_sentences:
                 cause = f"this sentence is longer than the limit of {MAX_SENTENCE_WORDS:,} words"
                 raise bad_file(self.path, cause, "Put each sentence on a line of its own", number)
-            if is_treebank:
-                rows += [f"# sent_id = {number}", f"# text = {' '.join(words)}"]
-                words = [f"{place}\t{word}{_BLANK_COLUMNS}" for place, word in enumerate(words, 1)]
-            rows += [*words, ""]
+            for first in range(0, len(words), MAX_SENTENCE_WORDS):
+                piece = words[first : first + MAX_SENTENCE_WORDS]
+                if is_treebank:
+                    name = f"{number}-{first + 1}" if first else number
+                    rows += [f"# sent_id = {name}", f"# text = {' '.join(piece)}"]
+                    piece = [f"{n}\t{word}{_BLANK_COLUMNS}" for n, word in enumerate(piece, 1)]
+                rows += [*piece, ""]
+                numbers.append(number)
         places = {name: n for n, name in enumerate(COLUMN_NAMES, 1)} if is_treebank else {"0": 0}
         width = max(places.values()) + 1
 
@@ -49,8 +56,8 @@ class PlainBlock:
             return words, sentence_openers(words, lines.counts == 0)
 
         table = tabulate(["\n".join(rows) + "\n"], 1, False, width, find_words)
-        numbers = np.array([number for number, _ in self.lines])
-        table = dataclasses.replace(table, lines=numbers[np.cumsum(table.opens_sentence) - 1])
+        lines = np.array(numbers)[np.cumsum(table.opens_sentence) - 1]
+        table = dataclasses.replace(table, lines=lines)
         return Corpus(self.path, self.format, table, places)
 
 
@@ -61,6 +68,7 @@ class PlainSource:
     format: str
     path: str
     chunks: Iterator[str]
+    cuts_sentences: bool = False
 
     def blocks(self) -> Iterator[PlainBlock]:
         first_line = 1
@@ -68,7 +76,8 @@ class PlainSource:
             numbered = enumerate(split_lines(chunk), first_line)
             lines = [(number, line) for number, line in numbered if line.strip()]
             for start in range(0, len(lines), _LINES_IN_A_BLOCK):
-                yield PlainBlock(self.format, self.path, lines[start : start + _LINES_IN_A_BLOCK])
+                own = lines[start : start + _LINES_IN_A_BLOCK]
+                yield PlainBlock(self.format, self.path, own, self.cuts_sentences)
             first_line += count_line_ends(chunk)
 
     def writer(self, output: str | None) -> AbstractContextManager[Callable[[str], None]]:

@@ -25,6 +25,8 @@ TEXT_FORMATS = {
 
 PLAIN_TEXT = "text"
 """The format with one sentence per line. It has no labels, and `unlabelled.py` opens it."""
+RAW_TEXT = "raw"
+"""Running text, which only a model that finds sentences and words can take."""
 
 _LONE_CR = r"\r(?!\r?\n)"
 _TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?:\n|{_LONE_CR})[ \t]*(?:\r?\r?\n|{_LONE_CR})")
@@ -78,11 +80,11 @@ class TextSource:
         layout: Layout | None = None,
         first_line: int = 1,
     ) -> None:
-        if format == PLAIN_TEXT:
+        if format in (PLAIN_TEXT, RAW_TEXT):
             raise InputError(f"--format {format} has no labels, so only predict takes it.")
         if format is not None and format not in TEXT_FORMATS:
             known = ", ".join(TEXT_FORMATS)
-            raise InputError(f"--format is {format!r}, but must be one of {known} or text.")
+            raise InputError(f"--format is {format!r}, but must be one of {known}, text or raw.")
         self.path = name_of(path)
         chunks = chunks or read_chunks(path, encoding)
         opening = list(_through_first_text(chunks))

@@ -1,23 +1,34 @@
 """Opening text to be labelled, which may be plain text and may arrive slowly."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.formats.base import Source
+from hpcstruct.formats.output import text_writer
 from hpcstruct.formats.text.columns import ColumnLayout, word_widths
 from hpcstruct.formats.text.conll import ConllLayout
 from hpcstruct.formats.text.corpus import counted
-from hpcstruct.formats.text.decoding import CHUNK_BYTES, name_of, read_chunks, split_lines
+from hpcstruct.formats.text.decoding import (
+    CHUNK_BYTES,
+    is_stream,
+    name_of,
+    read_chunks,
+    split_lines,
+)
 from hpcstruct.formats.text.fields import Lines, usual
 from hpcstruct.formats.text.json_lines import JsonLayout
 from hpcstruct.formats.text.notes import note
 from hpcstruct.formats.text.plain import PlainSource
-from hpcstruct.formats.text.reading import PLAIN_TEXT, TextSource
+from hpcstruct.formats.text.reading import PLAIN_TEXT, RAW_TEXT, TextSource
 
 _CONTENT_LINE = re.compile(r"(?<![^\r\n])[ \t]*(?!# |###|#\w+ ?=|-DOCSTART-)[^ \t\r\n]")
+_CLINGING_MARK = re.compile(r"\w(?:[,.;!?](?!\S)|[，。])")
+_SEPARATE_MARK = re.compile(r" [,.;!?，。](?!\S)")
 _IF_TEXT = f"If each line is a sentence, add --format {PLAIN_TEXT}"
 
 
@@ -29,6 +40,24 @@ class PlainUse:
     """What plain text becomes: `conllu` or `columns`."""
     widths: tuple[int, ...] = ()
     """The numbers of columns in the column files that it takes."""
+    takes_raw: bool = False
+
+
+@dataclass(frozen=True)
+class RawSource:
+    """Running text, which the model cuts into blocks. Each block's result is its sentences."""
+
+    chunks: Iterator[str]
+    is_stream: bool
+
+    def blocks(self) -> Iterator[Any]:
+        raise InputError(f"--format {RAW_TEXT} is only for predict with a pipeline.")
+
+    @contextlib.contextmanager
+    def writer(self, output: str | None) -> Iterator[Callable[[list[str]], None]]:
+        numbers = itertools.count(1)
+        with text_writer(output) as write:
+            yield lambda block: write("".join(f"# sent_id = {next(numbers)}\n{s}" for s in block))
 
 
 def open_unlabelled(
@@ -39,22 +68,28 @@ def open_unlabelled(
     trained_format: str | None = None,
 ) -> Source:
     """If the model was trained with --format columns, no table is taken for another format."""
-    name, chunks = name_of(path), read_chunks(path, encoding, is_eager=True)
+    name, takes_raw = name_of(path), plain is not None and plain.takes_raw
+    chunks = read_chunks(path, encoding, is_eager=True, cuts_lines=format == RAW_TEXT)
     if format is None:
         sample = _take_sample(chunks)
         chunks = itertools.chain([sample], chunks)
         if JsonLayout.recognises(sample):
             format = "jsonl"
+        elif takes_raw and _is_raw_text(sample):
+            note(f"{name} is read as raw text. If it is tokenised, add --format {PLAIN_TEXT}.")
+            format = RAW_TEXT
         elif plain is not None and _is_plain_text(name, sample, plain):
             format = PLAIN_TEXT
         elif trained_format == "columns":
             format = trained_format
+    if format == RAW_TEXT:
+        return RawSource(chunks, is_stream(path))
     if format != PLAIN_TEXT:
         return TextSource(path, format, encoding, chunks)
     if plain is None:
         cause = "plain text has only words, and this model reads other columns"
         raise bad_file(name, cause, "Give the columns that it was trained on")
-    return PlainSource(plain.format, name, chunks)
+    return PlainSource(plain.format, name, chunks, plain.takes_raw)
 
 
 def _take_sample(chunks: Iterator[str]) -> str:
@@ -65,6 +100,12 @@ def _take_sample(chunks: Iterator[str]) -> str:
         if _CONTENT_LINE.search(chunk) or len(sample) > CHUNK_BYTES:
             break
     return sample
+
+
+def _is_raw_text(sample: str) -> bool:
+    """In tokenised text, punctuation seldom clings to the word before it."""
+    clinging, apart = (len(each.findall(sample)) for each in (_CLINGING_MARK, _SEPARATE_MARK))
+    return "\t" not in sample and not ConllLayout.recognises(sample) and clinging > apart
 
 
 def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
@@ -88,7 +129,8 @@ def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
     else:
         is_table = share > 0.5 and (len(widths) > 1 or width in plain.widths)
     if not is_table:
-        note(f"{name} is read as plain text, a sentence a line (--format {PLAIN_TEXT}).")
+        raw = f" If it is not tokenised, add --format {RAW_TEXT}." * plain.takes_raw
+        note(f"{name} is read as plain text, a sentence a line (--format {PLAIN_TEXT}).{raw}")
         return True
     if width not in plain.widths:
         cause = f"this looks like a file of {counted(width, 'column')}, which the model cannot take"

@@ -27,7 +27,9 @@ from hpcstruct.models.lists import (
     sentences_to_learn,
 )
 from hpcstruct.models.sequences import fixed_labels
+from hpcstruct.models.sequences.features.dictionary import Dictionary
 from hpcstruct.models.sequences.features.pairs import Sites
+from hpcstruct.models.sequences.features.pruning import NO_PRUNING, pruning_of
 from hpcstruct.models.sequences.features.scales import table_scales
 from hpcstruct.models.sequences.features.template_files import read_templates
 from hpcstruct.models.sequences.features.templates import EDGE
@@ -65,6 +67,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
 
     Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
     An entry `allowed`, bool [sites, labels], confines inference to the labels that it marks.
+    A model with `pruning` in its state gives each site one of its dictionary's `lists`.
     """
 
     max_labels: ClassVar[int]
@@ -110,6 +113,15 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
             is_fixed=True,
         ),
         Option(
+            "prune_from",
+            int,
+            0,
+            "with this many labels or more, consider only each word's likely ones, and share "
+            "weights between labels with the same parts; 0 never does",
+            minimum=0,
+            is_fixed=True,
+        ),
+        Option(
             "margin",
             float,
             0.0,
@@ -128,6 +140,12 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
             keys = self.input.node_keys(state["nodes"]["origins"])
             self.state = state | {"nodes": state["nodes"] | {"keys": keys}}
         self.nodes = Vocabulary(self.state["nodes"])
+        self.parts: list[str] = []
+        self.pruning, self.dictionary = NO_PRUNING, None
+        if "pruning" in state:
+            self.parts = state["pruning"]["parts"]
+            self.pruning = pruning_of(state["pruning"], len(self.labels))
+            self.dictionary = Dictionary(state["pruning"]["dictionary"])
         self.margin = float(state["margin"])
         self.list_format = state["input"]["format"]
         self._last_note: str | None = None
@@ -214,10 +232,21 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
     def encode(self, data: Any) -> Examples:
         _check_kind(self.input, data)
         nodes = self.nodes.encode(self.input.nodes(data))
-        return {"offsets": data.offsets, **stored_sites("node", nodes)}
+        return {"offsets": data.offsets, **stored_sites("node", nodes), **self.lists(data)}
+
+    def lists(self, data: Any) -> Examples:
+        if self.dictionary is None or not isinstance(self.input, TemplateInput):
+            return {}
+        return {"lists": self.dictionary.lists(self.input.words(data))}
+
+    def outcomes_of(self, state: int) -> list[int]:
+        """The outcomes of `nodes` whose weights add up to a state's score."""
+        starts = self.pruning.part_starts[state : state + 2].tolist() or [0]
+        return [state, *self.pruning.parts[slice(*starts)].tolist()]
 
     def describe(self) -> str:
-        size = f"{counted(len(self.labels), 'label')}, {counted(len(self.nodes), 'feature')}"
+        size = f"{counted(len(self.labels), 'label')}{', pruned' * ('pruning' in self.state)}, "
+        size += counted(len(self.nodes), "feature")
         return f"{self.input.describe()} ({size}{self.nodes.describe_dropped()})"
 
     def open_input(self, path: str, settings: Settings) -> Source:
@@ -298,6 +327,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
     ) -> Iterator[tuple[str, tuple[str, ...], float]]:
         """Each weight of `nodes` but the zeros: its feature's name, its outcome, its value."""
         names = self.input.node_names(self.nodes.state["origins"])
+        outcomes = outcomes + [f"*{part}*" for part in self.parts]
         for row, outcome, weight in self.nodes.nonzero(weights):
             yield names[row], (outcomes[outcome],), weight
 
@@ -310,6 +340,10 @@ def _check_kind(reader: SequenceInput, data: Any) -> None:
     if data.format not in reader.formats:
         cause = f"this was read as {data.describe()}, but the model takes {reader.title}"
         raise bad_file(data.path, cause, "Give such a file, or name its format with --format")
+
+
+def part_count(state: Tree) -> int:
+    return len(state["pruning"]["parts"]) if "pruning" in state else 0
 
 
 def stored_sites(prefix: str, sites: Sites) -> Examples:

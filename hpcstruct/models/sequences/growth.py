@@ -5,14 +5,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.core.types import Array, Settings
+from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import SequenceModel
+from hpcstruct.models.sequences.features.pruning import pruning_state
 from hpcstruct.models.sequences.features.templates import NODE
 from hpcstruct.models.sequences.features.union import Part, unite
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.inputs import TemplateInput
 
 Tagger = TypeVar("Tagger", bound=SequenceModel)
 
@@ -25,7 +27,7 @@ def survey_alike(old: Tagger, blocks: Blocks, settings: Settings) -> tuple[Tagge
     if has_text and not old.input.state["has_text_labels"]:
         cause = "y holds text, but the model's labels are numbers"
         raise bad_file(data.path, cause, "Number the labels as in the model's data")
-    return old.survey(blocks, {**settings, **reading})
+    return old.survey(blocks, {**settings, **reading, "pruning": old.state.get("pruning", {})})
 
 
 def joined_labels(
@@ -39,6 +41,17 @@ def joined_labels(
     return joined.names, joined.ids[len(old) :]
 
 
+def grown_pruning(old: SequenceModel, blocks: Blocks, labels: list[str]) -> Tree:
+    """The grown state's entry `pruning`, if the old model has one."""
+    reader = old.input
+    if old.dictionary is None or not isinstance(reader, TemplateInput):
+        return {}
+    dictionary = old.dictionary.grown(
+        blocks, reader.words, lambda block: block.columns[reader.label_column(block)].ids_in(labels)
+    )
+    return {"pruning": pruning_state(labels, old.parts, dictionary.state)}
+
+
 def unite_nodes(
     blocks: Blocks,
     old: SequenceModel,
@@ -47,12 +60,12 @@ def unite_nodes(
     first: int,
     settings: Settings,
 ) -> tuple[Vocabulary, Array]:
-    """The union, and the index in it of each old weight."""
-    own, is_observed = (
-        Part(old.nodes, np.arange(old.nodes.table.width)),
-        settings["pairs"] == "observed",
-    )
+    """The union for `count` states and the old model's parts, and each old weight's index in it."""
+    parts = count + np.arange(len(old.parts))
+    own = Part(old.nodes, np.append(np.arange(old.nodes.table.width - len(parts)), parts))
+    new, width = Part(new.vocabulary, np.append(new.outcomes, parts)), count + len(parts)
+    is_observed = settings["pairs"] == "observed"
     union = blocks.once(
-        lambda: unite(own, new, count, first, is_observed, old.input.atom_counts(NODE))
+        lambda: unite(own, new, width, first, is_observed, old.input.atom_counts(NODE))
     )
     return Vocabulary(union["state"]), union["places"]

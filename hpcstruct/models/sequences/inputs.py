@@ -12,7 +12,7 @@ from hpcstruct.formats.text.columns import ColumnCorpus
 from hpcstruct.formats.text.corpus import COLUMN_NAMES, Column, Corpus, counted, word_numbers
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.sequences.column_choice import choose_columns
-from hpcstruct.models.sequences.features.builtin import builtin_templates
+from hpcstruct.models.sequences.features.builtin import builtin_templates, spelt_out
 from hpcstruct.models.sequences.features.expansion import Expansion, feature_keys, feature_names
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
 from hpcstruct.models.sequences.features.template_files import empty_set_for, read_templates
@@ -111,7 +111,8 @@ class TemplateInput(SequenceInput):
         if settings["template"]:
             templates = read_templates(settings["template"], len(state["inputs"]), has_edges)
         else:
-            templates = builtin_templates(len(state["inputs"])) + [EDGE] * has_edges
+            own = spelt_out(getattr(data, "templates", []))  # A pipeline's stages have their own.
+            templates = (own or builtin_templates(len(state["inputs"]))) + [EDGE] * has_edges
         return cls({**state, "templates": templates})
 
     def describe(self) -> str:
@@ -140,6 +141,9 @@ class TemplateInput(SequenceInput):
             return PlainUse(format, (1, 2)) if inputs == ["form"] else None
         width = 2 if self.state["format"] == "jsonl" else width
         return PlainUse("columns", (1, width - 1, width)) if len(inputs) == 1 else None
+
+    def words(self, data: Corpus) -> Column:
+        return data.columns[self._locate(data)[1][0]]
 
     def nodes(self, data: Corpus) -> Keyed:
         expansion = self._node_expansion(data)

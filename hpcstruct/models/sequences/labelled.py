@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.core.types import Array, Settings
+from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models.blocks import Blocks
+from hpcstruct.models.sequences.features.dictionary import BLANK, Dictionary
+from hpcstruct.models.sequences.features.pruning import pruning_state, shared_parts
 from hpcstruct.models.sequences.features.templates import EDGE, NODE
 from hpcstruct.models.sequences.features.vocabulary import FeatureSource, Selection, Vocabulary
-from hpcstruct.models.sequences.inputs import SequenceInput
+from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.text import label_names
+from hpcstruct.scoring.labels import CHUNK_TAG
 
 Outcomes = Callable[[Any], Array]
 """Takes a block, and returns the outcome of each of its sites."""
@@ -38,6 +41,22 @@ class Labelled:
 
     def gold(self, block: Any) -> Column:
         return Column(block.columns[self.reader.label_column(block)].ids_in(self.names), self.names)
+
+    def pruning(self, settings: Settings) -> Tree:
+        """The state's entry `pruning` if the labels are to be pruned, and otherwise nothing.
+
+        Any word can be in any chunk, and pruning could leave a sentence no legal chunk tags.
+        A warm start gives the old model's `pruning`, whose parts are kept.
+        """
+        names, reader, old = self.names, self.reader, settings.get("pruning")
+        if old is not None:
+            return old and {"pruning": pruning_state(names, old["parts"], BLANK)}
+        is_many = 0 < settings["prune_from"] <= len(names) and self.selection.pairs == "frequent"
+        is_chunked = 2 * sum(map(bool, map(CHUNK_TAG.fullmatch, names))) > len(names)
+        if not is_many or is_chunked or not isinstance(reader, TemplateInput):
+            return {}
+        dictionary = Dictionary.survey(self.blocks, reader.words, lambda each: self.gold(each).ids)
+        return {"pruning": pruning_state(names, shared_parts(names), dictionary.state)}
 
     def node_vocabulary(self, outcomes: Outcomes, width: int, first: int) -> Vocabulary:
         source = FeatureSource(

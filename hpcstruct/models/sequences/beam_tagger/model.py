@@ -19,14 +19,27 @@ from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
     SequenceModel,
+    part_count,
     sites_of,
     stored_sites,
 )
 from hpcstruct.models.sequences.beam_tagger.search import Beams, new_beams, search, trace
 from hpcstruct.models.sequences.features.linear import list_difference, score_sites
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
+from hpcstruct.models.sequences.features.pruning import (
+    NO_LISTS,
+    Pruning,
+    list_at,
+    list_part_difference,
+    score_listed,
+)
 from hpcstruct.models.sequences.features.union import Part
-from hpcstruct.models.sequences.growth import joined_labels, survey_alike, unite_nodes
+from hpcstruct.models.sequences.growth import (
+    grown_pruning,
+    joined_labels,
+    survey_alike,
+    unite_nodes,
+)
 from hpcstruct.models.sequences.labelled import Labelled
 
 TRIGRAM_BUDGET = 2**23
@@ -57,15 +70,18 @@ class BeamTagger(SequenceModel, MarginModel):
         data = cls.labelled(blocks, settings)
         count, trigram_rows = len(data.names), _number_histories(data)
         first = (int(trigram_rows.max()) + 1) * count
-        nodes = data.node_vocabulary(lambda block: data.gold(block).ids, count, first)
-        nodes.share_index(blocks)
+        state = {"input": data.reader.state, "labels": data.names, **data.pruning(settings)}
+        width = count + part_count(state)
+        nodes = data.node_vocabulary(lambda block: data.gold(block).ids, width, first)
+        state |= {"nodes": nodes.state, "trigram_rows": trigram_rows}
+        model = cls(state | cls.search_state(settings))
+        model.nodes.share_index(blocks)
 
         def encode(block: Any) -> Examples:
-            sites = stored_sites("node", nodes.encode(data.nodes(block)))
+            sites = stored_sites("node", model.nodes.encode(data.nodes(block))) | model.lists(block)
             return {"offsets": block.offsets, "gold": data.gold(block).ids, **sites}
 
-        state = {"input": data.reader.state, "labels": data.names, "nodes": nodes.state}
-        return cls(state | {"trigram_rows": trigram_rows} | cls.search_state(settings)), encode
+        return model, encode
 
     def survey_growth(
         self, weights: Array, blocks: Blocks, settings: Settings
@@ -78,9 +94,8 @@ class BeamTagger(SequenceModel, MarginModel):
         )
         first = (int(rows.max()) + 1) * count
         nodes, places = unite_nodes(blocks, self, Part(new.nodes, moved), count, first, settings)
-        grown = type(self)(
-            new.state | {"labels": labels, "nodes": nodes.state, "trigram_rows": rows}
-        )
+        state = new.state | {"labels": labels, "nodes": nodes.state, "trigram_rows": rows}
+        grown = type(self)(state | grown_pruning(self, blocks, labels))
 
         start = np.zeros(grown.weight_count, np.float32)
         start[places] = weights[self.nodes.table.first : self.nodes.end]
@@ -98,7 +113,7 @@ class BeamTagger(SequenceModel, MarginModel):
         return grown, encode, start
 
     def scratch_bytes(self, examples: Examples) -> int:
-        return longest_example(examples) * (8 * (len(self.labels) + LANES) + 20 * self._beam)
+        return longest_example(examples) * (8 * (self.nodes.table.width + LANES) + 20 * self._beam)
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         allowed, paths = examples.get("allowed", ALL_ALLOWED), out.reshape(1, -1)
@@ -132,8 +147,8 @@ class BeamTagger(SequenceModel, MarginModel):
         )
 
     def _problem(self, examples: Examples, ids: Array) -> tuple[Any, ...]:
-        sites = sites_of("node", examples)
-        return examples["offsets"], ids, sites, self.nodes.table, self._trigram_rows
+        data = examples["offsets"], ids, sites_of("node", examples), examples.get("lists", NO_LISTS)
+        return *data, self.nodes.table, self.pruning, self._trigram_rows
 
 
 def _number_histories(data: Labelled) -> Array:
@@ -170,12 +185,41 @@ def _grown_trigram_rows(old: Array, new: Array, moved: Array, count: int) -> Arr
     return rows
 
 
+@kernel(no_cpython_wrapper=True)
+def _node_scores(
+    sites: Sites,
+    lists: Array,
+    first: int,
+    length: int,
+    table: PairTable,
+    pruning: Pruning,
+    weights: Array,
+    allowed: Array,
+) -> tuple[Array, Array]:
+    """Float64 [length, padded(outcomes)], set for the labels of each site's list, and the lists."""
+    nodes, listed = np.empty((length, padded(table.width))), np.zeros(length, np.int32)
+    if not len(lists):
+        score_sites(sites, first, table, weights, 1.0, nodes)
+    for site in range(length):
+        if len(lists):
+            listed[site] = own = np.int64(list_at(lists, allowed, first + site))
+            score_listed(
+                sites, first + site, table, pruning, own, weights, 1.0, nodes[site : site + 1]
+            )
+        for label in range(allowed.shape[1]):
+            if not allowed[first + site, label]:
+                nodes[site, label] = -np.inf
+    return nodes, listed
+
+
 @kernel
 def _predict(
     offsets: Array,
     ids: Array,
     sites: Sites,
+    lists: Array,
     table: PairTable,
+    pruning: Pruning,
     trigram_rows: Array,
     weights: Array,
     width: int,
@@ -187,13 +231,9 @@ def _predict(
     scores = np.empty(len(paths))
     for example in ids:
         first, length = offsets[example], offsets[example + 1] - offsets[example]
-        nodes, beams = np.empty((length, padded(table.width))), new_beams(length, width)
-        score_sites(sites, first, table, weights, 1.0, nodes)
-        for site in range(length if len(allowed) else 0):
-            for label in range(table.width):
-                if not allowed[first + site, label]:
-                    nodes[site, label] = -np.inf
-        search(nodes, weights, trigram_rows, len(paths), beams)
+        nodes, listed = _node_scores(sites, lists, first, length, table, pruning, weights, allowed)
+        beams = new_beams(length, width)
+        search(nodes, listed, pruning, weights, trigram_rows, len(paths), beams)
         for item in range(len(paths)):
             scores[item] = -np.inf
             if item < beams.sizes[length]:
@@ -207,7 +247,9 @@ def _constraints(
     offsets: Array,
     ids: Array,
     sites: Sites,
+    lists: Array,
     table: PairTable,
+    pruning: Pruning,
     trigram_rows: Array,
     weights: Array,
     width: int,
@@ -221,26 +263,28 @@ def _constraints(
     Search adds `margin` for each wrong label. The loss is the number of wrong labels, times
     the margin if there is one.
     """
+    allowed = np.empty((0, 0), np.bool_)
     for example in ids:
         first, length = offsets[example], offsets[example + 1] - offsets[example]
         gold = all_gold[first : first + length]
-        nodes, beams = np.empty((length, padded(table.width))), new_beams(length, width)
-        score_sites(sites, first, table, weights, 1.0, nodes)
+        nodes, listed = _node_scores(sites, lists, first, length, table, pruning, weights, allowed)
+        beams = new_beams(length, width)
         for site in range(length):
             nodes[site, gold[site]] -= margin
-        search(nodes, weights, trigram_rows, k_best, beams)
+        search(nodes, listed, pruning, weights, trigram_rows, k_best, beams)
         step, gold_item = _worst_step(nodes, weights, trigram_rows, gold, beams)
         if step == 0:
             continue
         path = np.empty(step, np.int32)
-        room = 2 * (sites.bounds[2 * (first + step)] - sites.bounds[2 * first]) + 4 * step
+        entries = sites.bounds[2 * (first + step)] - sites.bounds[2 * first]
+        room = 2 * pruning.widest * entries + 4 * step
         indices, amounts = np.empty(room, np.int32), np.empty(room, np.float32)
         for item in range(min(beams.sizes[step], k_best + (0 <= gold_item < k_best))):
             if item == gold_item:
                 continue
             trace(beams, step, item, path)
             count, wrong = _difference(
-                sites, first, table, trigram_rows, gold, path, indices, amounts
+                sites, first, table, pruning, trigram_rows, gold, path, indices, amounts
             )
             loss = wrong * (margin if margin > 0 else 1.0)
             buffer = add_constraint(
@@ -281,6 +325,7 @@ def _difference(
     sites: Sites,
     first: int,
     table: PairTable,
+    pruning: Pruning,
     trigram_rows: Array,
     gold: Array,
     path: Array,
@@ -288,14 +333,17 @@ def _difference(
     amounts: Array,
 ) -> tuple[int, int]:
     """List gold's features less the prefix `path`'s. Returns the entries and the wrong labels."""
-    labels = table.width
+    labels = len(trigram_rows) - 1
     count, wrong, last_wrong = int(np.int64(0)), 0, -3
     for site in range(len(path)):
         if path[site] != gold[site]:
             wrong, last_wrong = wrong + 1, site
-            count = list_difference(
-                sites, first + site, table, gold[site], path[site], indices, amounts, count
-            )
+            at, right, found = first + site, np.int64(gold[site]), np.int64(path[site])
+            count = list_difference(sites, at, table, right, found, indices, amounts, count)
+            if len(pruning.parts):
+                count = list_part_difference(
+                    sites, at, table, pruning, right, found, indices, amounts, count
+                )
         if site - last_wrong <= 2:
             for side in range(2):
                 chosen = path if side else gold

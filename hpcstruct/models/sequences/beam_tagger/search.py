@@ -7,6 +7,8 @@ import numpy as np
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.lanes import LANES, lanes_above, load, spread
+from hpcstruct.models.sequences.features.dictionary import ANY
+from hpcstruct.models.sequences.features.pruning import Pruning
 
 
 class Beams(NamedTuple):
@@ -29,7 +31,15 @@ def new_beams(length: int, width: int) -> Beams:
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
-def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams: Beams) -> None:
+def search(
+    nodes: Array,
+    listed: Array,
+    pruning: Pruning,
+    weights: Array,
+    trigram_rows: Array,
+    k_best: int,
+    beams: Beams,
+) -> None:
     """Fill `beams`. O(n * width * L / LANES), plus O(width) for each item that enters a beam.
 
     View the weights as a matrix W with L columns. At site t, label y after the labels a, b scores
@@ -38,7 +48,7 @@ def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams
 
     `nodes` is float64 [n, padded(L)], and `trigram_rows` is int32 [L + 1, L + 1]. Of the items that
     end in the same two labels only the best `k_best` stay. The others cannot win, so an unbounded
-    beam is exact. A tie goes to the earlier item.
+    beam is exact. A tie goes to the earlier item. Site t considers the labels of list `listed[t]`.
     """
     sizes, scores, labels, parents = beams
     label_count, width, stride = len(trigram_rows) - 1, scores.shape[1], nodes.shape[1]
@@ -46,19 +56,22 @@ def search(nodes: Array, weights: Array, trigram_rows: Array, k_best: int, beams
     for step in range(len(nodes)):
         before, now = np.uint64(step), np.uint64(step + 1)
         size, floor = 0, -np.inf  # once the beam is full, a new item must beat `floor`
+        own, low, high = listed[before], 0, label_count
+        if own != ANY:
+            low, high = pruning.label_starts[own], pruning.label_starts[own + 1]
         for item in range(sizes[before]):
             last = labels[before, item]
             earlier = labels[step - 1, np.uint32(parents[before, item])] if step else last
             bigram = last * label_count
             trigram = trigram_rows[np.uint32(earlier), np.uint32(last)] * label_count
-            for block in range(0, label_count, LANES):
-                history = load(weights, bigram + block) + load(weights, trigram + block)
-                local = load(nodes, step * stride + block) + history
-                above_floor = lanes_above(local + spread(scores[before, item]), spread(floor))
-                above_floor |= size == 0  # keep a path even if the weights are not finite
-                if above_floor == 0:
-                    continue
-                for label in range(block, min(block + LANES, label_count)):
+            for block in range(low, high, LANES):
+                if own == ANY and size > 0:  # One path is kept even if no weight is finite.
+                    history = load(weights, bigram + block) + load(weights, trigram + block)
+                    local = load(nodes, step * stride + block) + history
+                    if not lanes_above(local + spread(scores[before, item]), spread(floor)):
+                        continue
+                for slot in range(block, min(block + LANES, high)):
+                    label = slot if own == ANY else np.int64(pruning.labels[np.uint64(slot)])
                     score = np.float64(weights[np.uint64(bigram + label)])
                     score += weights[np.uint64(trigram + label)]
                     score = nodes[before, np.uint64(label)] + score + scores[before, item]

@@ -70,10 +70,10 @@ def explain(
         names = getattr(chain.input, f"{kind}_names")(vocabulary.state["origins"])
         for site in np.flatnonzero(outcomes[0] != outcomes[1]).tolist():
             ours, theirs = outcomes[:, site]
+            summed = [chain.outcomes_of(n) if kind == "node" else [n] for n in (ours, theirs)]
             for row, value in _features(sites_of(kind, examples), first + site).items():
-                lead = vocabulary.weight(weights, row, ours) - vocabulary.weight(
-                    weights, row, theirs
-                )
+                own, other = (sum(vocabulary.weight(weights, row, n) for n in s) for s in summed)
+                lead = own - other
                 sides = outcome_names[ours], outcome_names[theirs]
                 reasons += [Reason(site + 1, names[row], *sides, value * lead)] if lead else []
     reasons.sort(key=lambda reason: -abs(reason.contribution))

@@ -11,7 +11,12 @@ from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences import partial_labels, tag_scheme
 from hpcstruct.models.sequences.features.templates import EDGE
 from hpcstruct.models.sequences.features.union import Part, unite
-from hpcstruct.models.sequences.growth import joined_labels, survey_alike, unite_nodes
+from hpcstruct.models.sequences.growth import (
+    grown_pruning,
+    joined_labels,
+    survey_alike,
+    unite_nodes,
+)
 
 if TYPE_CHECKING:
     from hpcstruct.models.sequences.chain.model import Chain
@@ -62,7 +67,7 @@ def grow_chain(
             old.input.atom_counts(EDGE),
         )
     )
-    features = {"nodes": nodes.state, "edges": edges["state"]}
+    features = {"nodes": nodes.state, "edges": edges["state"]} | grown_pruning(old, blocks, labels)
     grown = type(old)(new.state | {"labels": labels, "scheme": scheme} | features)
     grown.share_indexes(blocks)
     start = np.zeros(grown.weight_count, np.float32)

@@ -42,6 +42,7 @@ class Sequences(NamedTuple):
     nodes: Sites
     edges: Sites
     allowed: Array  # bool [sites, labels], or no rows if every label is allowed everywhere
+    lists: Array  # int32 [sites]: each word's list in the dictionary, or empty if there is none
 
 
 @kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)

@@ -28,16 +28,18 @@ from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
     SequenceModel,
     Tally,
+    part_count,
     sites_of,
     stored_sites,
 )
-from hpcstruct.models.sequences.chain import explanation, kernels
+from hpcstruct.models.sequences.chain import explanation, kernels, pruned
 from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
 from hpcstruct.models.sequences.chain.growth import edge_pairs, grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
 from hpcstruct.models.sequences.chain.temperature import fit_temperature
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.pruning import NO_LISTS
 from hpcstruct.models.sequences.features.scales import table_use
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 from hpcstruct.models.sequences.labelled import Labelled
@@ -82,12 +84,15 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         self.edges = Vocabulary(state["edges"])
         self.weight_count = self.edges.end + LANES
         self.states: list[str] = state["scheme"]["states"]
-        self._structure = Structure(
-            self.nodes.table,
-            self.edges.table,
-            self.input.edges_vary,
-            *_bars(state["scheme"]["legal"]),
-            np.array(state["scheme"]["written_as"], np.int32),
+        self._written_as = np.array(state["scheme"]["written_as"], np.int32)
+        tables = self.nodes.table, self.edges.table
+        self._kernels: Any = kernels if self.dictionary is None else pruned
+        self._structure: Any = (
+            Structure(
+                *tables, self.input.edges_vary, *_bars(state["scheme"]["legal"]), self._written_as
+            )
+            if self.dictionary is None
+            else pruned.PrunedStructure(*tables, self.pruning)
         )
 
     @classmethod
@@ -103,7 +108,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
             nodes = stored_sites("node", model.nodes.encode(data.nodes(block)))
             edges = stored_sites("edge", model.edges.encode(data.edges(block)))
             whole = {"offsets": block.offsets, "importance": data.reader.importance(block)}
-            return answers(block) | nodes | edges | whole
+            return answers(block) | nodes | edges | whole | model.lists(block)
 
         return model, encode
 
@@ -156,6 +161,8 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
 
     def scratch_bytes(self, examples: Examples) -> int:
         length, count = longest_example(examples), len(self.states)
+        if self.dictionary is not None:
+            return length * pruned.KEPT * 500 * self.pruning.widest
         return 64 * (
             2 * length * (count + LANES) + (length if self.input.edges_vary else 1) * count**2
         )
@@ -170,7 +177,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         return FeatureUse(widths, counts, squares * max(round(importance, 3), 1))
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
-        kernels.predict(self._structure, _sequences(examples), ids, weights, out.reshape(-1))
+        self._kernels.predict(self._structure, _sequences(examples), ids, weights, out.reshape(-1))
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
@@ -180,7 +187,7 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
                 "The perceptron and MIRA need every label, but --unknown-label leaves some open. "
                 "Use --learner sgd, smd or lbfgs."
             )
-        records.buffer = kernels.constraints(
+        records.buffer = self._kernels.constraints(
             *self._supervised(examples, ids, weights), k_best, self.margin, records.buffer
         )
 
@@ -194,38 +201,38 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         records: Records,
     ) -> None:
         direction = NO_VALUES if direction is None else direction
-        _, records.buffer = kernels.gradients(
+        _, records.buffer = self._kernels.gradients(
             *self._likelihood(examples, ids, weights), scale, direction, _NO_TOTAL, records.buffer
         )
 
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
         task = self._likelihood(examples, ids, weights)
-        return kernels.gradients(*task, 1.0, NO_VALUES, total, _NO_BUFFER)[0]
+        return self._kernels.gradients(*task, 1.0, NO_VALUES, total, _NO_BUFFER)[0]
 
     def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
         paths, scores = self.best_states(examples, example, weights, count)
-        return self._structure.written_as[paths], scores
+        return self._written_as[paths], scores
 
     def best_states(
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
         """`n_best`, in the states of the tag scheme."""
-        paths, scores = best_paths(
-            *self._scores(examples, example, weights), len(self.states), count
-        )
-        is_possible = scores > -np.inf
+        states, nodes, edges = self._lattice(examples, example, weights)
+        paths, scores = best_paths(nodes, edges, states.shape[1], count)
+        paths, is_possible = states[np.arange(len(states)), paths], scores > -np.inf
         return paths[is_possible], scores[is_possible]
 
     def marginals(self, examples: Examples, example: int, weights: Array) -> tuple[float, Array]:
         """Log Z, and each label's probability at each site, float64 [sites, labels]."""
         no_slopes = np.zeros((0, 0))
-        nodes, edges = self._scores(examples, example, weights, 1 / self.temperature)
-        factors = edge_factors(edges, len(self.states))
+        states, nodes, edges = self._lattice(examples, example, weights, 1 / self.temperature)
+        factors = edge_factors(edges, states.shape[1])
         log_z, at_nodes, _ = forward_backward(nodes, edges, factors, no_slopes, no_slopes)
         by_label = np.zeros((at_nodes.shape[1], len(self.labels)))
-        np.add.at(by_label.T, self._structure.written_as, at_nodes[0].T[: len(self.states)])
+        places = np.arange(len(states))[:, None], self._written_as[states]
+        np.add.at(by_label, places, at_nodes[0, :, : states.shape[1]])
         return log_z, by_label
 
     def label_probabilities(self, examples: Examples, example: int, weights: Array) -> Array:
@@ -264,11 +271,16 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         extras = examples.get("possible", ALL_ALLOWED), examples.get(ANCHOR, NO_VALUES)
         return *self._supervised(examples, ids, weights), *extras
 
-    def _scores(
+    def _lattice(
         self, examples: Examples, example: int, weights: Array, scale: float = 1.0
-    ) -> tuple[Array, Array]:
-        task = self._structure, _sequences(examples), int(example), weights, scale, True
-        return kernels.node_scores(*task), kernels.edge_scores(*task)
+    ) -> tuple[Array, Array, Array]:
+        """The states that each site may have, int32 [sites, slots], and their scores."""
+        task = self._structure, _sequences(examples), int(example), weights, scale
+        if self.dictionary is not None:
+            return pruned.lattice(*task, NO_VALUES, NO_LISTS)
+        nodes, edges = kernels.node_scores(*task, True), kernels.edge_scores(*task, True)
+        states = np.arange(len(self.states), dtype=np.int32)
+        return np.broadcast_to(states, (len(nodes), len(states))), nodes, edges
 
 
 def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
@@ -282,13 +294,17 @@ def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
         states = gold(block)
         return np.roll(states, 1) * count + states
 
-    nodes = data.node_vocabulary(gold, count, 0)
+    pruning = data.pruning(settings)
+    nodes = data.node_vocabulary(gold, count + part_count(pruning), 0)
     edges = data.edge_vocabulary(gold_pairs, count * count, nodes.end, edge_pairs(settings))
     state = {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}
-    return state, lambda block: {"gold": gold(block)}
+    return state | pruning, lambda block: {"gold": gold(block)}
 
 
 def _from_partial_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
+    if settings.get("pruning"):
+        cause = "some labels are unknown, and the model of --warm-start is pruned"
+        raise bad_file(data.blocks.path, cause, "Train that model with --prune-from 0")
     if data.reader.label_column(data.blocks[0]) == "feats":
         cause = f"--unknown-label would split the values of FEATS at each {partial_labels.OR}"
         remedy = "Give a column file that joins them with another sign"
@@ -300,10 +316,9 @@ def _from_partial_labels(data: Labelled, settings: Settings) -> tuple[Tree, Enco
 
 
 def _sequences(examples: Examples) -> Sequences:
-    allowed = examples.get("allowed", ALL_ALLOWED)
-    return Sequences(
-        examples["offsets"], sites_of("node", examples), sites_of("edge", examples), allowed
-    )
+    sites = sites_of("node", examples), sites_of("edge", examples)
+    extras = examples.get("allowed", ALL_ALLOWED), examples.get("lists", NO_LISTS)
+    return Sequences(examples["offsets"], *sites, *extras)
 
 
 def _bars(legal: Array) -> tuple[Array, Array]:

@@ -14,8 +14,8 @@ _TAG = """
     x0/word0 x-1/word0 x1/word0 x0/word-1 x0/word1 x-1/word-1 x1/word1 x-1/x0/word0 x0/x1/word0
 """
 # The lists above abbreviate a macro to its name and row: `lower-1` is %lower[-1,column], and
-# `suffix3:0` is %suffix3[0,column]. `word` is the first column in lower case.
-_SHORTHAND = re.compile(r"([a-z]+(?:\d(?=:))?):?(-?\d)")
+# `suffix3:0` is %suffix3[0,column]. `word` is the first column in lower case. `x0@2` is %x[0,2].
+_SHORTHAND = re.compile(r"([a-z]+(?:\d(?=:))?):?(-?\d)(?:@(\d))?")
 
 
 def builtin_templates(column_count: int) -> list[str]:
@@ -23,12 +23,17 @@ def builtin_templates(column_count: int) -> list[str]:
 
     The first column is taken to hold words, and the others tags.
     """
-    lines = ["Ubias"]
-    for column in range(column_count):
-        for name in (_TAG if column else _WORD).split():
-            macros = [
-                f"%lower[{row},0]" if transform == "word" else f"%{transform}[{row},{column}]"
-                for transform, row in _SHORTHAND.findall(name)
-            ]
-            lines.append(f"U{'/'.join(macros).replace('%', '')}={'/'.join(macros)}")
+    lines = spelt_out(["bias", *_WORD.split()])
+    return lines + [line for n in range(1, column_count) for line in spelt_out(_TAG.split(), n)]
+
+
+def spelt_out(names: list[str], column: int = 0) -> list[str]:
+    """Templates, from their abbreviations."""
+    lines = []
+    for name in names:
+        macros = "/".join(
+            f"%lower[{row},0]" if transform == "word" else f"%{transform}[{row},{own or column}]"
+            for transform, row, own in _SHORTHAND.findall(name)
+        )
+        lines.append(f"U{macros.replace('%', '')}={macros}" if macros else f"U{name}")
     return lines

@@ -1,0 +1,1 @@
+"""From raw text to a full parse, as a chain of the other models."""

@@ -1,0 +1,112 @@
+"""A treebank as the stages learn from it, and the tables that they are given."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from hpcstruct.core.errors import bad_file
+from hpcstruct.core.types import Array
+from hpcstruct.formats.text.corpus import Column, Corpus
+from hpcstruct.formats.text.decoding import split_lines
+from hpcstruct.formats.text.extract import Extract
+
+TAG_COLUMNS = ("upos", "xpos", "feats")
+BLANK = "_"
+NO_GAP, SPACE, PARAGRAPH, UNKNOWN = "", " ", "\n", "?"
+"""What may come before a token. It is UNKNOWN in a file without `# text` and SpaceAfter."""
+
+_RANGE = re.compile(r"\s*([0-9]+)-([0-9]+)\s")
+_TEXT = re.compile(r"#\s*text\s*=(.*)", re.DOTALL)
+_NEW_PARAGRAPH = re.compile(r"#\s*new(par|doc)\b")
+_NO_SPACE = "SpaceAfter=No"
+
+
+def treebank_of(corpus: Corpus, text: str) -> Extract:
+    """The corpus, read from `text`, with two more columns that describe its surface.
+
+    A token's first word has the token's text in `token`, and what precedes it in `gap`. The other
+    words of a multiword token have an empty `token`.
+    """
+    require_treebank(corpus)
+    names = ["form", "lemma", *TAG_COLUMNS, "head", "deprel"]
+    treebank = Extract.of(corpus, names, has_trees=is_filled(corpus.columns["head"]))
+    tokens, gaps = _surface(corpus, split_lines(unicodedata.normalize("NFC", text)))
+    treebank.columns |= {"token": Column.of(tokens), "gap": Column.of(gaps)}
+    return treebank
+
+
+def require_treebank(corpus: Corpus) -> None:
+    if corpus.format != "conllu":
+        cause = f"a pipeline needs CoNLL-U, and this was read as {corpus.describe()}"
+        raise bad_file(corpus.path, cause, "Give a file with ten tab-separated columns")
+
+
+def is_filled(column: Column) -> bool:
+    return column.names != [BLANK]
+
+
+def table(
+    path: str, lengths: Array, columns: Mapping[str, Column], templates: Sequence[str] = ()
+) -> Extract:
+    """Sequences for a stage to label, or to learn the column `label` from.
+
+    `templates` stand in for a tagger's built-in features, and read the other columns in order.
+    """
+    facts = {"format": "conllu", "word_column": "form", "usual_label": "label", "aliases": {}}
+    by_sentence = {"lengths": lengths, "files": np.zeros(len(lengths), np.int32)}
+    by_word = {"lines": np.arange(lengths.sum()) + 1}
+    return Extract(
+        facts | {"templates": list(templates)}, [path], by_sentence, by_word, {**columns}
+    )
+
+
+def field_of(tags: Column, place: int) -> Column:
+    """One field of labels whose fields are joined by tabs."""
+    fields = Column.of([name.split("\t")[place] for name in tags.names])
+    return Column(fields.ids[tags.ids], fields.names)
+
+
+def joined(columns: Sequence[Column]) -> Column:
+    """The reverse of `field_of`."""
+    return Column.of(list(map("\t".join, zip(*(each.values() for each in columns), strict=True))))
+
+
+def _surface(corpus: Corpus, lines: list[str]) -> tuple[list[str], list[str]]:
+    tokens, places = corpus.columns["form"].values(), (corpus.lines - 1).tolist()
+    is_tight = [_NO_SPACE in misc.split("|") for misc in corpus.columns["misc"].values()]
+    gaps, has_text, last = [NO_GAP] * len(tokens), False, None
+    for first, end in pairwise(corpus.offsets.tolist()):
+        for word in range(first, end if lines else first):
+            line = lines[places[word] - 1] if places[word] else ""
+            if (found := _RANGE.match(line)) and int(found[1]) == word - first + 1:
+                fields = line.split("\t" if "\t" in line else None)
+                size = max(min(int(found[2]) - int(found[1]), end - word - 1), 0)
+                tokens[word : word + size + 1] = [fields[1].strip()] + [""] * size
+                is_tight[word] = _NO_SPACE in fields[-1].strip().split("|")
+        comments = lines[places[first - 1] + 1 if first else 0 : places[first]]
+        own = [word for word in range(first, end) if tokens[word]]
+        for word in own:
+            gaps[word], last = NO_GAP if last is not None and is_tight[last] else SPACE, word
+        if not first or any(_NEW_PARAGRAPH.match(line.strip()) for line in comments):
+            gaps[first] = PARAGRAPH
+        for found in filter(None, (_TEXT.match(line.strip()) for line in comments)):
+            has_text = True
+            for word, gap in zip(
+                own[1:], _gaps_in(found[1], [tokens[n] for n in own]), strict=False
+            ):
+                gaps[word] = gap
+    return tokens, gaps if has_text or any(is_tight) else [UNKNOWN] * len(gaps)
+
+
+def _gaps_in(text: str, tokens: list[str]) -> list[str]:
+    """What comes before each token but the first. It is empty if the text has other tokens."""
+    gaps, rest = [], text.strip()
+    for token in tokens:
+        gaps.append(SPACE if rest[:1].isspace() else NO_GAP)
+        if not (rest := rest.lstrip()).startswith(token):
+            return []
+        rest = rest[len(token) :]
+    return gaps[1:]
