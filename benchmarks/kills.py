@@ -122,6 +122,8 @@ def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: flo
     """False if the run finished first. With no `moment` it is left to finish."""
     log = out.with_suffix(".log")
     is_new = not (out / "metrics.jsonl").exists()
+    # A write is under way once it has begun the arrays, or anything at all of a tiny model.
+    least_bytes = min((out.parent / "uninterrupted/model.h5").stat().st_size // 4, 1 << 16)
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -144,7 +146,7 @@ def _run_until_killed(line: list[str], out: Path, moment: str | None, delay: flo
         while moment != "starting" and goes_on() and not has_begun():
             pass
         time.sleep(delay if moment else 0)
-        while moment == "writing" and goes_on() and not _partial_files(out, 1 << 16):
+        while moment == "writing" and goes_on() and not _partial_files(out, least_bytes):
             pass
         while moment is None and goes_on():
             pass

@@ -29,7 +29,9 @@ PAIRS = 3
 
 def raw_text(treebank: Path) -> str:
     """The `# text` lines, with a blank line only where a document or a paragraph starts."""
-    comments = re.finditer(r"^# (?:text = (.*)|new(?:doc|par)\b)", treebank.read_text("utf-8"), re.M)
+    comments = re.finditer(
+        r"^# (?:text = (.*)|new(?:doc|par)\b)", treebank.read_text("utf-8"), re.M
+    )
     text = "".join(f"{found[1]} " if found[1] else "\n" for found in comments)
     return re.sub(r" ?\n+", "\n\n", text).strip() + "\n"
 
@@ -69,16 +71,17 @@ def accuracy(work: Path) -> None:
         "Test F1 by the UD scorer, at the defaults, one seed. The input is the `# text` lines "
         "joined by spaces, with a blank line only at `# newdoc` and `# newpar`. Chinese is trained "
         "on its 500 dev sentences. UDPipe's published scores are for UD 2.5. Where it was trained "
-        "here, it had its defaults, but 20 epochs for its tokeniser in place of 100, and no dev data."
+        "here, it had its defaults, but 20 epochs for its tokeniser in place of 100, and "
+        "no dev data."
     )
     harness.table(["Treebank", "", "Words", "Sentences", "UPOS", "UFeats", "Lemmas", "LAS"], rows)
     harness.table(["Treebank", "Training on two ranks, s", "`model.h5`, MB"], costs)
     ratio = statistics.median(own / peer for own, peer in zip(*speeds, strict=True))
     own, peer = (f"{statistics.median(each):,.0f}" for each in speeds)
     print(
-        f"\nFrom EWT's raw test text to CoNLL-U on one core, with the models loaded, hpcstruct does "
-        f"{own} words a second and `ufal.udpipe` {peer}: {ratio:.1f} times as many (medians of "
-        f"{PAIRS} alternating runs). That UDPipe model was trained briefly, on 3,000 sentences."
+        f"\nFrom EWT's raw test text to CoNLL-U on one core, with the models loaded, hpcstruct "
+        f"does {own} words a second and `ufal.udpipe` {peer}: {ratio:.1f} times as many "
+        f"(medians of {PAIRS} alternating runs). That UDPipe model was trained briefly, on 3,000 sentences."
     )
 
 
@@ -108,7 +111,9 @@ def pruning(work: Path) -> None:
         exact = harness.train(work / "exact", *job, "--prune-from", 0, ranks=2)
         pruned = harness.train(work / "pruned", *job, ranks=2)
         times = [f"{run.epoch_seconds:.1f}" for run in (exact, pruned)]
-        scores = [run.score(harness.corpus("brown/test.txt"))["accuracy"] for run in (exact, pruned)]
+        scores = [
+            run.score(harness.corpus("brown/test.txt"))["accuracy"] for run in (exact, pruned)
+        ]
         ratio = f"{exact.epoch_seconds / pruned.epoch_seconds:.1f}"
         rows.append([f"`{model}`", epochs, *times, ratio, *(f"{each:.2f}" for each in scores)])
     print("Brown (461 tags) on two ranks, one run each: seconds an epoch, and test accuracy.")

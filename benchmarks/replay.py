@@ -118,6 +118,7 @@ class Replay:
             self._strategies = [Minibatch(replace(task, team=team)) for team in teams]
         self._workers = [each._pipeline.worker for each in self._strategies]
         self._strategies[0].warm_up()
+        self._strategies[0].warm_up_sharing()
 
     def epoch(self, epoch: int) -> Projection:
         root, workers = self._strategies[0], self._workers

@@ -114,8 +114,8 @@ def _task(case: Case, team: Any, corpora: dict[str, Any]) -> tuple[Any, Any]:
 
 def _train(case: Case, strategy_class: Any, task: Any) -> None:
     strategy, team = strategy_class(task), task.team
-    team.on_root(strategy.warm_up)
     team.together(strategy.warm_up)
+    team.together(strategy.warm_up_sharing)
     strategy.start(None)
     for array in (*strategy.learner.published.values(), *strategy.learner.private.values()):
         array[::512] += 0  # Shared arrays are touched when they are made, so these must be too.

@@ -14,6 +14,8 @@ COMMANDS = {
     "evaluate": "score predictions against gold labels",
     "info": "show a model's settings, labels, scores and strongest features",
     "explain": "show which features decided a chain's label",
+    "export": "write a chain as a CRFsuite model",
+    "compile": "fill the cache of compiled kernels ahead of time",
     "select_features": "choose columns of a matrix by pivoted QR",
     "report": "compare runs on one HTML page",
     "fetch": "download a public corpus into the data folder",

@@ -59,7 +59,9 @@ def _show(facts: dict[str, Any], arguments: argparse.Namespace) -> None:
     rows = {
         "model": f"{facts['model']}: {facts['description']}",
         "size": f"{facts['bytes'] / 1e6:,.2f} MB; {counts}",
-        "trained": f"by hpcstruct {facts['release']}; epoch {facts['epoch']} was kept",
+        "trained": f"by hpcstruct {facts['release']}; epoch {facts['epoch']} was kept"
+        if facts["release"]
+        else "elsewhere; this is CRFsuite's format",
         "dev": scores or "not scored",
         "labels": " ".join(facts["labels"]),
         "settings": " ".join(f"{key}={value}" for key, value in settings.items()),

@@ -42,7 +42,7 @@ def main(argv: list[str], team: "Team") -> int:
         loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
         team.on_root(lambda: _spare(file, output))
         request = Request(inputs[0], **arguments, **usual_reading(loaded.training))
-        if loaded.probability_warning and (request.marginals or request.n_best):
+        if loaded.probability_warning and (request.marginals or request.n_best or request.spans):
             progress.warn(loaded.probability_warning)
         label = functools.partial(label_file, loaded)
         if tasks is None:
@@ -71,6 +71,7 @@ def _parser() -> command.Parser:
     add("--keep-labels", action="store_true", help="keep the input's labels; predict those left _")
     add("--n-best", type=int, metavar="N", help="write JSON lines: the best answers, with scores")
     add("--marginals", action="store_true", help="write JSON lines: each label's probability")
+    add("--spans", action="store_true", help="write JSON lines: each chunk, with its offsets")
     add("--offsets", action="store_true", help="with raw text, give each token's place in MISC")
     return parser
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.text.corpus import Column, counted, quoted
+from hpcstruct.formats.text.corpus import Column, counted, quoted, words_of
 from hpcstruct.models.abilities import ListModel, ListTrainedModel, RawTextModel, class_with
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch, as_sentences, check_lengths, listed
 from hpcstruct.prediction.labelling import read_as_trained
+from hpcstruct.prediction.spans import locate, sentence_texts
 
 FilePath = str | os.PathLike[str]
 
@@ -41,6 +42,23 @@ def unlabelled(model: ListModel, training: Tree, data: Any) -> Batch:
     if is_path(data):
         return Batch(read_as_trained(model, training, os.fspath(data)))
     return model.batch_of("data", listed("data", data))
+
+
+def spelt_sentences(batch: Batch, texts: Any) -> list[tuple[list[str], str]]:
+    """The words and the text of each sentence that is not empty."""
+    sentences = batch.split(words_of(batch.dataset))
+    if not any(sentences):
+        return [([], "")] * len(sentences)
+    if texts is None:
+        return list(zip(filter(None, sentences), sentence_texts(batch.dataset), strict=True))
+    if len(texts := listed("texts", texts)) != len(sentences):
+        cause = f"there are {counted(len(texts), 'text')} for {counted(len(sentences), 'sentence')}"
+        raise bad_file("texts", cause, "Give one string for each sentence")
+    for number, (words, text) in enumerate(zip(sentences, texts, strict=True)):
+        if not isinstance(text, str) or locate(words, text) is None:
+            cause = "this is not the sentence's words with only spaces between them"
+            raise bad_file(f"texts[{number}]", cause, "Give the text that the words were cut from")
+    return [pair for pair in zip(sentences, texts, strict=True) if pair[0]]
 
 
 def fixed_column(batch: Batch, fixed: Any) -> Column:

@@ -1,5 +1,7 @@
 """A trained model in memory."""
 
+import contextlib
+import functools
 import io
 import itertools
 import os
@@ -9,7 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from hpcstruct.api.data import FilePath, fixed_column, is_path, labelled, unlabelled
+from hpcstruct.api.data import (
+    FilePath,
+    fixed_column,
+    is_path,
+    labelled,
+    spelt_sentences,
+    unlabelled,
+)
 from hpcstruct.api.ranks import collectively, keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import aligned_zeros
@@ -18,8 +27,10 @@ from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
 from hpcstruct.formats.text.listed import kind_of
+from hpcstruct.formats.text.notes import withheld
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import (
+    ExportingModel,
     FixedLabelModel,
     ListModel,
     ListTrainedModel,
@@ -31,7 +42,7 @@ from hpcstruct.models.custom.model import model_class_of, read_only
 from hpcstruct.models.custom.structure import Structure
 from hpcstruct.models.lists import Batch, listed
 from hpcstruct.mpi.team import Team
-from hpcstruct.prediction import confidence
+from hpcstruct.prediction import confidence, spans
 from hpcstruct.prediction.examples import predict_examples
 from hpcstruct.prediction.labelling import Request, label_file, read_as_trained, usual_reading
 
@@ -111,12 +122,34 @@ class Predictor:
         count = _COUNT.check(count.item() if isinstance(count, np.integer) else count, "count")
         with keyword_errors():
             analysis = confidence.best_answers(self._model, self._weights, count)
-            return self._analysed(data, fixed, analysis)
+            return self._analysed(*self._encoded(data, fixed), analysis)
 
     def marginals(self, data: Any, *, fixed: Any = None) -> list[list[dict[str, float]]]:
         """For each word of each sentence, the probability that a chain gives each label."""
         with keyword_errors():
-            return self._analysed(data, fixed, confidence.marginals(self._model, self._weights))
+            analysis = confidence.marginals(self._model, self._weights)
+            return self._analysed(*self._encoded(data, fixed), analysis)
+
+    def spans(
+        self, data: Any, *, texts: Any = None, fixed: Any = None
+    ) -> list[list[dict[str, Any]]]:
+        """For each sentence its chunks, as `predict --spans` gives them.
+
+        Offsets are into the sentence's entry of `texts`, or else into its words joined by spaces.
+        A sentence may also be one string, which is split at its spaces.
+        """
+        with keyword_errors():
+            chunker = spans.chunker_of(self._model, "`spans`")
+            data = data if is_path(data) else listed("data", data)
+            if not is_path(data) and all(isinstance(sentence, str) for sentence in data):
+                texts, data = data, [sentence.split() for sentence in data]
+            batch, examples = self._encoded(data, fixed)
+            sentences = spelt_sentences(batch, texts)
+
+            def analyse(examples: Examples, number: int) -> list[Tree]:
+                return spans.spans_of(chunker, examples, number, self._weights, *sentences[number])
+
+            return self._analysed(batch, examples, analyse)
 
     def predict_file(
         self,
@@ -150,10 +183,27 @@ class Predictor:
             predicted = self._predicted(dataset, team)
             return team.together(lambda: model.score(dataset, predicted))
 
+    def warm_up(self) -> None:
+        """Load or compile every kernel that predicting needs, so that no later call waits."""
+        model = self._model
+        if not isinstance(model, ListModel) or not (data := model.made_up_examples()):
+            return
+        calls = [self.predict, self.marginals, self.spans, lambda data: self.n_best(data, 2)]
+        with warnings.catch_warnings(action="ignore"), withheld():
+            for call in [*calls, lambda _: self.annotate("A dog's day. Two.")]:
+                with contextlib.suppress(InputError):  # The model lacks that ability.
+                    call(data)
+
     def save(self, path: FilePath) -> None:
         """Write a `model.h5`, whole or not at all. One rank may call it, or all."""
         with open_output(os.fspath(path)) as file:
             file.write(self._as_bytes())
+
+    def export(self, path: FilePath) -> None:
+        """Write a chain that was trained on named features as a CRFsuite model."""
+        data = having(ExportingModel, self._model, "export").as_crfsuite(self._weights)
+        with open_output(os.fspath(path)) as file:
+            file.write(data)
 
     def __repr__(self) -> str:
         return f"<Predictor {self._model.name}: {self._model.describe()}>"
@@ -170,7 +220,7 @@ class Predictor:
         write_tree(file, "model", self._tree)
         return file.getvalue()
 
-    @property
+    @functools.cached_property
     def _list_model(self) -> ListModel:
         return having(ListModel, self._model, "This call")
 
@@ -185,13 +235,14 @@ class Predictor:
             examples = keeper.with_fixed_labels(batch.dataset, examples, self._weights, labels)
         return batch, examples
 
-    def _analysed(self, data: Any, fixed: Any, analyse: confidence.Analysis) -> list[list[Tree]]:
-        batch, examples = self._encoded(data, fixed)
+    def _analysed(
+        self, batch: Batch, examples: Examples, analyse: confidence.Analysis
+    ) -> list[list[Tree]]:
         if warning := self._loaded.probability_warning:
             warnings.warn(warning, stacklevel=3)
         numbers = itertools.count()
-        spans = itertools.pairwise(batch.offsets)
-        return [analyse(examples, next(numbers)) if end > start else [] for start, end in spans]
+        bounds = itertools.pairwise(batch.offsets)
+        return [analyse(examples, next(numbers)) if end > start else [] for start, end in bounds]
 
     def _predicted(self, dataset: Any, team: Team) -> Array:
         model = self._model

@@ -10,6 +10,7 @@ import numba
 from numba.core import event
 
 from hpcstruct.jit.cache import attach_cache
+from hpcstruct.jit.linking import dispatcher_of
 
 Kernel = Callable[..., Any]
 
@@ -22,9 +23,12 @@ def kernel(function: Kernel | None = None, /, **flags: Any) -> Any:
     """
     if function is None:
         return functools.partial(kernel, **flags)
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **flags)(function)
-    if not numba.config.DISABLE_JIT:
-        attach_cache(dispatcher, function, flags)
+    if numba.config.DISABLE_JIT:
+        return function
+    dispatcher = dispatcher_of(
+        function, {"error_model": "numpy", "no_cfunc_wrapper": True, **flags}
+    )
+    attach_cache(dispatcher, function, flags)
     return dispatcher
 
 

@@ -32,7 +32,7 @@ def add_with_gains(
             _add_rows(target, multiple, gains, indices, values, width)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add_rows(
     target: Array, multiple: float, gains: Array, indices: Array, values: Array, width: np.uint64
 ) -> None:
@@ -42,7 +42,7 @@ def _add_rows(
         _add_run(target, first, multiple * gains[first], values, np.uint64(run) * width, width)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add_groups(
     target: Array,
     multiple: float,
@@ -65,13 +65,13 @@ def _add_groups(
                 _add_run(target, first, multiple * gains[first], values, source, width)
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _fetch(target: Array, gains: Array, index: int) -> None:
     prefetch_to_write(target, index)
     prefetch(gains, index)
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _add_run(
     target: Array,
     first: np.uint64,

@@ -75,7 +75,7 @@ def _slot(index: int, bits: int) -> np.uint64:
     return (np.uint64(np.uint32(index)) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _insert(
     indices: Array,
     values: Array,
@@ -108,7 +108,7 @@ def _insert(
     return active
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add_products(
     indices: Array,
     values: Array,

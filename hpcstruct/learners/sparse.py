@@ -63,7 +63,7 @@ def add_records(
             _add_runs(target, multiple, indices, ends, values, np.uint64(width))
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add_runs(
     target: Array, multiple: float, indices: Array, ends: Array, values: Array, width: np.uint64
 ) -> None:

@@ -48,6 +48,10 @@ class ListModel(ListTrainedModel):
     def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
         """Each example's prediction, from int32 [sites, outputs]."""
 
+    def made_up_examples(self) -> list[Any]:
+        """Input for `batch_of` that makes predicting use all its kernels. It may be empty."""
+        return [[{"form": "a"}, {"form": "Dog"}]]
+
 
 class GrowingModel(Ability):
     action = "take on the labels and features of new data"
@@ -106,6 +110,26 @@ class ExplainingModel(MarginalModel):
         self, examples: Examples, example: int, word: int, weights: Array, against: str | None
     ) -> Tree:
         """Why `word` (from 0) got its label rather than `against`, or than the next best."""
+
+
+class ChunkingModel(Ability):
+    action = "find chunks"
+
+    @abstractmethod
+    def require_chunks(self, asker: str) -> None:
+        """Refuse a model whose labels are not chunk tags."""
+
+    @abstractmethod
+    def chunks(self, examples: Examples, example: int, weights: Array) -> list[Tree]:
+        """The predicted chunks: `type`, `word_start`, `word_end`, and if known `probability`."""
+
+
+class ExportingModel(Ability):
+    action = "be written as a CRFsuite model"
+
+    @abstractmethod
+    def as_crfsuite(self, weights: Array) -> bytes:
+        """The file. What that format cannot hold is refused by name."""
 
 
 class TagReadingModel(Ability):

@@ -10,6 +10,7 @@ from hpcstruct import __version__
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.formats.crfsuite_model.file import is_crfsuite_model
 from hpcstruct.formats.hdf5 import read_tree
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models import MODELS
@@ -91,6 +92,8 @@ def model_file(path: str) -> Path:
 
 def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
     file = model_file(path)
+    if is_crfsuite_model(file):
+        return load("models.sequences.chain.crfsuite:imported_tree")(file)
     tree = read_tree(file, "model")
     name = tree["model"]
     if name.startswith(OWN_PREFIX) and not may_be_own:

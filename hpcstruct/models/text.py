@@ -3,10 +3,12 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.text.corpus import Column, Corpus, quoted
@@ -14,6 +16,24 @@ from hpcstruct.formats.text.reading import read_corpus
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.base import Model
 from hpcstruct.models.blocks import Blocks
+
+KNOWLEDGE_OPTIONS = (
+    Option(
+        "vectors",
+        Path,
+        None,
+        "word vectors, as word2vec, GloVe or fastText text; their classes become features",
+        is_fixed=True,
+    ),
+    Option(
+        "lexicon",
+        Path,
+        None,
+        "gazetteers, or tables of words and their classes, such as Brown clusters",
+        is_fixed=True,
+        takes_list=True,
+    ),
+)
 
 
 class TextModel(Model):

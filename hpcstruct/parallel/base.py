@@ -79,6 +79,9 @@ class Strategy(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """Run a step's kernels once, changing no state, so that they compile. Not collective."""
 
+    def warm_up_sharing(self) -> None:  # noqa: B027
+        """`warm_up`, for the kernels that only several ranks need."""
+
     @abstractmethod
     def start(self, state: Tree | None) -> None:
         """Begin afresh, or from rank 0's `state`, which any number of ranks may have saved."""

@@ -21,11 +21,12 @@ from hpcstruct.models.stored import StoredModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction import confidence
 from hpcstruct.prediction.examples import predict_examples
+from hpcstruct.prediction.spans import chunker_of, sentence_texts, spans_of
 
 
 @dataclass(frozen=True)
 class Request:
-    """With `n_best` or `marginals` the output is JSON lines, not the input's format."""
+    """With `n_best`, `marginals` or `spans` the output is JSON lines, not the input's format."""
 
     input: str
     output: str | None
@@ -35,6 +36,7 @@ class Request:
     n_best: int | None = None
     marginals: bool = False
     offsets: bool = False
+    spans: bool = False
     usual_format: str | None = None
     """The --format of the model's training. `usual_encoding` is its --encoding."""
     usual_encoding: str | None = None
@@ -64,13 +66,14 @@ def label_file(loaded: StoredModel, request: Request, team: Team) -> None:
         asker = "--offsets" if request.offsets else f"--format {RAW_TEXT}"
         team.together(lambda: having(RawTextModel, model, asker))
     analyses = team.together(lambda: _analyses(model, weights, request))
+    chunker = team.together(lambda: chunker_of(model, "--spans") if request.spans else None)
     keeper = None
     if request.keep_labels:
         keeper = team.together(lambda: having(FixedLabelModel, model, "--keep-labels"))
 
     def open_files() -> Any:
         source = open_as_trained(model, request)
-        writer = text_writer if analyses else source.writer
+        writer = text_writer if analyses or chunker else source.writer
         if isinstance(source, RawSource):
             reader = having(RawTextModel, model, "Raw text")
             blocks = reader.raw_blocks(source.chunks, not source.is_stream, weights)
@@ -87,14 +90,17 @@ def label_file(loaded: StoredModel, request: Request, team: Team) -> None:
         examples = model.encode(data)
         if keeper is not None:
             examples = keeper.with_fixed_labels(data, examples, weights, None)
-        if not analyses:
+        if not analyses and chunker is None:
             return model.render(data, predict_examples(model, examples, weights, Team()))
         lines, words = [], words_of(data)
-        for number in range(len(data)):
-            found: Tree = (
-                {"words": words[slice(*data.offsets[number : number + 2])]} if words else {}
-            )
+        texts = sentence_texts(data) if chunker and words else [""] * len(data)
+        for number, text in enumerate(texts):
+            own = words[slice(*data.offsets[number : number + 2])]
+            found: Tree = {"words": own} if own else {}
             found |= {key: analyse(examples, number) for key, analyse in analyses.items()}
+            if chunker is not None:
+                found |= {"text": text} if own else {}
+                found["spans"] = spans_of(chunker, examples, number, weights, own, text)
             lines.append(json.dumps(found, ensure_ascii=False) + "\n")
         return "".join(lines)
 

@@ -132,18 +132,22 @@ class CRF(BaseEstimator):
         return np.array(self._require().predictor.predict(_sequences("X", X)), dtype=object)
 
     def predict_single(self, xseq: Iterable[Item]) -> list[str]:
-        return self._require().predictor.predict([_items(xseq)])[0]
+        return self._require().predictor.predict([items_of(xseq)])[0]
 
     def predict_marginals(self, X: Sequences) -> Array:
         """As `predict`, with a dict of each label's probability in place of a label."""
         return np.array(self._require().predictor.marginals(_sequences("X", X)), dtype=object)
 
     def predict_marginals_single(self, xseq: Iterable[Item]) -> list[dict[str, float]]:
-        return self._require().predictor.marginals([_items(xseq)])[0]
+        return self._require().predictor.marginals([items_of(xseq)])[0]
 
     def score(self, X: Sequences, y: Labels) -> float:
         """The share of items that are labelled right."""
         return flat_accuracy_score(_label_rows(y), self.predict(X))
+
+    def export(self, path: FilePath) -> None:
+        """Write the model in CRFsuite's format."""
+        self._require().predictor.export(path)
 
     @property
     def classes_(self) -> list[str] | None:
@@ -224,10 +228,10 @@ class CRF(BaseEstimator):
 
 
 def _sequences(name: str, X: Sequences) -> Any:
-    return X if is_path(X) else list(map(_items, listed(name, X)))
+    return X if is_path(X) else list(map(items_of, listed(name, X)))
 
 
-def _items(sequence: Any) -> Any:
+def items_of(sequence: Any) -> Any:
     """A `pycrfsuite.ItemSequence` cannot be iterated over, but lists its items as dicts."""
     is_wrapped = not isinstance(sequence, Iterable) and hasattr(sequence, "items")
     return sequence.items() if is_wrapped else sequence

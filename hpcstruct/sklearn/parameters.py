@@ -86,10 +86,15 @@ _READ_ELSEWHERE = {"algorithm", "min_freq", "all_possible_states", "all_possible
 }
 
 
+def short_name(algorithm: object) -> str:
+    name = str(algorithm).lower()
+    return _LONG_NAMES.get(name, name)
+
+
 def job_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in parameters.items() if value is not None}
-    name = str(given.get("algorithm", "lbfgs")).lower()
-    algorithm = _ALGORITHMS.get(_LONG_NAMES.get(name, name))
+    name = short_name(given.get("algorithm", "lbfgs"))
+    algorithm = _ALGORITHMS.get(name)
     if algorithm is None:
         raise ParameterError(f"hpcstruct lacks algorithm={name!r}. Use lbfgs, l2sgd, ap or pa.")
     settings = {"model": "chain", "tag_scheme": "none", "batch_size": 1, "max_features": 0}

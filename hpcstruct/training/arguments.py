@@ -12,6 +12,10 @@ from hpcstruct.training.job import Job, is_job_file, resolve_job
 def add_job_arguments(parser: Any) -> None:
     parser.add_argument("job", nargs="?", metavar="JOB.toml", help="settings; flags override them")
     parser.add_options(catalogue.JOB_OPTIONS, "the job")
+    add_part_arguments(parser)
+
+
+def add_part_arguments(parser: Any) -> None:
     merged = []
     for declarations in catalogue.part_options().values():
         owners = ", ".join(name for name, _ in declarations)
@@ -26,9 +30,8 @@ def job_of(flags: dict[str, Any], warn: Callable[[str], None]) -> Job:
     """`flags` are the parsed arguments. A flag that takes a list has one for each of its uses."""
     flags = dict(flags)
     job_file = flags.pop("job")
-    for key in [
-        each.name for each in catalogue.JOB_OPTIONS if each.takes_list and each.name in flags
-    ]:
+    options = [*catalogue.JOB_OPTIONS, *(each[0][1] for each in catalogue.part_options().values())]
+    for key in [each.name for each in options if each.takes_list and each.name in flags]:
         for names in flags[key]:
             if job_file is None and len(names) > 1 and is_job_file(names[-1]):
                 job_file = names.pop()

@@ -12,7 +12,7 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
-from hpcstruct.formats.text.decoding import read_text
+from hpcstruct.formats.text.decoding import open_bytes, read_text
 from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, Model
 from hpcstruct.training.job import PARTS, Job, with_learner
@@ -25,9 +25,15 @@ def file_fingerprints(job: Job) -> Tree:
     found = {}
     for key in _file_keys(job) - {"warm_start"}:  # `warm_start.fingerprint` covers it.
         if job.settings[key] is not None:
-            text = read_text(job.settings[key], job.settings["encoding"]).strip()
-            digest = hashlib.sha256(text.encode()).hexdigest()
-            found[key] = {"digest": digest, "description": Path(job.settings[key]).name}
+            paths, digest = np.atleast_1d(job.settings[key]).tolist(), hashlib.sha256()
+            for path in paths:
+                if key == "template":
+                    digest.update(read_text(path, job.settings["encoding"]).strip().encode())
+                    continue
+                with open_bytes(path) as (_, stream):  # Vectors may not fit in memory.
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
+            names = ", ".join(Path(path).name for path in paths)
+            found[key] = {"digest": digest.hexdigest(), "description": names}
     return found
 
 
@@ -94,8 +100,8 @@ def refuse_other_structure(job: Job, structure: Tree, model: Model) -> None:
 
 def _agrees(stored: Any, built: Any) -> bool:
     if isinstance(stored, dict):
-        # Origins only name the features, whose keys are compared anyway.
-        keys = stored.keys() - {"origins"}
+        # Origins only name the features, whose keys are compared anyway. A file may be renamed.
+        keys = stored.keys() - {"origins", "file"}
         return all(key in built and _agrees(stored[key], built[key]) for key in keys)
     if isinstance(stored, np.ndarray):
         return np.array_equal(stored, built)

@@ -285,4 +285,5 @@ class Inputs:
             [(len(each.source.files), each.source.format) for each in divisions.values()],
             job.settings["encoding"],
         ]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
+        text = json.dumps(facts, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
+        return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -28,7 +28,7 @@ from hpcstruct.training.job import Job, with_learner
 from hpcstruct.training.loop import Ending, Loop
 from hpcstruct.training.unsaved import NoFolder
 
-COMPILING = "Compiling on one rank per node; later runs reuse the result."
+COMPILING = "Compiling; later runs reuse the result."
 T = TypeVar("T")
 
 
@@ -115,8 +115,7 @@ class _Run:
 
         with team.totalling_room(later=4 * task.model.weight_count):  # the loop's weights
             strategy = team.together(lambda: job.strategy_class(task))
-        team.together(lambda: _warm_up(strategy, dev) if team.is_node_leader else None)
-        team.together(lambda: None if team.is_node_leader else strategy.warm_up())
+        team.together(lambda: _warm_up(strategy, dev))
         self._on_root(lambda root: root.prepare_to_save(task, dev))
         strategy.start(self._on_root(Coordinator.take_strategy_state))
         saver = root.saver if root else None
@@ -180,10 +179,15 @@ def _check_disk(needs: Needs, store: CorpusStore) -> None:
 
 
 def _warm_up(strategy: Strategy, dev: Dev | None) -> None:
-    """Compile what the node's other ranks will need, so that they load it from the cache."""
-    strategy.warm_up()
-    if dev is not None:
-        model, examples = strategy.task.model, dev.examples(0)
-        cheapest = np.array([np.argmin(model.costs(examples))], np.int32)
-        predicted = np.zeros((examples["offsets"][-1], model.outputs), np.int32)
-        model.predict(examples, cheapest, np.zeros(model.weight_count, np.float32), predicted)
+    """Compile the kernels. Ranks start on different ones, and take the rest from the cache."""
+
+    def predict() -> None:
+        if dev is not None:
+            model, examples = strategy.task.model, dev.examples(0)
+            cheapest = np.array([np.argmin(model.costs(examples))], np.int32)
+            predicted = np.zeros((examples["offsets"][-1], model.outputs), np.int32)
+            model.predict(examples, cheapest, np.zeros(model.weight_count, np.float32), predicted)
+
+    steps = [strategy.warm_up, predict, strategy.warm_up_sharing]
+    for step in steps[:: -1 if strategy.team.node_rank % 2 else 1]:
+        step()

@@ -28,7 +28,8 @@ def inherit(job: Job) -> tuple[Job, StoredModel | None]:
     tree = stored.read_model_tree(path, may_be_own=True)
     old = StoredModel(job.model_class(tree["structure"]), tree["weights"], tree["training"])
     model = having(GrowingModel, old.model, "--warm-start")
-    before, settings = old.training["settings"], dict(job.settings)
+    before = {each.name: each.default for each in model.options} | old.training["settings"]
+    settings = dict(job.settings)
     is_same_learner = settings["learner"] == before["learner"]
     for key, option in sorted(job.options.items()):
         is_inherited = option.is_fixed or option in model.options

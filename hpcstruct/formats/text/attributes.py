@@ -61,22 +61,24 @@ class AttributeSequences:
             raise bad_file(path, "items and labels differ in number", "Give each item one label")
         items = list(_flat(sequences))
         try:
-            sizes, ids, entries = _flat_entries(items) or _nested_entries(items)
+            sizes, attributes, values = _distinct_entries(items)
         except (TypeError, ValueError, OverflowError):
             raise _first_fault(path, sequences) from None
         data = cls(
             path,
-            np.cumsum([0, *lengths]),
-            np.ones(np.count_nonzero(lengths)),
+            np.array([0, *itertools.accumulate(lengths)]),
+            np.ones(len(lengths) - lengths.count(0)),
             {} if labels is None else {"label": Column.of(list(_flat(labels)))},
-            np.cumsum([0, *sizes]),
-            Column(ids, [name for name, _ in entries]),
-            np.array([value for _, value in entries], np.float64)[ids],
+            np.array([0, *itertools.accumulate(sizes)]),
+            attributes,
+            values,
         )
-        for entry in np.flatnonzero(~(abs(data.values) <= LARGEST_VALUE))[:1]:
-            cause = "feature {!r} is {}".format(*entries[ids[entry]])
+        if not abs(values).max(initial=0) <= LARGEST_VALUE:
+            entry = int(np.argmin(abs(values) <= LARGEST_VALUE))
+            cause = f"feature {attributes.names[attributes.ids[entry]]!r} is {values[entry]}"
             raise data.refusal(data.item_of(entry), cause, "Give every feature a finite value")
-        data.offsets, data.values = np.unique(data.offsets), data.values.astype(np.float32)
+        data.offsets = np.unique(data.offsets) if 0 in lengths else data.offsets
+        data.values = values.astype(np.float32)
         return data
 
     def __len__(self) -> int:
@@ -108,6 +110,12 @@ class AttributeSequences:
         return bad_file(f"{self.path}[{sequence}][{item - self.offsets[sequence]}]", cause, remedy)
 
 
+def _distinct_entries(items: list[Any]) -> tuple[Iterable[int], Column, Array]:
+    sizes, ids, entries = _flat_entries(items) or _nested_entries(items)
+    values = np.array([value for _, value in entries], np.float64)[ids]
+    return sizes, Column(ids, [name for name, _ in entries]), values
+
+
 def _flat_entries(items: list[Any]) -> _Entries | None:
     """A fast path for lists and flat dicts, which converts each distinct entry only once."""
     kinds = set(map(type, items))
@@ -120,12 +128,17 @@ def _flat_entries(items: list[Any]) -> _Entries | None:
         ids, pairs = _numbered(_flat(map(dict.items, items)))
     except TypeError:  # A value is a list or a dict, which cannot be hashed.
         return None
-    entries = [
+    entries = plain_entries(pairs)
+    return (map(len, items), ids, entries) if len(entries) == len(pairs) else None
+
+
+def plain_entries(pairs: list[tuple[Any, Any]]) -> list[tuple[str, float]]:
+    """The attribute and the value of each of a dict's pairs that holds plain text or a number."""
+    return [
         (name + ":" + value, 1.0) if isinstance(value, str) else (name, float(value))
         for name, value in pairs
         if type(name) is str and isinstance(value, _PLAIN_VALUES)
     ]
-    return (map(len, items), ids, entries) if len(entries) == len(pairs) else None
 
 
 def _nested_entries(items: list[Any]) -> _Entries:

@@ -9,6 +9,7 @@ import unicodedata
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,7 @@ COLUMN_NAMES = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "dep
 _TITLES = {"conllu": "CoNLL-U", "columns": "columns", "jsonl": "JSON Lines"}
 _WORDS_AT_ONCE = 4096
 _WORD_NUMBER = re.compile(r"(?:[0-9]+[-.:_])?([0-9]{1,15})")
+_TEXT_COMMENT = re.compile(rb"(?<![^\r\n])# ?text ?= ?([^\r\n]*)")
 _RANGE_OR_EMPTY_NODE_ROW = re.compile(rb"(?<![^\r\n]) *[0-9]+[-.][0-9]+ [^\r\n]*")
 
 
@@ -71,17 +73,21 @@ class Corpus:
     the like are columns too: each is one key of FEATS or MISC.
     """
 
+    given_texts: list[str] | None = None
+    _heads: Array | None = None
+    _changes: Mapping[str, Column] = MappingProxyType({})
+
     def __init__(self, path: str, format: str, table: Table, places: dict[str, int]) -> None:
         self.path = path
         self.format = format
         self.offsets = np.append(np.flatnonzero(table.opens_sentence), len(table.lines))
-        self.columns: Mapping[str, Column] = _TableColumns(table, places)
+        self.columns: Mapping[str, Column] = TableColumns(
+            places, functools.partial(column_of, table, places)
+        )
         self.aliases: dict[str, str] = {}
         """Other names of the columns, such as their numbers in a file that also names them."""
         self._table = table
         self._places = places
-        self._heads: Array | None = None
-        self._changes: dict[str, Column] = {}
         self._refuse_long_sentences("Put a blank line after each sentence")
 
     def _refuse_long_sentences(self, remedy: str) -> None:
@@ -140,6 +146,15 @@ class Corpus:
     def lines(self) -> Array:
         """Each word's line in the file."""
         return self._table.lines
+
+    def texts(self) -> list[str]:
+        """Each sentence's line of plain text or its `# text`, or nothing where it has neither."""
+        if self.given_texts is not None or self.format != "conllu":
+            return self.given_texts or [""] * len(self)
+        starts = self._table.starts[self.offsets[:-1], 0].tolist()
+        befores = [0, *self._table.ends[self.offsets[1:-1] - 1, -1].tolist()]
+        found = map(functools.partial(_TEXT_COMMENT.search, self._table.data), befores, starts)
+        return [match[1].decode().rstrip() if match else "" for match in found]
 
     def line_of(self, word: int) -> int:
         return int(self.lines[word])
@@ -288,17 +303,14 @@ class LazyColumns(Mapping[str, Column]):
         return len(self._names)
 
 
-class _TableColumns(LazyColumns):
-    def __init__(self, table: Table, places: dict[str, int]) -> None:
-        super().__init__(places, functools.partial(_column_of, table, places))
-
+class TableColumns(LazyColumns):
     def __contains__(self, name: object) -> bool:
         whole, _, key = str(name).partition(":")
         is_key = bool(key) and whole in keys.KEYED_COLUMNS and whole in self._names
         return is_key or name in self._names
 
 
-def _column_of(table: Table, places: dict[str, int], name: str) -> Column:
+def column_of(table: Table, places: dict[str, int], name: str) -> Column:
     from hpcstruct.formats.text.distinct import number_spans  # This import loads Numba.
 
     if name not in places and name in COLUMN_NAMES and "form" in places:
@@ -313,6 +325,14 @@ def _column_of(table: Table, places: dict[str, int], name: str) -> Column:
         return Column(ids, names)
     merged = Column.of([keys.value_of(value, key) for value in names] if key else names)
     return Column(merged.ids[ids], merged.names)
+
+
+def composed(column: Column) -> Column:
+    """The column in Unicode's composed form (NFC)."""
+    if unicodedata.is_normalized("NFC", "\n".join(column.names)):
+        return column
+    merged = Column.of([unicodedata.normalize("NFC", name) for name in column.names])
+    return Column(merged.ids[column.ids], merged.names)
 
 
 def counts_words(data: Corpus, name: str) -> bool:

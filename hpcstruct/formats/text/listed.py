@@ -1,5 +1,6 @@
 """Sentences held in Python lists, as the `Corpus` that a file of them would give."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,16 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.conll import COLUMN_NAMES
-from hpcstruct.formats.text.corpus import Corpus, counted, quoted
+from hpcstruct.formats.text.corpus import (
+    MAX_SENTENCE_WORDS,
+    Column,
+    Corpus,
+    TableColumns,
+    column_of,
+    composed,
+    counted,
+    quoted,
+)
 from hpcstruct.formats.text.fields import Table
 
 _FIELDS = frozenset({"id", *COLUMN_NAMES})
@@ -26,15 +36,19 @@ class ListedCorpus(Corpus):
         self, path: str, sentences: Sequence[Sequence[Any]], labels: Sequence[str] | None = None
     ) -> None:
         self.path = path
-        self._listed_offsets = offsets = np.cumsum([0, *map(len, sentences)])
+        self._listed_offsets = offsets = np.array([0, *itertools.accumulate(map(len, sentences))])
         words = list(itertools.chain.from_iterable(sentences))
         is_treebank = isinstance(words[0], Mapping)
         columns = self._fields(words) if is_treebank else self._columns(words)
         columns += [] if labels is None else [labels]
         names = COLUMN_NAMES if is_treebank else map(str, range(len(columns)))
-        places = {name: place for place, name in enumerate(names)}
-        table = self._tabulate(columns, offsets)
-        super().__init__(path, "conllu" if is_treebank else "columns", table, places)
+        self._places = {name: place for place, name in enumerate(names)}
+        self._values, self._data = columns, self._joined(columns)
+        self.format, self.aliases = "conllu" if is_treebank else "columns", {}
+        self.offsets = offsets if all(map(len, sentences)) else np.unique(offsets)
+        self.columns = TableColumns(self._places, self._column)
+        if len(words) > MAX_SENTENCE_WORDS:
+            self._refuse_long_sentences("Give shorter sentences")
 
     def refusal(self, word: int, cause: str, remedy: str) -> InputError:
         return bad_file(place_of(self.path, self._listed_offsets, word), cause, remedy)
@@ -46,9 +60,9 @@ class ListedCorpus(Corpus):
             for place, word in enumerate(words):
                 if not isinstance(word, tuple | list | np.ndarray):
                     raise self.refusal(place, f"this word is {kind_of(word)}", _ALIKE)
-        widths = np.fromiter(map(len, words), np.int64, len(words))
-        for place in np.flatnonzero(widths != max(widths[0], 1))[:1]:
-            cause = f"{counted(max(widths[0], 1), 'column')} expected, {widths[place]} found"
+        if set(widths := list(map(len, words))) != {width := max(widths[0], 1)}:
+            place = next(place for place, found in enumerate(widths) if found != width)
+            cause = f"{counted(width, 'column')} expected, {widths[place]} found"
             raise self.refusal(place, cause, "Give every word the same columns")
         values = list(itertools.chain.from_iterable(words))
         return [values[column :: widths[0]] for column in range(widths[0])]
@@ -67,20 +81,32 @@ class ListedCorpus(Corpus):
                 raise self.refusal(place, f"the ID is {word['id']!r}", remedy)
         return [list(_as_text(word.get(name) for word in words)) for name in COLUMN_NAMES]
 
-    def _tabulate(self, columns: list[Sequence[str]], offsets: Array) -> Table:
-        count = offsets[-1]
+    def _column(self, name: str) -> Column:
+        if name not in self._places:
+            return column_of(self._table, self._places, name)
+        return composed(Column.of(self._values[self._places[name]]))
+
+    def _joined(self, columns: list[Sequence[str]]) -> bytes:
         try:
             data = "\n".join([*map("\n".join, columns), ""]).encode()
         except (TypeError, UnicodeError):
             data = b""
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        if len(ends) != count * len(columns):
+        if data.count(b"\n") != len(columns[0]) * len(columns):
             raise next(self._faults(columns))
+        return data
+
+    @functools.cached_property
+    def _table(self) -> Table:  # type: ignore[override]
+        """Made only on demand, since labelling needs no more than the columns."""
+        count, ends = (
+            self.offsets[-1],
+            np.flatnonzero(np.frombuffer(self._data, np.uint8) == ord("\n")),
+        )
         starts = np.concatenate([[0], ends[:-1] + 1])
         opens = np.zeros(count + 1, bool)
-        opens[offsets] = True
+        opens[self.offsets] = True
         spans = starts.reshape(-1, count).T, ends.reshape(-1, count).T
-        return Table(data, *spans, np.arange(1, count + 1), opens[:-1], "\t")
+        return Table(self._data, *spans, np.arange(1, count + 1), opens[:-1], "\t")
 
     def _faults(self, columns: list[Sequence[str]]) -> Iterator[InputError]:
         for place, value in itertools.chain(*map(enumerate, columns)):

@@ -58,7 +58,9 @@ class PlainBlock:
         table = tabulate(["\n".join(rows) + "\n"], 1, False, width, find_words)
         lines = np.array(numbers)[np.cumsum(table.opens_sentence) - 1]
         table = dataclasses.replace(table, lines=lines)
-        return Corpus(self.path, self.format, table, places)
+        corpus = Corpus(self.path, self.format, table, places)
+        corpus.given_texts = list(map(dict(self.lines).__getitem__, numbers))
+        return corpus
 
 
 @dataclass(frozen=True)

@@ -152,6 +152,9 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel, GrowingModel, 
     def batch_of(self, name: str, inputs: list[Any]) -> Batch:
         return Batch(_grids_of(name, inputs, [])) if inputs else Batch(None, [0])
 
+    def made_up_examples(self) -> list[Any]:
+        return []
+
     def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
         return list(self.render(batch.dataset, predicted).values())
 

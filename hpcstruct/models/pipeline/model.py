@@ -21,7 +21,7 @@ from hpcstruct.models.lists import Batch, first_word, sentence_batch, sentences_
 from hpcstruct.models.pipeline import raw
 from hpcstruct.models.pipeline.lemmatiser import Lemmatiser
 from hpcstruct.models.pipeline.lessons import STAGES, Curriculum, unpacked
-from hpcstruct.models.pipeline.segmenter import Segmenter, Tokens, composed
+from hpcstruct.models.pipeline.segmenter import Segmenter, Tokens, cut_out
 from hpcstruct.models.pipeline.splitter import Splitter
 from hpcstruct.models.pipeline.treebank import (
     BLANK,
@@ -30,7 +30,7 @@ from hpcstruct.models.pipeline.treebank import (
     table,
     treebank_of,
 )
-from hpcstruct.models.text import TextModel
+from hpcstruct.models.text import KNOWLEDGE_OPTIONS, TextModel
 from hpcstruct.scoring.trees import attachment_scores, column_scores
 
 TAG, SCRIPT, HEAD, RELATION = range(4)
@@ -48,7 +48,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
 
     name = "pipeline"
     outputs = 4
-    options = tuple(
+    options = KNOWLEDGE_OPTIONS + tuple(
         Option(name, dict, None, f"a model, or KEY=VALUE, for the stage that {task}; repeatable")
         for name, task in STAGES.items()
     )
@@ -83,6 +83,8 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
             chosen = shared | (settings[stage] or {})
             is_replaced = chosen.get("model", tuned["model"]) != tuned["model"]
             keys[stage] = chosen if is_replaced else tuned | chosen
+        knowledge = {each.name: settings[each.name] for each in KNOWLEDGE_OPTIONS}
+        keys["tagger"] = {key: path for key, path in knowledge.items() if path} | keys["tagger"]
         return Curriculum(train, dev, settings, keys, saved).lessons()
 
     @classmethod
@@ -183,8 +185,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
 
     def _analysed(self, text: str, weights: Array) -> raw.Analysis:
         tokens = self._tokens(text, weights)
-        spans = map(slice, tokens.starts.tolist(), tokens.ends.tolist())
-        texts = composed(list(map(text.__getitem__, spans)))
+        texts = cut_out(text, tokens.starts, tokens.ends)
         forms = texts = Column(texts.ids, [" ".join(name.split()) for name in texts.names])
         counts = np.ones(len(texts.ids), np.int64)
         if self._splitter is not None:

@@ -5,14 +5,13 @@ the token goes on, and in `*` if the token is multiword here though its text is 
 """
 
 import re
-import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.corpus import Column, composed
 from hpcstruct.formats.text.extract import Extract
 from hpcstruct.models.pipeline.treebank import NO_GAP, PARAGRAPH, SPACE, table
 from hpcstruct.models.pipeline.units import Units, find_units, unspaced_scripts
@@ -93,10 +92,10 @@ def lesson_data(treebank: Extract, state: Tree, ambiguous: Collection[str]) -> E
     return _table(treebank.path, text, units, is_first, {"label": labels})
 
 
-def composed(texts: list[str]) -> Column:
-    """The texts in Unicode's composed form, as a treebank's words are read."""
-    column = Column.of(texts)
-    return Column(column.ids, [unicodedata.normalize("NFC", name) for name in column.names])
+def cut_out(text: str, starts: Array, ends: Array) -> Column:
+    """These parts of the text, in the composed form in which a treebank's words are read."""
+    parts = map(text.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+    return composed(Column.of(list(parts)))
 
 
 def _running_text(treebank: Extract) -> tuple[str, Array, Array]:
@@ -124,15 +123,12 @@ def _follows_space(units: Units) -> Array:
 
 
 def _table(path: str, text: str, units: Units, is_first: Array, more: dict[str, Column]) -> Extract:
-    def cut(starts: Array, ends: Array) -> list[str]:
-        return list(map(text.__getitem__, map(slice, starts.tolist(), ends.tolist())))
-
-    is_spaced, plain = _follows_space(units), composed(cut(units.starts, units.ends))
+    is_spaced, plain = _follows_space(units), cut_out(text, units.starts, units.ends)
     both = plain.names + [" " + name for name in plain.names]
     forms = Column(plain.ids + len(plain.names) * is_spaced, both).renumbered()
     opens = is_spaced | units.is_unspaced | np.append(True, units.is_unspaced[:-1])
     starts, ends = units.starts[opens], units.ends[np.append(opens[1:], True)]
-    chunks = composed(cut(starts, np.minimum(ends, starts + _LONGEST_CHUNK)))
+    chunks = cut_out(text, starts, np.minimum(ends, starts + _LONGEST_CHUNK))
     columns = {"form": forms, "chunk": Column(chunks.ids[np.cumsum(opens) - 1], chunks.names)}
     lengths = np.diff(np.flatnonzero(np.append(is_first, True)))
     return table(path, lengths, columns | more, _TEMPLATES.split())

@@ -7,16 +7,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from hpcstruct.core.errors import bad_file
+from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import DenseSequences, read_sequences
-from hpcstruct.formats.text.corpus import Column, counted
+from hpcstruct.formats.text.corpus import Column, counted, quoted
 from hpcstruct.formats.text.listed import ListedCorpus
 from hpcstruct.formats.text.notes import note
-from hpcstruct.models.abilities import FixedLabelModel, ListModel, RankingModel
+from hpcstruct.models.abilities import ChunkingModel, FixedLabelModel, ListModel, RankingModel
 from hpcstruct.models.base import SCALES
 from hpcstruct.models.blocks import BlockModel, Blocks, Size
 from hpcstruct.models.lists import (
@@ -27,16 +27,18 @@ from hpcstruct.models.lists import (
     sentences_to_learn,
 )
 from hpcstruct.models.sequences import fixed_labels
+from hpcstruct.models.sequences.chunks import chunks_of
 from hpcstruct.models.sequences.features.dictionary import Dictionary
 from hpcstruct.models.sequences.features.pairs import Sites
 from hpcstruct.models.sequences.features.pruning import NO_PRUNING, pruning_of
+from hpcstruct.models.sequences.features.remembered import Remembered
 from hpcstruct.models.sequences.features.scales import table_scales
-from hpcstruct.models.sequences.features.template_files import read_templates
 from hpcstruct.models.sequences.features.templates import EDGE
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.sequences.labelled import Labelled, gold_column, no_labels
 from hpcstruct.models.sequences.lists import dataset_of
+from hpcstruct.models.text import KNOWLEDGE_OPTIONS
 from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import Ratios, are_chunk_tags, label_ratios
 
@@ -62,7 +64,7 @@ class Tally(NamedTuple):
     """The file and the column of the labels."""
 
 
-class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
+class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, ChunkingModel):
     """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
 
     Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
@@ -95,6 +97,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
             "a file of CRF++ templates or Wapiti patterns, in place of the built-in features",
             is_fixed=True,
         ),
+        *KNOWLEDGE_OPTIONS,
         Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
         Option(
             "max_features",
@@ -148,6 +151,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
             self.dictionary = Dictionary(state["pruning"]["dictionary"])
         self.margin = float(state["margin"])
         self.list_format = state["input"]["format"]
+        self._remembered = Remembered()
         self._last_note: str | None = None
 
     def stored_state(self) -> Tree:
@@ -203,8 +207,9 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
         """A default may be spelt out, and a template file may have moved or changed."""
         reader = self.input.state
         if key == "template":
-            own = reader.get("templates")
-            return own is not None and own == read_templates(value, len(reader["inputs"]), True)
+            return isinstance(self.input, TemplateInput) and reader[
+                "templates"
+            ] == self.input.with_defaults(value, True)
         if value == before or key not in ("label", "input_columns"):
             return bool(value == before)
         own = [reader.get("label", "")] if key == "label" else reader.get("inputs", [""])
@@ -222,12 +227,18 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
         return dataset_of(name, sentences, labels, format)
 
     def batch_of(self, name: str, inputs: list[Any]) -> Batch:
+        is_one = len(inputs) == 1 and type(inputs[0]) is list and self.list_format == "crfsuite"
+        if is_one and (sentence := self._remembered.keyed(inputs[0])):
+            return Batch(sentence, [0, len(inputs[0])])
         return sentence_batch(name, inputs, lambda s: dataset_of(name, s, None, self.list_format))
+
+    def made_up_examples(self) -> list[Any]:
+        return [[self.input.made_up_site()] * 2]
 
     def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
         if isinstance(batch.dataset, DenseSequences):
             return batch.split(self.render(batch.dataset, predicted))
-        return batch.split(Column(predicted[:, 0], self.labels).values())
+        return batch.split(list(map(self.labels.__getitem__, predicted[:, 0].tolist())))
 
     def encode(self, data: Any) -> Examples:
         _check_kind(self.input, data)
@@ -300,6 +311,17 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel):
             {"score": score, "labels": [self.labels[label] for label in path]}
             for path, score in zip(paths.tolist(), scores.tolist(), strict=True)
         ]
+
+    def require_chunks(self, asker: str) -> None:
+        if not are_chunk_tags(self.labels):
+            shown = ", ".join(map(quoted, self.labels[:4]))
+            raise InputError(
+                f"{asker} needs chunk tags, such as B-PER, I-PER and O, but the model's labels are "
+                f"{shown}, ... Train on such tags."
+            )
+
+    def chunks(self, examples: Examples, example: int, weights: Array) -> list[Tree]:
+        return chunks_of(Column(self.n_best(examples, example, weights, 1)[0][0], self.labels))
 
     def with_fixed_labels(
         self, data: Any, examples: Examples, weights: Array, fixed: Column | None

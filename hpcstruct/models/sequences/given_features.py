@@ -13,6 +13,7 @@ from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.formats.text.corpus import Column, counted
 from hpcstruct.models.sequences.features.names import name_keys, pack_names, unpack_names
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.remembered import KeyedSentence
 from hpcstruct.models.sequences.features.vocabulary import Keyed
 from hpcstruct.models.sequences.inputs import SequenceInput
 
@@ -38,7 +39,9 @@ class AttributeInput(SequenceInput):
     def importance(self, data: AttributeSequences) -> Array:
         return data.importance
 
-    def nodes(self, data: AttributeSequences) -> Keyed:
+    def nodes(self, data: AttributeSequences | KeyedSentence) -> Keyed:
+        if isinstance(data, KeyedSentence):
+            return data.keyed
         return _keyed(data.starts, data.attributes, data.values if data.has_values else NO_VALUES)
 
     def node_names(self, origins: Tree) -> list[str]:
@@ -64,6 +67,9 @@ class DenseInput(SequenceInput):
 
     def open(self, path: str, settings: Settings) -> Source:
         return DenseSource(path, bool(settings.get("keep_labels")))
+
+    def made_up_site(self) -> Any:
+        return [0.5] * self.state["width"]
 
     def label_column(self, data: DenseSequences) -> str:
         return "y"
@@ -98,7 +104,7 @@ def _keyed(starts: Array, features: Column, values: Array) -> Keyed:
 
 
 def _refuse_column_options(data: Any, settings: Settings, title: str) -> None:
-    for key in ("template", "label", "input_columns"):
-        if settings[key]:
+    for key in ("template", "label", "input_columns", "vectors", "lexicon"):
+        if settings.get(key):
             cause = f"{flag_of(key)} is for files of columns, but this was read as {title}"
             raise bad_file(data.path, cause, "Leave it out, or give --format columns")

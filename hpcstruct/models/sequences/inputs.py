@@ -12,8 +12,14 @@ from hpcstruct.formats.text.columns import ColumnCorpus
 from hpcstruct.formats.text.corpus import COLUMN_NAMES, Column, Corpus, counted, word_numbers
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.sequences.column_choice import choose_columns
+from hpcstruct.models.sequences.features import knowledge
 from hpcstruct.models.sequences.features.builtin import builtin_templates, spelt_out
-from hpcstruct.models.sequences.features.expansion import Expansion, feature_keys, feature_names
+from hpcstruct.models.sequences.features.expansion import (
+    Expansion,
+    Plan,
+    feature_keys,
+    feature_names,
+)
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
 from hpcstruct.models.sequences.features.template_files import empty_set_for, read_templates
 from hpcstruct.models.sequences.features.templates import EDGE, NODE, Template
@@ -52,6 +58,10 @@ class SequenceInput(ABC):
             path, format, encoding, self.plain_use(), settings.get("usual_format")
         )
 
+    def made_up_site(self) -> Any:
+        """A site as a program would list it."""
+        return {"made up": 0.5}
+
     def plain_use(self) -> PlainUse | None:
         """None unless words alone are enough."""
         return None
@@ -78,7 +88,7 @@ class SequenceInput(ABC):
 
     def edges(self, data: Any) -> Keyed:
         """The features of each site's label together with the one before."""
-        return _edges_of([Template((EDGE,), ())], [], data.offsets)
+        return _edges_of(Plan([Template((EDGE,), ())]), [], data.offsets)
 
     def edge_names(self, origins: Tree) -> list[str]:
         return [EDGE] * len(origins["templates"])
@@ -100,20 +110,35 @@ class TemplateInput(SequenceInput):
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
-        self._parsed = empty_set_for(state["templates"], len(state["inputs"]))
+        self._knowledge: Tree = state.get("knowledge", {})
+        macros = knowledge.macros_of(self._knowledge)
+        self._parsed = empty_set_for(state["templates"], len(state["inputs"]), macros)
         for line in state["templates"]:
             self._parsed.add(line)
         self._templates = self._parsed.templates
+        self._plans = {kind: Plan(templates) for kind, templates in self._templates.items()}
 
     @classmethod
     def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
         state = choose_columns(data, settings)
+        if tables := knowledge.read_knowledge(settings):
+            state["knowledge"] = tables
+            knowledge.check_coverage(tables, data.columns[state["inputs"][0]], data.offsets)
         if settings["template"]:
-            templates = read_templates(settings["template"], len(state["inputs"]), has_edges)
+            templates = cls(state | {"templates": []}).with_defaults(
+                settings["template"], has_edges
+            )
         else:
             own = spelt_out(getattr(data, "templates", []))  # A pipeline's stages have their own.
-            templates = (own or builtin_templates(len(state["inputs"]))) + [EDGE] * has_edges
+            templates = own or builtin_templates(len(state["inputs"]))
+            templates += knowledge.default_templates(tables, []) + [EDGE] * has_edges
         return cls({**state, "templates": templates})
+
+    def with_defaults(self, path: str, has_edges: bool) -> list[str]:
+        """A file's templates, and the usual ones for vectors or lexicons that it leaves out."""
+        macros = knowledge.macros_of(self._knowledge)
+        lines = read_templates(path, len(self.state["inputs"]), has_edges, macros)
+        return lines + knowledge.default_templates(self._knowledge, lines)
 
     def describe(self) -> str:
         label, inputs = self.state["label"], ", ".join(self.state["inputs"])
@@ -142,6 +167,9 @@ class TemplateInput(SequenceInput):
         width = 2 if self.state["format"] == "jsonl" else width
         return PlainUse("columns", (1, width - 1, width)) if len(inputs) == 1 else None
 
+    def made_up_site(self) -> Any:
+        return ("a",) * len(self.state["inputs"])
+
     def words(self, data: Corpus) -> Column:
         return data.columns[self._locate(data)[1][0]]
 
@@ -155,7 +183,7 @@ class TemplateInput(SequenceInput):
         return self._node_expansion(data).origins(entries)
 
     def _node_expansion(self, data: Corpus) -> Expansion:
-        return Expansion(self._templates[NODE], self._tokens(NODE, data), data.offsets)
+        return Expansion(self._plans[NODE], self._tokens(NODE, data), data.offsets)
 
     def node_names(self, origins: Tree) -> list[str]:
         return feature_names(self._templates[NODE], origins)
@@ -165,7 +193,7 @@ class TemplateInput(SequenceInput):
 
     def edges(self, data: Corpus) -> Keyed:
         tokens = self._tokens(EDGE, data) if self.edges_vary else []
-        return _edges_of(self._templates[EDGE], tokens, data.offsets)
+        return _edges_of(self._plans[EDGE], tokens, data.offsets)
 
     def edge_names(self, origins: Tree) -> list[str]:
         return feature_names(self._templates[EDGE], origins)
@@ -179,9 +207,9 @@ class TemplateInput(SequenceInput):
 
     def _tokens(self, kind: str, data: Corpus) -> list[tuple[Array, list[str]]]:
         columns = [data.columns[name] for name in self._locate(data)[1]]
-        return self._parsed.columns(
-            kind, [(each.ids, each.names) for each in columns], data.offsets
-        )
+        added = knowledge.columns_of(self._knowledge, columns[0], data.offsets)
+        own = [(each.ids, each.names) for each in columns]
+        return self._parsed.columns(kind, own + added, data.offsets)
 
     def _locate(self, data: Corpus) -> tuple[str, list[str]]:
         """This file's label and input columns. The label's may not be there yet."""
@@ -231,14 +259,12 @@ class TemplateInput(SequenceInput):
         return all((word_numbers(data.columns[str(n)], 100) >= 0).mean() > 0.5 for n in places)
 
 
-def _edges_of(
-    templates: list[Template], tokens: list[tuple[Array, list[str]]], offsets: Array
-) -> Keyed:
+def _edges_of(plan: Plan, tokens: list[tuple[Array, list[str]]], offsets: Array) -> Keyed:
     """The first site of a sequence has no label before it, and so no features."""
-    expansion = Expansion(templates, tokens, offsets)
+    expansion = Expansion(plan, tokens, offsets)
     has_edge = np.ones(offsets[-1], bool)
     has_edge[offsets[:-1]] = False
-    sites, count = np.flatnonzero(has_edge), len(templates)
+    sites, count = np.flatnonzero(has_edge), len(plan.atom_starts) - 1
 
     def origins(entries: Array) -> Tree:
         return expansion.origins(sites[entries // count] * count + entries % count)

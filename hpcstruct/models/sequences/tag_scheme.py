@@ -19,6 +19,8 @@ from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
 
 CHOICES = ("auto", "none", "bio", "bioes")
+REFINED_IO = "bioes for io"
+"""The scheme of BIOES states that are all written as I- tags."""
 
 # A word's index here is 1 if it opens its chunk, plus 2 if it closes it, or 4 outside any chunk.
 _POSITIONS = "IBESO"
@@ -36,6 +38,8 @@ def choose(
     Returns the output labels, the scheme, and a function that gives a block's gold states.
     """
     own = name_of(names)
+    if wanted == REFINED_IO:
+        return _recoded(blocks, gold, names, own, wanted)
     if wanted in ("bio", "bioes"):
         if own == "none" or (own, wanted) == ("bioes", "bio"):
             shown = ", ".join(map(quoted, names[:6]))
@@ -69,6 +73,11 @@ def note_unconstrained(blocks: Blocks, gold: Gold, names: list[str]) -> bool:
     return bool(text)
 
 
+def is_io(labels: list[str]) -> bool:
+    """Whether the tags mark only what is inside a chunk, and not where one starts."""
+    return are_chunk_tags(labels) and {label[0] for label in labels} == {"I", "O"}
+
+
 def name_of(labels: list[str]) -> str:
     """The scheme that the labels look like."""
     if not are_chunk_tags(labels):
@@ -97,6 +106,8 @@ def fitting(name: str, labels: list[str], blocks: Blocks, possible: Callable[[An
 
 
 def describe(scheme: Tree) -> str:
+    if scheme["name"] == REFINED_IO:
+        return ", as legal BIOES tags that are written as I- and O"
     return "" if scheme["name"] == "none" else f", as legal {scheme['name'].upper()} tags"
 
 
@@ -113,6 +124,8 @@ def _legal(states: list[str], name: str) -> Array:
     continues = np.array([tag[0] in "IMEL" for tag in tags])
     kinds = np.array([tag[2:] for tag in tags])
     legal = np.where(continues, is_open & (kinds[:, None] == kinds), ~is_open | (name == "bio"))
+    if name == REFINED_IO:  # I- tags cannot tell two neighbours of one type from one chunk.
+        legal &= continues | (kinds[:, None] != kinds) | (kinds == "")
     return legal
 
 
@@ -151,7 +164,7 @@ def _recoded(
         column = gold(block)
         ends, kinds = find_chunks(column, block.offsets, types)
         positions = (ends > 0).astype(np.int64)
-        positions[ends[ends > 0] - 1] += 2 * (wanted == "bioes")
+        positions[ends[ends > 0] - 1] += 2 * (wanted != "bio")
         positions[column.ids_in(["O"]) == 0] = _POSITIONS.index("O")
         return kinds * len(_POSITIONS) + positions
 
@@ -165,6 +178,8 @@ def _recoded(
     letters = {old: new for old, new in ("IM", "EL", "SU") if new in used}
     if own == "bio":
         letters |= {"E": letters.get("I", "I"), "S": "B"}
+    if wanted == REFINED_IO:
+        letters = dict.fromkeys("BES", "I")
     written = Column.of([letters.get(state[0], state[0]) + state[1:] for state in states])
     scheme = make(wanted, states, written.ids.tolist())
     return written.names, scheme, lambda block: codes.searchsorted(codes_of(block)).astype(np.int32)

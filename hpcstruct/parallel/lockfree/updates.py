@@ -113,7 +113,7 @@ def _unpack(message: Array, target_count: int, buffer: Array) -> tuple[Array, Ar
     return multiples[:count], starts[:count], buffer
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _write(message: Array, at: int, numbers: Array) -> int:
     """Pack int32 `numbers` from word `at` on, and return the word after them."""
     low = high = numbers[0] if len(numbers) else np.int32(0)
@@ -136,7 +136,7 @@ def _write(message: Array, at: int, numbers: Array) -> int:
     return at + int(filled > 0)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _read(message: Array, at: int, numbers: Array) -> int:
     """The reverse of `_write`."""
     low, width = np.int64(message[at]), np.int64(message[at + 1])

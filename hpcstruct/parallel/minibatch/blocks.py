@@ -78,7 +78,7 @@ def make_block(buffer: Array, stripes: int, are_constraints: bool, negligible: f
     return block[:used]
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _drop_groups(record: Array, negligible: float, out: Array) -> int:
     """Copy a gradient without its negligible groups, and return the words written."""
     indices, ends, width = record_indices(record, 0), record_ends(record, 0), record[WIDTH]
@@ -103,7 +103,7 @@ def _drop_groups(record: Array, negligible: float, out: Array) -> int:
     return next_record(out, 0)
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _pack(record: Array, stripes: int, out: Array) -> int:
     """Write a constraint by a counting sort, and return the words written."""
     indices, values = record_indices(record, 0), record[HEADER + record[RUNS] :]
@@ -185,7 +185,7 @@ def read_blocks(
     return buffer, keys
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _unpack(packed: Array, low: int, high: int, stripes: int, out: Array) -> None:
     ends, entries = packed[HEADER : HEADER + 2 * stripes], packed[HEADER + 2 * stripes :]
     runs = 0
@@ -206,7 +206,7 @@ def _unpack(packed: Array, low: int, high: int, stripes: int, out: Array) -> Non
         done += len(units) + len(pairs) // 2
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _take_runs(record: Array, stripe: int, stripes: int, out: Array) -> None:
     """Copy the runs of a gradient that are in one stripe, with no branch for each run."""
     indices, ends, kept = record_indices(record, 0), record_ends(record, 0), np.uint64(0)
@@ -239,7 +239,7 @@ def _take_runs(record: Array, stripe: int, stripes: int, out: Array) -> None:
     out[RUNS] = kept
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def sort_keys(keys: Array) -> None:
     """Sort int64 keys in place. It is a Shell sort, as Numba takes seconds to compile NumPy's."""
     gap = len(keys)

@@ -89,7 +89,7 @@ def is_decoded(counters: Array, step: int) -> bool:
     return load_acquire(counters, _slot(counters, step) + _UNDECODED) == 0
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _is_gathered(counters: Array, step: int) -> bool:
     unreceived = load_acquire(counters, _slot(counters, step) + _UNRECEIVED)
     return unreceived == 0 and is_decoded(counters, step)

@@ -68,8 +68,7 @@ class Minibatch(OnlineStrategy):
             copy_count(team, learner, settings) - 1
         )
 
-    def warm_up(self) -> None:
-        super().warm_up()
+    def warm_up_sharing(self) -> None:
         if self.team.size > 1:
             warm_up_tasks()
 

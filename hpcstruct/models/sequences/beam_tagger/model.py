@@ -185,7 +185,7 @@ def _grown_trigram_rows(old: Array, new: Array, moved: Array, count: int) -> Arr
     return rows
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _node_scores(
     sites: Sites,
     lists: Array,
@@ -293,7 +293,7 @@ def _constraints(
     return buffer
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _worst_step(
     nodes: Array, weights: Array, trigram_rows: Array, gold: Array, beams: Beams
 ) -> tuple[int, int]:
@@ -320,7 +320,7 @@ def _worst_step(
     return worst_step, worst_gold_item
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _difference(
     sites: Sites,
     first: int,

@@ -30,7 +30,7 @@ def new_beams(length: int, width: int) -> Beams:
     return Beams(sizes, np.empty(shape), np.empty(shape, np.int32), np.empty(shape, np.int32))
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def search(
     nodes: Array,
     listed: Array,
@@ -101,7 +101,7 @@ def search(
         sizes[now] = size
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def trace(beams: Beams, step: int, item: int, path: Array) -> None:
     """Write the `step` labels that lead to an item into `path`."""
     for place in range(step, 0, -1):

@@ -9,7 +9,7 @@ recursions (Rabiner 1989) are
 Then log Z = sum of log c, a site's marginals are a * b, and an edge's are M * outer(a, g).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,12 +73,12 @@ def edge_factors(edges: Array, labels: int) -> EdgeFactors:
 
 @kernel
 def forward_backward(
-    nodes: Array, edges: Array, factors: EdgeFactors, node_slopes: Array, edge_slopes: Array
+    nodes: Array, edges: Array, factors: EdgeFactors, node_slopes: Any, edge_slopes: Any
 ) -> tuple[float, Array, Array]:
     """Log Z, and marginals [channels, *nodes.shape] and [channels, *edges.shape]. O(n L^2).
 
     The slopes are the scores' derivatives along some direction, 0 in the padding. Unless they
-    are empty, a second channel has the marginals' derivatives, by dual numbers; `node_slopes`
+    are None or empty, a second channel has the marginals' derivatives, by dual numbers; `node_slopes`
     is overwritten. A shared row of edges gets the sum over the sites. Padding comes out as 0.
     """
     labels = factors.matrices.shape[1]
@@ -88,23 +88,32 @@ def forward_backward(
         log_z, uniform_nodes, conditionals = _conditioned(nodes, edges, labels)
         factors, tables = edge_factors(conditionals, labels), _new_recursions(nodes, labels)
         _forward(uniform_nodes, factors, tables)
-    channels = 2 if len(node_slopes) else 1
+    channels = 1 if node_slopes is None else 1 + (len(node_slopes) > 0)
     at_nodes = lane_zeros((channels, nodes.shape[0], nodes.shape[1]))
     at_edges = lane_zeros((channels, edges.shape[0], edges.shape[1]))
     _backward(factors, tables, at_nodes[0], at_edges[0])
-    if channels == 2:
+    if node_slopes is not None and channels == 2:
         slopes, dual = _factor_slopes(factors, edge_slopes), _new_recursions(nodes, labels)
         _differentiate(factors, slopes, tables, dual, node_slopes, at_nodes[1], at_edges[1])
     return log_z, at_nodes, at_edges
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
+def marginals_of(nodes: Array, edges: Array, labels: int) -> tuple[float, Array, Array]:
+    """`forward_backward` without derivatives, whose code is then not compiled."""
+    log_z, at_nodes, at_edges = forward_backward(
+        nodes, edges, edge_factors(edges, labels), None, None
+    )
+    return log_z, at_nodes[0], at_edges[0]
+
+
+@kernel
 def _new_recursions(nodes: Array, labels: int) -> _Recursions:
     rows = lane_zeros((4, nodes.shape[0], nodes.shape[1]))
     return _Recursions(rows[0], rows[1], rows[2], rows[3], lane_zeros((labels, nodes.shape[1])))
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _as_matrices(flat: Array, labels: int) -> tuple[Array, Array]:
     """Reshape each row of L * L values to a padded matrix. Returns these and their transposes."""
     both, size = lane_zeros((2, len(flat), labels, padded(labels))), np.uint64(labels)
@@ -117,7 +126,7 @@ def _as_matrices(flat: Array, labels: int) -> tuple[Array, Array]:
     return both[0], both[1]
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _factor_slopes(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
     """The derivative of M, given the derivative of the edge scores."""
     rows, labels, _ = factors.matrices.shape
@@ -131,7 +140,7 @@ def _factor_slopes(factors: EdgeFactors, edge_slopes: Array) -> EdgeFactors:
     return EdgeFactors(matrices, transposes, 0.0, factors.is_safe)
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _add_rows(
     shares: Array, share_span: Span, rows: Array, row_span: Span, count: int, out: Array, site: int
 ) -> None:
@@ -161,7 +170,7 @@ def _add_rows(
         block += LANES
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _add_product(vectors: Array, source: int, matrices: Array, out: Array, site: int) -> None:
     """out[site] += vectors[source] times the matrix of the edge between the two sites."""
     _, labels, stride = matrices.shape
@@ -169,7 +178,7 @@ def _add_product(vectors: Array, source: int, matrices: Array, out: Array, site:
     _add_rows(vectors, (source * stride, np.int64(1)), matrices, rows, labels, out, site)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add_edges(left: Array, matrices: Array, right: Array, sums: Array, out: Array) -> None:
     """out[t] += matrices[t] * outer(left[t - 1], right[t]) for t >= 1."""
     rows, labels, stride = matrices.shape
@@ -188,7 +197,7 @@ def _add_edges(left: Array, matrices: Array, right: Array, sums: Array, out: Arr
                 store(out, at, load(out, at) + marginal)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _exponentiate(scores: Array, first: int, factors: Array) -> tuple[float, bool]:
     """Set `factors` to exp(scores - the row's maximum), for the rows from `first` on.
 
@@ -208,7 +217,7 @@ def _exponentiate(scores: Array, first: int, factors: Array) -> tuple[float, boo
     return shifts, too_low == 0
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _forward(nodes: Array, factors: EdgeFactors, tables: _Recursions) -> tuple[float, bool]:
     """Fill a and r. Returns log Z, and False if a value may have underflowed."""
     a, r, matrices = tables.a, tables.r, factors.matrices
@@ -244,7 +253,7 @@ def _forward(nodes: Array, factors: EdgeFactors, tables: _Recursions) -> tuple[f
     return log_z + np.log(product), is_exact
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _conditioned(nodes: Array, edges: Array, labels: int) -> tuple[float, Array, Array]:
     """The fallback after underflow: log Z, and new node and edge scores that are safe to scale.
 
@@ -282,7 +291,7 @@ def _conditioned(nodes: Array, edges: Array, labels: int) -> tuple[float, Array,
     return top + np.log(total), uniform, conditionals
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _backward(factors: EdgeFactors, tables: _Recursions, at_nodes: Array, at_edges: Array) -> None:
     a, b, g, r, sums = tables
     length, stride = a.shape
@@ -297,7 +306,7 @@ def _backward(factors: EdgeFactors, tables: _Recursions, at_nodes: Array, at_edg
     _add_edges(a, factors.matrices, g, sums, at_edges)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _differentiate(
     factors: EdgeFactors,
     slopes: EdgeFactors,

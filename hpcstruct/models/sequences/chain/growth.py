@@ -30,7 +30,13 @@ def edge_pairs(settings: Settings) -> str:
 def grow_chain(
     old: "Chain", weights: Array, blocks: Blocks, settings: Settings
 ) -> tuple[Any, Encoder, Array]:
-    new, encode_new = survey_alike(old, blocks, settings)
+    is_refined = old.state["scheme"]["name"] == tag_scheme.REFINED_IO
+    new, encode_new = survey_alike(old, blocks, {**settings, "refine_io": is_refined})
+    if is_refined and new.state["scheme"]["name"] != tag_scheme.REFINED_IO:
+        cause = "the model of --warm-start learnt only I- and O tags, and this data has others"
+        raise bad_file(
+            blocks.path, cause, "Give such tags, or train that model with --no-refine-io"
+        )
     labels, _ = joined_labels(old, blocks, old.labels, new.labels)
     states, moved = joined_labels(old, blocks, old.states, new.states)
     count, kept = len(states), np.arange(len(old.states))
@@ -48,7 +54,7 @@ def grow_chain(
 
     if is_partial:
         scheme = tag_scheme.fitting(name, labels, blocks, lambda block: answers(block)["possible"])
-    elif settings["tag_scheme"] in ("auto", "none"):
+    elif settings["tag_scheme"] in ("auto", "none") and not is_refined:
         wanted = "none" if name == "none" else "auto"
         _, scheme, _ = tag_scheme.choose(
             blocks, lambda block: Column(column(block).ids_in(labels), labels), labels, wanted

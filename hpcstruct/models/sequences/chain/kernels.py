@@ -18,9 +18,8 @@ from hpcstruct.models.sequences.features.linear import (
 )
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 
-# Values for the `barred` argument. Numba treats Python's True and False as two literal types,
-# and would compile the called kernel once for each. NumPy's booleans share one type.
-_BARRED, _PLAIN = np.True_, np.False_
+# Values for the `barred` argument.
+_BARRED, _PLAIN = True, False
 
 
 class Structure(NamedTuple):
@@ -45,7 +44,7 @@ class Sequences(NamedTuple):
     lists: Array  # int32 [sites]: each word's list in the dictionary, or empty if there is none
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _span(chain: Structure, data: Sequences, example: int) -> tuple[int, int, int]:
     """An example's first site, its length, and the first site whose edges are scored."""
     first, length = data.offsets[example], data.offsets[example + 1] - data.offsets[example]
@@ -96,6 +95,14 @@ def edge_scores(
             at = row * stride + pair
             store(edges, at, load(edges, at) + load(chain.edge_bars, pair))
     return edges
+
+
+@kernel
+def lattice(
+    chain: Structure, data: Sequences, example: int, weights: Array, scale: float
+) -> tuple[Array, Array]:
+    nodes = node_scores(chain, data, example, weights, scale, _BARRED)
+    return nodes, edge_scores(chain, data, example, weights, scale, _BARRED)
 
 
 @kernel
@@ -159,7 +166,7 @@ def constraints(
     return buffer
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _difference(
     chain: Structure,
     data: Sequences,
@@ -266,7 +273,7 @@ def gradients(
     return summed_loss, buffer
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _confine(nodes: Array, gold: Array, possible: Array) -> bool:
     """Give -inf to the states that are not possible. Returns whether any site has several left."""
     is_open = False
@@ -278,13 +285,13 @@ def _confine(nodes: Array, gold: Array, possible: Array) -> bool:
     return is_open
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add(array: Array, factor: float, other: Array) -> None:
     for at in range(0, array.size, LANES):
         store(array, at, load(array, at) + load(other, at) * spread(factor))
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _scale(array: Array, factor: float) -> None:
     for at in range(0, array.size, LANES):
         store(array, at, load(array, at) * spread(factor))

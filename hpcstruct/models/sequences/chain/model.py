@@ -1,8 +1,10 @@
 """A first-order chain with exact inference: a CRF (Lafferty et al. 2001), or a large-margin one."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +12,12 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
+from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text.corpus import Column, quoted
 from hpcstruct.jit.lanes import LANES
-from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel
+from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel, ExportingModel
 from hpcstruct.models.base import (
     ANCHOR,
     FeatureUse,
@@ -33,22 +36,32 @@ from hpcstruct.models.sequences.base import (
     stored_sites,
 )
 from hpcstruct.models.sequences.chain import explanation, kernels, pruned
-from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
+from hpcstruct.models.sequences.chain.forward_backward import marginals_of
 from hpcstruct.models.sequences.chain.growth import edge_pairs, grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
 from hpcstruct.models.sequences.chain.temperature import fit_temperature
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
-from hpcstruct.models.sequences.features.pairs import NO_VALUES
+from hpcstruct.models.sequences.chunks import chunk_probability, continuations
+from hpcstruct.models.sequences.features.pairs import NO_VALUES, Sites, repeated
 from hpcstruct.models.sequences.features.pruning import NO_LISTS
 from hpcstruct.models.sequences.features.scales import table_use
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
 from hpcstruct.models.sequences.labelled import Labelled
 
+_MOST_REFINED = 20
+"""With more types than this, four states for each would make training much slower."""
 _NO_TOTAL = np.zeros(0)
 _NO_BUFFER = np.zeros(0, np.int32)
 
 
-class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, ExplainingModel):
+class Chain(
+    SequenceModel,
+    MarginModel,
+    ProbabilisticModel,
+    DenseFeatureModel,
+    ExplainingModel,
+    ExportingModel,
+):
     """Examples also have the sites of `edges`; those for training also their `importance`.
 
     If labels are partly known, `possible`, bool [sites, labels], marks those that may be right.
@@ -74,6 +87,13 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
             "forbid illegal chunk tags: auto if the training labels obey a scheme; "
             "bio or bioes to train in that scheme",
             choices=tag_scheme.CHOICES,
+            is_fixed=True,
+        ),
+        Option(
+            "refine_io",
+            bool,
+            False,
+            "under --tag-scheme auto, train as BIOES on data that has only I- and O tags",
             is_fixed=True,
         ),
         Option("unknown_label", str, "", "the label that means any label; A|B then means either"),
@@ -126,9 +146,16 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         return data.features if isinstance(data, DenseSequences) else None
 
     def encode(self, data: Any) -> Examples:
-        return super().encode(data) | stored_sites(
-            "edge", self.edges.encode(self.input.edges(data))
-        )
+        if self.input.edges_vary:
+            edges = self.edges.encode(self.input.edges(data))
+        else:
+            edges = repeated(self._usual_edges, data.offsets)
+        return super().encode(data) | stored_sites("edge", edges)
+
+    @functools.cached_property
+    def _usual_edges(self) -> Sites:
+        """The edges of a sequence of two sites, which are all that there are unless they vary."""
+        return self.edges.encode(self.input.edges(SimpleNamespace(offsets=np.array([0, 2]))))
 
     def describe(self) -> str:
         return super().describe() + tag_scheme.describe(self.state["scheme"])
@@ -226,13 +253,11 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
 
     def marginals(self, examples: Examples, example: int, weights: Array) -> tuple[float, Array]:
         """Log Z, and each label's probability at each site, float64 [sites, labels]."""
-        no_slopes = np.zeros((0, 0))
         states, nodes, edges = self._lattice(examples, example, weights, 1 / self.temperature)
-        factors = edge_factors(edges, states.shape[1])
-        log_z, at_nodes, _ = forward_backward(nodes, edges, factors, no_slopes, no_slopes)
+        log_z, at_nodes, _ = marginals_of(nodes, edges, states.shape[1])
         by_label = np.zeros((at_nodes.shape[1], len(self.labels)))
         places = np.arange(len(states))[:, None], self._written_as[states]
-        np.add.at(by_label, places, at_nodes[0, :, : states.shape[1]])
+        np.add.at(by_label, places, at_nodes[:, : states.shape[1]])
         return log_z, by_label
 
     def label_probabilities(self, examples: Examples, example: int, weights: Array) -> Array:
@@ -246,6 +271,26 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         for answer in answers:
             answer["probability"] = math.exp(min(answer["score"] / self.temperature - log_z, 0))
         return answers
+
+    def chunks(self, examples: Examples, example: int, weights: Array) -> list[Tree]:
+        if not (chunks := super().chunks(examples, example, weights)):
+            return chunks
+        _, nodes, edges = self._lattice(examples, example, weights, 1 / self.temperature)
+        # With a row of edges for each site, the marginals of pairs are not summed over the sites.
+        edges = np.broadcast_to(edges, (len(nodes), edges.shape[1])).copy()
+        _, at_nodes, at_edges = marginals_of(nodes, edges, count := len(self.states))
+        marginals = at_nodes[:, :count], at_edges[:, : count**2].reshape(-1, count, count)
+        for chunk in chunks:
+            chunk["probability"] = chunk_probability(chunk, *self._chunk_rules, *marginals)
+        return chunks
+
+    @functools.cached_property
+    def _chunk_rules(self) -> tuple[list[str], Array]:
+        tags = [self.labels[label] for label in self._written_as]
+        return tags, continuations(tags)
+
+    def as_crfsuite(self, weights: Array) -> bytes:
+        return load("models.sequences.chain.crfsuite:exported_bytes")(self, weights)
 
     def fit_temperature(self, data: Any, weights: Array) -> float | None:
         return fit_temperature(self, data, weights)
@@ -278,16 +323,17 @@ class Chain(SequenceModel, MarginModel, ProbabilisticModel, DenseFeatureModel, E
         task = self._structure, _sequences(examples), int(example), weights, scale
         if self.dictionary is not None:
             return pruned.lattice(*task, NO_VALUES, NO_LISTS)
-        nodes, edges = kernels.node_scores(*task, True), kernels.edge_scores(*task, True)
+        nodes, edges = kernels.lattice(*task)
         states = np.arange(len(self.states), dtype=np.int32)
         return np.broadcast_to(states, (len(nodes), len(states))), nodes, edges
 
 
 def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
     """Part of the state, and the encoder of the answers."""
-    labels, scheme, gold = tag_scheme.choose(
-        data.blocks, data.gold, data.names, settings["tag_scheme"]
-    )
+    wanted = settings["tag_scheme"]
+    if wanted == "auto" and settings["refine_io"] and tag_scheme.is_io(data.names):
+        wanted = tag_scheme.REFINED_IO if len(data.names) < _MOST_REFINED else wanted
+    labels, scheme, gold = tag_scheme.choose(data.blocks, data.gold, data.names, wanted)
     count = len(scheme["states"])
 
     def gold_pairs(block: Any) -> Array:

@@ -99,7 +99,7 @@ def _pair(chain: PrunedStructure, slots: Array, site: int, before: int, slot: in
     return slots[site - 1, before] * (len(chain.pruning.part_starts) - 1) + slots[site, slot]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _add_edge_scores(
     chain: PrunedStructure,
     data: Sequences,
@@ -172,7 +172,7 @@ def constraints(
     return buffer
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _difference(
     chain: PrunedStructure,
     data: Sequences,
@@ -253,7 +253,7 @@ def gradients(
     return summed_loss, buffer
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def _slopes(
     chain: PrunedStructure, data: Sequences, first: int, slots: Array, direction: Array
 ) -> tuple[Array, Array]:
@@ -269,7 +269,7 @@ def _slopes(
     return nodes, edges
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _list_gradient(
     chain: PrunedStructure,
     data: Sequences,

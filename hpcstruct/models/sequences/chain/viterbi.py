@@ -23,7 +23,7 @@ def edge_row(edges: Array, site: int) -> int:
     return min(site, len(edges) - 1)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def path_score(nodes: Array, edges: Array, labels: int, path: Array) -> float:
     score = nodes[0, path[0]]
     for site in range(1, len(nodes)):
@@ -47,7 +47,7 @@ def best_paths(nodes: Array, edges: Array, labels: int, k_best: int) -> tuple[Ar
     return paths[:count], scores[:count]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _maximise(nodes: Array, edges: Array, labels: int) -> None:
     stride = nodes.shape[1]
     for site in range(1, len(nodes)):
@@ -74,7 +74,7 @@ def _through(
     return score + edges[np.uint64(edge_row(edges, site + 1)), np.uint64(pair)]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _enumerate(
     best: Array, edges: Array, labels: int, paths: Array, scores: Array, sidetracks: Array
 ) -> int:

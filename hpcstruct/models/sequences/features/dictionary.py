@@ -14,7 +14,7 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.sequences.features.counting import Observed, count_features
-from hpcstruct.models.sequences.features.expansion import Expansion
+from hpcstruct.models.sequences.features.expansion import Expansion, Plan
 from hpcstruct.models.sequences.features.index import build_table, find_rows
 from hpcstruct.models.sequences.features.templates import parse_template
 
@@ -50,7 +50,7 @@ class Dictionary:
 
     def __init__(self, state: Tree) -> None:
         self.state = state
-        self._templates = [parse_template(line, 1) for line in state["templates"]]
+        self._plan = Plan([parse_template(line, 1) for line in state["templates"]])
         self._index = build_table(np.array(state["keys"]))
 
     @classmethod
@@ -92,7 +92,7 @@ class Dictionary:
     def _keys(self, names: list[str]) -> Array:
         """Uint64 [names, templates]."""
         column = np.arange(len(names), dtype=np.int32), names
-        ids, keys = Expansion(self._templates, [column], np.array([0, len(names)])).keyed()
+        ids, keys = Expansion(self._plan, [column], np.array([0, len(names)])).keyed()
         return keys[ids]
 
 

@@ -5,7 +5,7 @@ An atom is one macro of a template, such as %x[-1,0].
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -40,29 +40,45 @@ those without their strings being made."""
 _SOURCES = dict.fromkeys(_CUTS, "lower") | dict.fromkeys(LONGEST_RUNS, "x")
 
 
+class Plan:
+    """What applying some templates needs to know of them, worked out once.
+
+    A run is one (column, transform) that they use. Its texts come from a source, another such pair.
+    """
+
+    def __init__(self, templates: Sequence[Template]) -> None:
+        atoms = [atom for template in templates for atom in template.atoms]
+        self.runs = list(dict.fromkeys(atom[:2] for atom in atoms))
+        sources = [(column, _SOURCES.get(name, name)) for column, name in self.runs]
+        self.sources = list(dict.fromkeys(sources))
+        self.atoms = _table([(a.column, a.offset, self.runs.index(a[:2])) for a in atoms], 3)
+        rows = [
+            (self.sources.index(source), _CUTS.get(name, 0), LONGEST_RUNS.get(name, 0))
+            for source, (_, name) in zip(sources, self.runs, strict=True)
+        ]
+        self.shortenings = _table(rows, 3)
+        self.has_shapes = bool(self.shortenings[:, 2].any())
+        self.atom_starts = np.cumsum([0, *(len(template.atoms) for template in templates)])
+        self.texts = hash_parts([text for template in templates for text in template.texts])
+
+
+def _table(rows: Sequence[Sequence[int]], width: int) -> Array:
+    return np.array(rows, np.int64).reshape(-1, width)
+
+
 class Expansion:
     """The templates applied to one corpus.
 
     Every text that an atom can expand to has a number, its value: first the markers for positions
-    beyond the sentence, then each type's text under each (column, transform) that is used.
+    beyond the sentence, then each type's text in each run.
     """
 
-    def __init__(
-        self, templates: Sequence[Template], columns: Sequence[Tokens], offsets: Array
-    ) -> None:
-        self._names = [names for _, names in columns]
-        self._first_values: dict[tuple[int, str], int] = {}
-        self._value_count, atoms = _PADS, []
-        for template in templates:
-            for column, transform, offset in template.atoms:
-                types = len(self._names[column])
-                if (column, transform) not in self._first_values:
-                    self._first_values[column, transform] = self._value_count
-                    self._value_count += types
-                atoms.append((column, offset, self._first_values[column, transform], types))
-        self._atoms = np.array(atoms, np.int64).reshape(-1, 4)
-        self._atom_starts = np.cumsum([0, *(len(template.atoms) for template in templates)])
-        self._texts = hash_parts([text for template in templates for text in template.texts])
+    def __init__(self, plan: Plan, columns: Sequence[Tokens], offsets: Array) -> None:
+        self._plan, self._names = plan, [names for _, names in columns]
+        sizes = [len(self._names[column]) for column, _ in plan.runs]
+        self._first_values = np.array(list(accumulate(sizes, initial=_PADS)))
+        self._atoms = _placed(plan.atoms, self._first_values)
+        self._atom_starts = plan.atom_starts
         self._types = np.array([types for types, _ in columns], np.int32).reshape(-1, offsets[-1])
         self._offsets = np.array(offsets)
 
@@ -76,7 +92,7 @@ class Expansion:
         keys = np.empty(key_starts[-1], np.uint64)
         shape = self._types.shape[1], len(self._atom_starts) - 1
         ids = np.empty(shape, np.int32 if len(keys) < 2**31 else np.int64)
-        _expand(*plan, self._texts, self._value_hashes(), key_starts, ids, keys)
+        _expand(*plan, self._plan.texts, self._value_hashes(), key_starts, ids, keys)
         return ids, keys
 
     def origins(self, places: Array) -> Tree:
@@ -89,10 +105,10 @@ class Expansion:
         sentences = np.repeat(np.arange(len(self._offsets) - 1), np.diff(self._offsets))[tokens]
         plan = self._atoms, self._atom_starts, self._types, self._offsets
         _list_atoms(*plan, sentences, tokens, templates, atoms)
-        is_used = np.zeros(self._value_count, bool)
+        is_used = np.zeros(self._first_values[-1], bool)
         is_used[:_PADS] = is_used[atoms] = True
         texts = list(_PADDING)
-        for (column, transform), first in self._first_values.items():
+        for (column, transform), first in zip(self._plan.runs, self._first_values, strict=False):
             names = self._names[column]
             used = np.flatnonzero(is_used[first : first + len(names)]).tolist()
             texts += TRANSFORMS[transform]([names[each] for each in used])
@@ -101,18 +117,15 @@ class Expansion:
 
     def _value_hashes(self) -> Array:
         """The `hash_parts` of every value's text."""
-        texts, runs = list(_PADDING), [(0, _PADS, 0, 0)]
-        starts: dict[tuple[int, str], int] = {}
-        for column, transform in self._first_values:
-            source = column, _SOURCES.get(transform, transform)
-            if source not in starts:
-                starts[source] = len(texts)
-                texts += TRANSFORMS[source[1]](self._names[column])
-            shortening = _CUTS.get(transform, 0), LONGEST_RUNS.get(transform, 0)
-            runs.append((starts[source], len(self._names[column]), *shortening))
+        texts, starts, plan = list(_PADDING), [], self._plan
+        for column, transform in plan.sources:
+            starts.append(len(texts))
+            texts += TRANSFORMS[transform](self._names[column])
         points, lengths = code_points(texts)
-        hashes = np.empty((self._value_count, 2), np.uint64)
-        _hash_cuts(points, classes_of(points), lengths, np.cumsum(lengths), np.array(runs), hashes)
+        classes = classes_of(points) if plan.has_shapes else points
+        runs = np.array(starts, np.int64), self._first_values, plan.shortenings
+        hashes = np.empty((self._first_values[-1], 2), np.uint64)
+        _hash_cuts(points, classes, lengths, lengths.cumsum(), *runs, hashes)
         return hashes
 
 
@@ -134,6 +147,18 @@ def feature_keys(templates: Sequence[Template], origins: Tree) -> Array:
     texts = hash_parts([text for template in templates for text in template.texts])
     values = packed_hashes(origins)
     return _keys_of_origins(origins["templates"], origins["atoms"], atom_starts, texts, values)
+
+
+@kernel
+def _placed(planned: Array, first_values: Array) -> Array:
+    """Each atom's column, offset, first value and number of types."""
+    atoms = np.empty((len(planned), 4), np.int64)
+    for atom in range(len(planned)):
+        run = planned[atom, 2]
+        atoms[atom, _COLUMN], atoms[atom, _OFFSET] = planned[atom, 0], planned[atom, 1]
+        atoms[atom, _FIRST_VALUE] = first_values[run]
+        atoms[atom, _TYPES] = first_values[run + 1] - first_values[run]
+    return atoms
 
 
 @kernel
@@ -166,17 +191,32 @@ def _value(atoms: Array, atom: int, types: Array, token: int, first: int, end: i
 
 @kernel(_nrt=False)
 def _hash_cuts(
-    points: Array, classes: Array, lengths: Array, ends: Array, runs: Array, hashes: Array
+    points: Array,
+    classes: Array,
+    lengths: Array,
+    ends: Array,
+    source_starts: Array,
+    first_values: Array,
+    shortenings: Array,
+    hashes: Array,
 ) -> None:
-    """Hash runs of texts.
+    """Hash the markers, and then each run of texts.
 
-    A run is its first text, its number of texts, one of `_CUTS` or 0, and one of `LONGEST_RUNS` or
-    0. With the last, the characters' `classes` are hashed in place of their `points`.
+    A run's `shortenings` are its source, one of `_CUTS` or 0, and one of `LONGEST_RUNS` or 0. With
+    the last, the characters' `classes` are hashed in place of their `points`.
     """
-    value = 0
-    for run in range(len(runs)):
-        cut, longest = runs[run, 2], runs[run, 3]
-        for text in range(runs[run, 0], runs[run, 0] + runs[run, 1]):
+    for value in range(_PADS):
+        hashes[value, 0], hashes[value, 1] = hash_span(
+            points, ends[value] - lengths[value], ends[value]
+        )
+    for run in range(len(shortenings)):
+        first, cut, longest = (
+            source_starts[shortenings[run, 0]],
+            shortenings[run, 1],
+            shortenings[run, 2],
+        )
+        for value in range(first_values[run], first_values[run + 1]):
+            text = first + value - first_values[run]
             size = min(abs(cut), lengths[text]) if cut else lengths[text]
             start = ends[text] - (size if cut < 0 else lengths[text])
             if longest:
@@ -189,7 +229,6 @@ def _hash_cuts(
                 hashes[value, 0], hashes[value, 1] = total, power
             else:
                 hashes[value, 0], hashes[value, 1] = hash_span(points, start, start + size)
-            value += 1
 
 
 @kernel

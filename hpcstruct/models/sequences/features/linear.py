@@ -18,25 +18,25 @@ _AHEAD = 2
 """How many sites ahead the weights are prefetched."""
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def entry_value(values: Array, entry: int) -> float:
     return np.float64(values[np.uint64(entry)]) if len(values) else 1.0
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def partial_row(table: PairTable, row: int) -> tuple[np.uint64, np.uint64]:
     """The start and end of a partial row's weights."""
     place = np.uint64(row - table.full_rows)
     return np.uint64(table.starts[place]), np.uint64(table.starts[place + np.uint64(1)])
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _live_bits(table: PairTable, row: int, outcome: int) -> int:
     """A bit for each of the LANES outcomes in `outcome`'s block, set if that pair is live."""
     return table.live[np.uint32(row), np.uint64(outcome >> 3)] if len(table.live) else 255
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def _fetch_rows(sites: Sites, site: int, table: PairTable, weights: Array) -> None:
     bounds, rows, _ = sites
     for entry in range(bounds[2 * site], bounds[2 * site + 1]):
@@ -50,7 +50,7 @@ def _fetch_rows(sites: Sites, site: int, table: PairTable, weights: Array) -> No
         prefetch(table.outcomes, low - np.uint64(table.starts[0]))
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def score_sites(
     sites: Sites, first: int, table: PairTable, weights: Array, scale: float, scores: Array
 ) -> None:
@@ -86,7 +86,7 @@ def score_sites(
                 low += np.uint64(1)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def list_difference(
     sites: Sites,
     site: int,
@@ -122,7 +122,7 @@ def list_difference(
     return count
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def add_features(sites: Sites, first: int, table: PairTable, amounts: Array, total: Array) -> None:
     """The transpose of `score_sites`. `amounts` must be 0 past `table.width`.
 
@@ -150,7 +150,7 @@ def add_features(sites: Sites, first: int, table: PairTable, amounts: Array, tot
                 low += np.uint64(1)
 
 
-@kernel(no_cpython_wrapper=True)
+@kernel
 def record_features(
     sites: Sites,
     first: int,
@@ -188,7 +188,7 @@ def record_features(
     return buffer
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _write_groups(
     sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
 ) -> None:
@@ -210,7 +210,7 @@ def _write_groups(
             store(reals, target, load(amounts, row * stride + block))
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _write_full_rows(
     sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
 ) -> None:
@@ -234,7 +234,7 @@ def _write_full_rows(
                 index, target = index + 1, target + table.width
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def _write_singles(
     sites: Sites, first: int, table: PairTable, amounts: Array, words: Array, reals: Array, at: int
 ) -> None:

@@ -45,7 +45,7 @@ def key_of(name_hash: int) -> np.uint64:
     return combine(np.uint64(0), name_hash)
 
 
-@kernel(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+@kernel(forceinline=True, _nrt=False)
 def hash_span(points: Array, start: int, end: int) -> tuple[np.uint64, np.uint64]:
     value, power = np.uint64(0), np.uint64(1)
     for place in range(start, end):

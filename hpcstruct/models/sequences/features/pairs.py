@@ -117,11 +117,32 @@ def arrange(starts: Array, ids: Array, values: Array, rows: Array, table: PairTa
     return Sites(bounds, new_rows[: bounds[-1]], new_values[: bounds[-1] if len(values) else 0])
 
 
+def repeated(pair: Sites, offsets: Array) -> Sites:
+    """The features of the second site of `pair`, at each site but the first of its sequence."""
+    return Sites(*_repeat(pair.bounds, pair.rows, offsets), NO_VALUES)
+
+
 def pairs_of(table: PairTable) -> tuple[Array, Array]:
     """The row and the outcome of each weight from `table.first` on."""
     rows, outcomes = np.divmod(np.arange(table.full_rows * table.width), table.width)
     others = np.repeat(table.full_rows + np.arange(len(table.starts) - 1), np.diff(table.starts))
     return np.concatenate([rows, others]), np.concatenate([outcomes, table.outcomes])
+
+
+@kernel
+def _repeat(pair_bounds: Array, pair_rows: Array, offsets: Array) -> tuple[Array, Array]:
+    bounds, count = np.empty(2 * offsets[-1] + 1, np.int64), 0
+    rows = np.empty((offsets[-1] - len(offsets) + 1) * len(pair_rows), np.int32)
+    bounds[0] = 0
+    for sequence in range(len(offsets) - 1):
+        for site in range(offsets[sequence], offsets[sequence + 1]):
+            has_edge = site > offsets[sequence]
+            bounds[2 * site + 1] = count + has_edge * pair_bounds[3]
+            for entry in range(has_edge * len(pair_rows)):
+                rows[count] = pair_rows[entry]
+                count += 1
+            bounds[2 * site + 2] = count
+    return bounds, rows
 
 
 @kernel(_nrt=False)

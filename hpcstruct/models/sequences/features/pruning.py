@@ -83,7 +83,7 @@ def list_at(lists: Array, allowed: Array, site: int) -> int:
     return lists[site]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def score_listed(
     sites: Sites,
     site: int,
@@ -138,7 +138,7 @@ def weight_index(table: PairTable, row: int, outcome: int) -> int:
     return -1
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def list_outcome(
     sites: Sites,
     site: int,
@@ -158,7 +158,7 @@ def list_outcome(
     return count
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False)
 def list_part_difference(
     sites: Sites,
     site: int,

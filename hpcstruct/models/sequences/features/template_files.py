@@ -20,12 +20,12 @@ MAX_TEMPLATES = 1000
 class CrfppTemplates:
     """Templates by kind, which read the input columns as they are."""
 
-    def __init__(self, column_count: int) -> None:
+    def __init__(self, column_count: int, added: Sequence[str]) -> None:
         self.templates: dict[str, list[Template]] = {NODE: [], EDGE: []}
-        self._column_count = column_count
+        self._column_count, self._added = column_count, added
 
     def add(self, line: str) -> None:
-        template = parse_template(line, self._column_count)
+        template = parse_template(line, self._column_count, self._added)
         self.templates[line[0]].append(template)
 
     def columns(
@@ -34,16 +34,20 @@ class CrfppTemplates:
         return inputs
 
 
-def empty_set_for(lines: Sequence[str], column_count: int) -> CrfppTemplates | Patterns:
+def empty_set_for(
+    lines: Sequence[str], column_count: int, added: Sequence[str] = ()
+) -> CrfppTemplates | Patterns:
     """What to `add` the lines to. They are Wapiti's only if CRF++'s language lacks some syntax."""
-    return (Patterns if are_patterns(lines) else CrfppTemplates)(column_count)
+    return (Patterns if are_patterns(lines) else CrfppTemplates)(column_count, added)
 
 
-def read_templates(path: str, column_count: int, has_edges: bool) -> list[str]:
+def read_templates(
+    path: str, column_count: int, has_edges: bool, added: Sequence[str] = ()
+) -> list[str]:
     """The checked lines of a template file."""
     stripped = ((number, text.strip()) for number, text in read_lines(path))
     lines = {number: line for number, line in stripped if line and not line.startswith("#")}
-    parsed = empty_set_for(list(lines.values()), column_count)
+    parsed = empty_set_for(list(lines.values()), column_count, added)
     for count, (number, line) in enumerate(lines.items()):
         try:
             parsed.add(line)

@@ -1,7 +1,7 @@
 """The template language: CRF++'s, with more macros. Stored models depend on its meaning."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +92,8 @@ class TemplateError(ValueError):
     """Its two arguments are the cause and the remedy."""
 
 
-def parse_template(line: str, column_count: int) -> Template:
+def parse_template(line: str, column_count: int, added: Sequence[str] = ()) -> Template:
+    """The `added` macros read further columns, which follow the `column_count` of the data."""
     if not line.startswith((NODE, EDGE)):
         raise TemplateError(
             f"a template starts with U or B, not {line[:1]!r}",
@@ -109,12 +110,21 @@ def parse_template(line: str, column_count: int) -> Template:
     columns, offsets = map(int, pieces[3::4]), map(int, pieces[2::4])
     atoms = tuple(map(Atom, columns, pieces[1::4], offsets))
     for atom in atoms:
-        _check(atom, column_count)
-    return Template(texts, atoms)
+        _check(atom, column_count, added)
+    as_columns = {
+        name: {"column": column_count + n, "transform": "x"} for n, name in enumerate(added)
+    }
+    return Template(texts, tuple(a._replace(**as_columns.get(a.transform, {})) for a in atoms))  # type: ignore[arg-type]
 
 
-def _check(atom: Atom, column_count: int) -> None:
-    if atom.transform not in TRANSFORMS:
+def _check(atom: Atom, column_count: int, added: Sequence[str]) -> None:
+    if atom.transform in added and atom.column:
+        cause = f"%{atom.transform} describes the words, which are in column 0"
+        raise TemplateError(cause, f"Write %{atom.transform}[{atom.offset},0]")
+    if atom.transform.startswith(("vector", "lexicon")) and atom.transform not in added:
+        remedy = f"Use {', '.join(added)}" if added else "Add --vectors or --lexicon"
+        raise TemplateError(f"there is no macro %{atom.transform}", remedy)
+    if atom.transform not in (*TRANSFORMS, *added):
         raise TemplateError(
             f"there is no macro %{atom.transform}",
             "Use x, lower, shape, kind, digit, hyphen, upper, prefix1 to 9 or suffix1 to 9",

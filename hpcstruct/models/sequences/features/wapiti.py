@@ -57,7 +57,9 @@ def are_patterns(lines: Sequence[str]) -> bool:
 class Patterns:
     """Templates by kind. Their column n is the result of `commands[n]`."""
 
-    def __init__(self, column_count: int) -> None:
+    def __init__(self, column_count: int, added: Sequence[str] = ()) -> None:
+        """The `added` macros read further columns, which follow the data's."""
+        self._added = list(added)
         self.templates: dict[str, list[Template]] = {NODE: [], EDGE: []}
         self._commands: dict[str, dict[Command, int]] = {NODE: {}, EDGE: {}}
         self._column_count = column_count
@@ -113,6 +115,10 @@ class Patterns:
 
     def _command(self, found: re.Match[str]) -> Command:
         command = Command(found[1], bool(found[2]), int(found[3]), int(found[4]), found[5])
+        if command.name in self._added and command.column == 0 and command.regex is None:
+            return command._replace(
+                name="x", column=self._column_count + self._added.index(command.name)
+            )
         takes_regex = command.name in ("t", "T", "m", "M")
         if not takes_regex and command.name not in ("X", *TRANSFORMS):
             raise TemplateError(f"there is no macro %{command.name}", "Use x, t or m")

@@ -99,19 +99,17 @@ class BeamParser(ParserModel):
         return chart_bytes(longest, self._width) + difference + sum(a.nbytes for a in self._memo)
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
-        offsets = examples["offsets"]
-        for example in ids:
-            _, actions = self._parse(examples, example, weights, 1)
-            build_arcs(actions[0], out[offsets[example] : offsets[example + 1]])
+        words = examples["offsets"], examples["atoms"], ids
+        _parse(*self._workspace(examples, 1), weights, *words, 0, out[None])
 
     def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
-        scores, actions = self._parse(examples, example, weights, count)
-        trees = np.empty((len(scores), (actions.shape[1] + 1) // 2, self.outputs), np.int32)
-        for derivation, tree in zip(actions, trees, strict=True):
-            build_arcs(derivation, tree)
-        return trees, scores
+        first, stop = examples["offsets"][example : example + 2].tolist()
+        trees = np.empty((count, stop - first, self.outputs), np.int32)
+        words = examples["offsets"], examples["atoms"], np.array([example], np.int32)
+        scores = _parse(*self._workspace(examples, count), weights, *words, first, trees)
+        return trees[: len(scores)], scores
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
@@ -121,14 +119,6 @@ class BeamParser(ParserModel):
         records.buffer = _add_constraints(
             *workspace, weights, *arrays, ids, self._mode, k_best, records.buffer
         )
-
-    def _parse(
-        self, examples: Examples, example: int, weights: Array, k: int
-    ) -> tuple[Array, Array]:
-        first, stop = examples["offsets"][example : example + 2].tolist()
-        chart, *rest = self._workspace(examples, k)
-        fill_words(chart.words, examples["atoms"], first, stop - first)
-        return best_derivations(chart, search(chart, *rest, weights, stop - first, PREDICT), k)
 
     def _workspace(self, examples: Examples, k: int) -> tuple[Chart, Frontier, Memo, Templates]:
         if examples["offsets"] is not self._fitted:
@@ -144,6 +134,31 @@ class BeamParser(ParserModel):
 
 def _bits(word_count: int) -> int:
     return min((_WEIGHTS_PER_ROOT_WORD * math.isqrt(word_count)).bit_length(), _MOST_BITS)
+
+
+@kernel
+def _parse(
+    chart: Chart,
+    frontier: Frontier,
+    memo: Memo,
+    templates: Templates,
+    weights: Array,
+    offsets: Array,
+    atoms: Array,
+    ids: Array,
+    origin: int,
+    trees: Array,
+) -> Array:
+    """Fill trees [k, words from `origin`, 2] with the k best. Returns the last example's scores."""
+    scores = np.empty(0, np.float64)
+    for example in ids:
+        first, stop = offsets[example], offsets[example + 1]
+        fill_words(chart.words, atoms, first, stop - first)
+        step = search(chart, frontier, memo, templates, weights, stop - first, PREDICT)
+        scores, derivations = best_derivations(chart, step, len(trees))
+        for rank in range(len(scores)):
+            build_arcs(derivations[rank], trees[rank][first - origin : stop - origin])
+    return scores
 
 
 @kernel

@@ -3,7 +3,7 @@
 Their arguments come in plain tuples, which Numba dispatches on faster than named ones:
 
     tables  the fields of `Templates`, then the `reach` that `score_parts` takes
-    search  the number of labels, whether arcs may cross, whether training is cost-augmented
+    search  the number of labels, `choose_decoder`, and whether training is cost-augmented
     words   the examples' offsets, atoms and classes
     gold    the examples' heads and labels
 """
@@ -25,15 +25,25 @@ from hpcstruct.models.trees.graph_parser.scores import (
 from hpcstruct.models.trees.graph_parser.spanning_tree import spanning_trees
 from hpcstruct.models.trees.parts import Parts
 
+Chosen = bool | None
+
+
+def choose_decoder(non_projective: bool, order: int) -> tuple[Chosen, ...]:
+    """True for one decoder and None for the others, which Numba then does not compile."""
+    choices = not non_projective, non_projective and order > 1, non_projective and order == 1
+    return tuple(each or None for each in choices)
+
 
 @kernel
-def _find_trees(parts: Parts, non_projective: bool, wanted: int) -> tuple[Array, Array]:
+def _find_trees(
+    parts: Parts, projective: Chosen, climbing: Chosen, spanning: Chosen, wanted: int
+) -> tuple[Array, Array]:
     trees, scores = np.empty((wanted, len(parts.arcs)), np.int32), np.empty(wanted, np.float64)
-    if not non_projective:
+    if projective is not None:
         count = eisner(parts, trees, scores)
-    elif len(parts.classes):
+    if climbing is not None:
         count = climb(parts, trees, scores)
-    else:
+    if spanning is not None:
         count = spanning_trees(parts.arcs, trees, scores)
     return trees[:count], scores[:count]
 
@@ -55,7 +65,7 @@ def add_tree_constraints(
     Labelling the gold tree gives one more, whose loss is the number of wrong labels.
     """
     terms, regions, bounds, reach = tables
-    label_count, non_projective, augmented = search
+    label_count, (projective, climbing, spanning), augmented = search
     offsets, atoms, classes = words
     templates = Templates(terms, regions, bounds)
     for example in ids:
@@ -66,7 +76,7 @@ def add_tree_constraints(
         for word in range(1, len(gold_tree)):
             gold_tree[word] = gold[0][start + word - 1]
             parts.arcs[gold_tree[word], word] -= augmented
-        for tree in _find_trees(parts, non_projective, k_best)[0]:
+        for tree in _find_trees(parts, projective, climbing, spanning, k_best)[0]:
             loss = 0
             for word in range(1, len(tree)):
                 loss += tree[word] != gold_tree[word]
@@ -104,14 +114,14 @@ def parse(
     Each word gets a head and a label. If there are fewer than k trees, the rest is left as it was.
     """
     terms, regions, bounds, reach = tables
-    label_count, non_projective, _ = search
+    label_count, (projective, climbing, spanning), _ = search
     offsets, atoms, classes = words
     templates = Templates(terms, regions, bounds)
     for place, example in enumerate(ids):
         start, end = offsets[example], offsets[example + 1]
         sentence = hash_sentence(templates, atoms[start:end], classes[start:end])
         parts = score_parts(sentence, bounds, reach, weights)
-        trees, tree_scores = _find_trees(parts, non_projective, len(out))
+        trees, tree_scores = _find_trees(parts, projective, climbing, spanning, len(out))
         for rank, tree in enumerate(trees):
             scores[place, rank] = tree_scores[rank]
             rows, ends = label_rows(sentence, bounds[LABEL], tree)

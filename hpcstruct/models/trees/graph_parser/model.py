@@ -12,7 +12,7 @@ from hpcstruct.formats.text.corpus import Corpus
 from hpcstruct.models.base import longest_example
 from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.trees.base import ParserModel
-from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, parse
+from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, choose_decoder, parse
 from hpcstruct.models.trees.graph_parser.keys import (
     LINE,
     MAX_CLASSES,
@@ -62,7 +62,8 @@ class GraphParser(ParserModel):
         templates = compile_templates(state["templates"], self.attributes)
         # A plain tuple, since Numba is slow to recognise a named one.
         self._tables = (*templates, np.array(state["reach"], np.int32))
-        self._search = len(self.relations), state["non_projective"], state["cost_augmented"]
+        decoder = choose_decoder(state["non_projective"], state["order"])
+        self._search = len(self.relations), decoder, state["cost_augmented"]
         self._is_spanning = state["non_projective"] and state["order"] == 1
 
     @classmethod

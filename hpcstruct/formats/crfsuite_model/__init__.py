@@ -1,0 +1,1 @@
+"""The binary model files of CRFsuite. All numbers in them are little-endian."""

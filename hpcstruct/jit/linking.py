@@ -1,0 +1,114 @@
+"""Compiling a kernel that another kernel calls, with less work than Numba would do.
+
+Numba gives every callee a Python wrapper, optimises it and generates its machine code, and then
+does the last two again inside each caller. It also compiles a callee anew for each constant and
+each width of integer that it is passed. Here a callee is compiled once, only as far as linking
+needs. This uses Numba's private parts, and if they have moved, kernels compile in the usual way.
+"""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from numba import types
+
+try:
+    from numba.core.codegen import JITCodeLibrary
+    from numba.core.compiler import Compiler
+    from numba.core.registry import CPUDispatcher
+
+    _USED = "_optimize_functions", "_optimize_final_module", "_get_module_for_linking"
+    IS_KNOWN = all(hasattr(JITCodeLibrary, name) for name in _USED)
+    IS_KNOWN &= all(hasattr(CPUDispatcher, name) for name in ("get_call_template", "_numba_type_"))
+except ImportError:
+    JITCodeLibrary = Compiler = CPUDispatcher = object
+    IS_KNOWN = False
+
+
+def dispatcher_of(function: Any, flags: dict[str, Any]) -> Any:
+    if not IS_KNOWN:
+        return numba.njit(**flags)(function)
+    flags = flags | {"nopython": True, "boundscheck": flags.get("boundscheck")}
+    outer = _FromPython(function, {}, flags, pipeline_class=_Compiler)
+    inner_flags = flags | {"no_cpython_wrapper": True}
+    outer.callee = _FromKernels(function, {}, inner_flags, pipeline_class=_Compiler)
+    return outer
+
+
+class _FromPython(CPUDispatcher):
+    @property
+    def _numba_type_(self) -> Any:
+        """What another kernel sees under this one's name."""
+        return self.callee._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        try:
+            with _without_collecting():
+                return super().compile(signature)
+        finally:
+            self._cache.flush()
+
+
+class _FromKernels(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(_widened, args)), kws)
+
+
+class _Compiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        kind = _Linkable if state.flags.no_cpython_wrapper else _Library
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+class _Library(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """A wrapper only unpacks Python's objects, yet is often longer than its kernel."""
+        for function in module.functions:
+            if function.name.startswith("_ZN7cpython") and function.blocks:
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Numba builds a pass manager even for each function that is only declared."""
+        defined = [function for function in module.functions if not function.is_declaration]
+        view = type("Definitions", (), {"functions": defined})()
+        super()._optimize_functions(view)
+        module.data_layout = view.data_layout
+
+
+class _Linkable(_Library):
+    def _optimize_final_module(self) -> None:
+        """Put the code aside for the callers, and leave only its variables to be loaded."""
+        self._finalized = True
+        self._get_module_for_linking()
+        self._finalized = False
+        names = (each.name for each in self._final_module.global_variables)
+        lines = [f'@"{name}" = common global i64 0' for name in names if "NumbaEnv" in name]
+        blank = str(self._codegen._create_empty_module(self.name))
+        self._final_module = llvm.parse_assembly("\n".join([blank, *lines]))
+
+
+def _widened(kind: Any) -> Any:
+    """Numba does arithmetic on signed integers in 64 bits anyway."""
+    if isinstance(kind, types.Integer) and kind.signed:
+        return types.int64
+    return types.boolean if isinstance(kind, types.BooleanLiteral) else kind
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes millions of objects that stay, and each collection visits them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
