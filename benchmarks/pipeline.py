@@ -15,10 +15,10 @@ TREEBANKS = "en_ewt", "hu_szeged", "cop_scriptorium", "vi_vtb", "zh_gsdsimp"
 PUBLISHED = {
     "en_ewt": [98.9, 77.4, 93.3, 94.2, 95.5, 77.0],
     "hu_szeged": [99.8, 95.9, 90.6, 88.1, 88.5, 67.2],
+    "cop_scriptorium": [70.7, 27.7, 67.1, 50.2, 68.7, 41.8],
 }
 """From UDPipe 1's manual: its models of UD 2.5, on raw text."""
 PEER_OPTIONS = {
-    "cop_scriptorium": ["epochs=20", "", ""],
     "vi_vtb": ["epochs=20;allow_spaces=1", "", ""],
     "zh_gsdsimp": ["epochs=20", "", ""],
 }

@@ -25,29 +25,22 @@ class Lesson(NamedTuple):
 
 
 def fold_lessons(
-    whole: Lesson,
-    gold: Column,
-    offsets: Array,
-    folds: int,
-    part: Callable[[Array], Any],
-    saved: Tree,
+    whole: Lesson, offsets: Array, folds: int, part: Callable[[Array], Any], tags: Column
 ) -> list[Lesson]:
-    """Jackknifing: fill `saved["tags"]` with tags, each from a tagger that never saw its sentence.
+    """Jackknifing: fill `tags.ids` with tags, each from a tagger that never saw its sentence.
 
-    The taggers are like that of `whole`, and the tags index `gold.names`. `part` gives the
-    sentences that a bool array marks. Dealing sentences to the folds in turn gives better parsers
-    than cutting the file up.
+    The taggers are like that of `whole`, and `part` gives the sentences that a bool array marks.
+    Dealing sentences to the folds in turn gives better parsers than cutting the file up.
     """
-    saved.setdefault("tags", np.zeros(offsets[-1], np.int32))
 
     def lesson(fold: int) -> Lesson:
         is_held_out = np.arange(len(offsets) - 1) % folds == fold
 
         def learn(tagger: Tree) -> None:
             found = stored.from_tree(tagger).labels(part(is_held_out))
-            saved["tags"][np.repeat(is_held_out, np.diff(offsets))] = found.ids_in(gold.names)
+            tags.ids[np.repeat(is_held_out, np.diff(offsets))] = found.ids_in(tags.names)
 
-        title = f"the tagger for fold {fold + 1}/{folds}"
+        title = f"the {whole.stage} for fold {fold + 1}/{folds}"
         return Lesson("fold", title, whole.keys, lambda: (part(~is_held_out), None), learn, True)
 
     return list(map(lesson, range(folds)))

@@ -80,8 +80,9 @@ class Jackknife:
         keys |= {"model": "beam-tagger", "progress": "none"}
         title, keep = f"a {self._column.upper()} tagger on all data", self._keep_tagger
         whole = Lesson("tagger", title, keys, lambda: (train, None), keep, True)
-        tags = train.columns[self._column]
-        folds = fold_lessons(whole, tags, train.offsets, self._folds, self._sentences, self._saved)
+        ids = self._saved.setdefault("tags", np.zeros(train.offsets[-1], np.int32))
+        self._tags = Column(ids, train.columns[self._column].names)
+        folds = fold_lessons(whole, train.offsets, self._folds, self._sentences, self._tags)
         lessons = [whole._replace(keys=keys | {"label": self._column}), *folds]
         work = None if self._out is None else Path(self._out, _WORK)
         self.stages = Stages(lessons, self._saved, work, self._save, progress, "jackknife")
@@ -93,8 +94,7 @@ class Jackknife:
         self._folder.save_tree(PROGRESS_FILE, _KIND, self._saved)
 
     def retagged(self, dev: Corpus | None) -> tuple[Corpus, Corpus | None]:
-        tags = Column(self._saved["tags"], self._train.columns[self._column].names)
-        train = self._with_tags("train", self._train, tags)
+        train = self._with_tags("train", self._train, self._tags)
         if dev is not None:
             dev = self._with_tags("dev", dev, stored.from_tree(self._saved["tagger"]).labels(dev))
         return train, dev

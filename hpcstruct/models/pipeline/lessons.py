@@ -18,6 +18,7 @@ from hpcstruct.formats.text.notes import note
 from hpcstruct.models import stored
 from hpcstruct.models.lessons import Lesson, fold_lessons
 from hpcstruct.models.pipeline import lemmatiser, segmenter, splitter
+from hpcstruct.models.pipeline.tagger import guided
 from hpcstruct.models.pipeline.treebank import (
     BLANK,
     TAG_COLUMNS,
@@ -25,12 +26,12 @@ from hpcstruct.models.pipeline.treebank import (
     field_of,
     is_filled,
     joined,
-    table,
 )
 
 STAGES = {
     "segmenter": "finds sentences and tokens",
     "splitter": "splits multiword tokens",
+    "guide": "guesses UPOS for the tagger",
     "tagger": "predicts UPOS, XPOS and FEATS",
     "lemmatiser": "predicts lemmas",
     "parser": "predicts trees",
@@ -89,21 +90,41 @@ class Curriculum:
         return [self._lesson("segmenter", segmenter.COLUMNS, both), *lessons]
 
     def _tagging(self) -> list[Lesson]:
+        """The guide's tags for the training data are jackknifed, as the tagger's are."""
         self._state["tagger"] = {"columns": self._columns, "usual": self._tags.names[0]}
         if len(self._tags.names) == 1:
             return []
-        train, dev = _words(self._train, self._tags), self._dev
-        if dev is not None:
-            is_whole = all(is_filled(dev.columns[name]) for name in self._columns)
-            dev = _words(dev, self._tags_of(dev)) if is_whole else None
-        whole = self._lesson("tagger", "form", lambda: (train, dev))
-        if "heads" not in self._train.by_word or len(train) < 2:
-            return [whole]
-        folds = min(self._settings["jackknife"], len(train))
-        return [
-            whole,
-            *fold_lessons(whole, self._tags, train.offsets, folds, train.taken, self._saved),
-        ]
+        train, dev, coarse, lessons = self._train, self._dev, field_of(self._tags, 0), []
+        is_scored = dev is not None and all(is_filled(dev.columns[name]) for name in self._columns)
+        dev_tags = self._tags_of(dev) if dev is not None and is_scored else None
+        guesses = None
+        if len(train) > 1 and 1 < len(coarse.names) < len(self._tags.names):
+            plain = guided(train, None, coarse)
+            plain_dev = dev_tags and guided(dev, None, field_of(dev_tags, 0))
+            guide = self._lesson("guide", "form", lambda: (plain, plain_dev))
+            guesses = self._jackknifed("guesses", coarse)
+            lessons += [guide, *self._folds(guide, plain, guesses)]
+        words = guided(train, guesses, self._tags)
+
+        def data() -> tuple[Extract, Extract | None]:
+            return words, dev_tags and guided(dev, self._guesses(dev), dev_tags)
+
+        lessons.append(tagger := self._lesson("tagger", "form,guess" if guesses else "form", data))
+        if len(train) > 1 and "heads" in train.by_word:
+            lessons += self._folds(tagger, words, self._jackknifed("tags", self._tags))
+        return lessons
+
+    def _jackknifed(self, key: str, gold: Column) -> Column:
+        """A column that the folds fill in, and that the checkpoint holds."""
+        return Column(self._saved.setdefault(key, gold.ids.copy()), gold.names)
+
+    def _folds(self, whole: Lesson, words: Extract, tags: Column) -> list[Lesson]:
+        folds = min(self._settings["jackknife"], len(words))
+        return fold_lessons(whole, words.offsets, folds, words.taken, tags)
+
+    def _guesses(self, treebank: Any) -> Column | None:
+        guide = self._trained("guide")
+        return guide and guide.labels(treebank)
 
     def _lemmatising(self) -> list[Lesson]:
         if not is_filled(self._train.columns["lemma"]):
@@ -125,7 +146,7 @@ class Curriculum:
                 return train, None
             tags = Column(np.zeros(dev.offsets[-1], np.int32), tags.names)
             if tagger := self._trained("tagger"):
-                tags = tagger.labels(dev)
+                tags = tagger.labels(guided(dev, self._guesses(dev)))
             return train, self._as_predicted(dev, tags)
 
         return [self._lesson("parser", None, data)]
@@ -172,11 +193,6 @@ def _check_keys(stage: str, keys: Tree) -> None:
         keys.keys() & (_RUN_KEYS | {"input_columns"} if stage != "parser" else _RUN_KEYS)
     ):
         raise InputError(f"The {stage} cannot have its own {key}. Remove it from that stage.")
-
-
-def _words(treebank: Extract, tags: Column) -> Extract:
-    columns = {"form": treebank.columns["form"], "label": tags}
-    return table(treebank.path, np.diff(treebank.offsets), columns)
 
 
 def _commonest(tags: Column) -> Column:

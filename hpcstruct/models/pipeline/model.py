@@ -1,4 +1,4 @@
-"""The pipeline: five stages, each one of the other models, stored and applied as one."""
+"""The pipeline: six stages, each one of the other models, stored and applied as one."""
 
 from collections.abc import Iterator
 from typing import Any, Self
@@ -23,6 +23,7 @@ from hpcstruct.models.pipeline.lemmatiser import Lemmatiser
 from hpcstruct.models.pipeline.lessons import STAGES, Curriculum, unpacked
 from hpcstruct.models.pipeline.segmenter import Segmenter, Tokens, cut_out
 from hpcstruct.models.pipeline.splitter import Splitter
+from hpcstruct.models.pipeline.tagger import guided
 from hpcstruct.models.pipeline.treebank import (
     BLANK,
     field_of,
@@ -84,7 +85,8 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
             is_replaced = chosen.get("model", tuned["model"]) != tuned["model"]
             keys[stage] = chosen if is_replaced else tuned | chosen
         knowledge = {each.name: settings[each.name] for each in KNOWLEDGE_OPTIONS}
-        keys["tagger"] = {key: path for key, path in knowledge.items() if path} | keys["tagger"]
+        for stage in ("guide", "tagger"):
+            keys[stage] = {key: path for key, path in knowledge.items() if path} | keys[stage]
         return Curriculum(train, dev, settings, keys, saved).lessons()
 
     @classmethod
@@ -200,7 +202,8 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
     def _predicted(self, words: Extract, weights: Array) -> Array:
         forms, out = words.columns["form"], np.zeros((words.offsets[-1], self.outputs), np.int32)
         if tagger := self._stage("tagger", weights):
-            out[:, TAG] = tagger.labels(words).ids
+            guide = self._stage("guide", weights)
+            out[:, TAG] = tagger.labels(guided(words, guide and guide.labels(words))).ids
         if self._lemmatiser is not None:
             tags, model = Column(out[:, TAG], self._tags), self._stage("lemmatiser", weights)
             out[:, SCRIPT] = self._lemmatiser.scripts(forms, tags, model)

@@ -28,9 +28,12 @@ def builtin_templates(column_count: int) -> list[str]:
 
 
 def spelt_out(names: list[str], column: int = 0) -> list[str]:
-    """Templates, from their abbreviations."""
+    """Templates, from their abbreviations. `usual` stands for all the built-in ones of a word."""
     lines = []
     for name in names:
+        if name == "usual":
+            lines += builtin_templates(1)
+            continue
         macros = "/".join(
             f"%lower[{row},0]" if transform == "word" else f"%{transform}[{row},{own or column}]"
             for transform, row, own in _SHORTHAND.findall(name)

@@ -1,0 +1,25 @@
+"""The input of the two taggers.
+
+A guide first guesses each word's UPOS. With few labels it learns their sequences well, and its
+guesses show the full tagger the words to come (stacking: Wolpert 1992).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.extract import Extract
+from hpcstruct.models.pipeline.treebank import table
+
+_TEMPLATES = """
+    usual x0@1 x1@1 x2@1 x-1@1 x-2@1/x-1@1 x1@1/x2@1 x0@1/x1@1 x-1@1/x0@1/x1@1 lower0/x1@1
+    lower0/x0@1 suffix2:0/x0@1 x-3@1/x-2@1/x-1@1/x0@1
+"""
+
+
+def guided(words: Any, guesses: Column | None, labels: Column | None = None) -> Extract:
+    """The words with the guide's `guesses`, if there are any, and with the `labels` to learn."""
+    columns = {"form": words.columns["form"], "guess": guesses, "label": labels}
+    given = {name: column for name, column in columns.items() if column is not None}
+    return table(words.path, np.diff(words.offsets), given, _TEMPLATES.split() if guesses else [])
