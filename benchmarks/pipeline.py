@@ -79,9 +79,9 @@ def accuracy(work: Path) -> None:
     ratio = statistics.median(own / peer for own, peer in zip(*speeds, strict=True))
     own, peer = (f"{statistics.median(each):,.0f}" for each in speeds)
     print(
-        f"\nFrom EWT's raw test text to CoNLL-U on one core, with the models loaded, hpcstruct "
-        f"does {own} words a second and `ufal.udpipe` {peer}: {ratio:.1f} times as many "
-        f"(medians of {PAIRS} alternating runs). That UDPipe model was trained briefly, on 3,000 sentences."
+        "\nFrom EWT's raw test text to CoNLL-U on one core, with the models loaded, hpcstruct "
+        f"does {own} words a second and `ufal.udpipe` {peer}: {ratio:.1f} times as many (medians "
+        f"of {PAIRS} alternating runs). That UDPipe model was trained briefly, on 3,000 sentences."
     )
 
 

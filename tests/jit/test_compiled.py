@@ -5,9 +5,10 @@ import sys
 import numba
 import pytest
 
+from hpcstruct import api
 from hpcstruct.jit import cache, sources
 from hpcstruct.jit.compiled import watch_compiling
-from tests.support import launch
+from tests.support import launch, run_command
 
 PROGRAM = """
 from hpcstruct.jit.compiled import watch_compiling
@@ -89,3 +90,21 @@ def test_kernels_run_uncached_if_numba_s_private_parts_have_moved(moved, call, m
     else:
         monkeypatch.delattr(numba.core.compiler.CompileResult, moved)
     assert [call(3), call(3)] == [(6, True), (6, True)]
+
+
+def test_processes_that_start_together_compile_a_kernel_once(tmp_path):
+    done = launch(["-c", PROGRAM], ranks=3, env={"HPCSTRUCT_CACHE": str(tmp_path)})
+    assert sorted(done.stdout.split()) == [KEY_OF_A] * 3 + ["compiling"]
+
+
+def test_a_portable_cache_serves_a_model_without_being_written(tmp_path):
+    model, env = tmp_path / "model.h5", {"HPCSTRUCT_CACHE": str(tmp_path / "cache")}
+    train = [[["a"], ["b"]]], [["X", "Y"]]
+    api.train(model="beam-tagger", train=train, epochs=2, progress="none").save(model)
+    done = run_command("compile", model, "--portable", "generic", env=env)
+    assert "compiled in" in done.stdout, done.stderr
+    files = sorted((tmp_path / "cache").rglob("*"))
+    (tmp_path / "data").write_text("_\ta\n_\tb\n")
+    done = run_command("predict", model, tmp_path / "data", env=env)
+    assert (done.stdout, done.stderr) == ("X\ta\nY\tb\n", "")
+    assert sorted((tmp_path / "cache").rglob("*")) == files

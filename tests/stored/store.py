@@ -26,6 +26,8 @@ def predictions(job):
 
 
 def is_in_mid_run(checkpoint):
+    if "stages" in checkpoint:
+        return "tagger" in checkpoint["stages"]["models"] and not checkpoint["history"]["converged"]
     is_half_done = len(checkpoint["history"]["metrics"]) >= checkpoint["settings"]["epochs"] // 2
     return is_half_done and checkpoint["strategy"].get("position") != 0
 

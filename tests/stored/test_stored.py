@@ -86,8 +86,18 @@ def test_a_checkpoint_ends_as_its_run_did(job, tmp_path, request, is_later):
     checkpoint, finished = unpack_checkpoint(job, tmp_path), stored_model(job)
     assert is_in_mid_run(checkpoint)
     assert call_command("train", job, "--out", tmp_path) == 0
-    covered, metrics = checkpoint["history"]["metrics"], read_metrics(tmp_path)
+    covered, metrics = (
+        checkpoint.get("stages", checkpoint["history"])["metrics"],
+        read_metrics(tmp_path),
+    )
     assert metrics[: len(covered)] == covered
+    if "stages" in checkpoint:  # The stages that had not begun follow the newer release.
+        kept = max(
+            each["end"] for each in finished["structure"]["models"].values() if each["first"] == 0
+        )
+        np.testing.assert_array_equal(model_weights(tmp_path)[:kept], finished["weights"][:kept])
+        assert metrics[-1]["stage"] == "parser"
+        return
     assert len(metrics) == finished["training"]["epoch"] > len(covered)
     # Another processor may round otherwise, so the error is weighed against the work left.
     left = np.linalg.norm(finished["weights"] - checkpoint["best_weights"])

@@ -117,3 +117,14 @@ def test_bad_use_is_refused(tmp_path, monkeypatch, flags, message):
     write(tmp_path, "columns", "a X\n\nb Y\n\nc X\n")
     with pytest.raises(InputError, match=message):
         call_command("train", *JOB, *flags)
+
+
+def test_the_folder_s_tagger_fills_in_only_missing_tags(run, tmp_path):
+    text = write(tmp_path, "text", "".join(" ".join(s) + "\n" for s in column("dev", "form")))
+    call_command("predict", run / "tagger.h5", text, "--format", "text", "-o", tmp_path / "tagged")
+    call_command("predict", run / "model.h5", tmp_path / "tagged", "-o", tmp_path / "piped")
+    call_command("predict", run, text, "--format", "text", "-o", tmp_path / "direct")
+    assert (tmp_path / "direct").read_text() == (tmp_path / "piped").read_text()
+    parser = api.load(run / "model.h5")
+    assert api.load(run).predict(fields("dev")) == parser.predict(fields("dev"))
+    assert api.load(run).predict(column("dev", "form")) == parser.predict(tmp_path / "tagged")

@@ -78,8 +78,8 @@ def forward_backward(
     """Log Z, and marginals [channels, *nodes.shape] and [channels, *edges.shape]. O(n L^2).
 
     The slopes are the scores' derivatives along some direction, 0 in the padding. Unless they
-    are None or empty, a second channel has the marginals' derivatives, by dual numbers; `node_slopes`
-    is overwritten. A shared row of edges gets the sum over the sites. Padding comes out as 0.
+    are None or empty, a second channel has the marginals' derivatives, by dual numbers, and
+    `node_slopes` is overwritten. A shared row of edges gets the sum over the sites. Padding is 0.
     """
     labels = factors.matrices.shape[1]
     tables = _new_recursions(nodes, labels)

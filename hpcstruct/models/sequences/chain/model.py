@@ -255,7 +255,7 @@ class Chain(
         """Log Z, and each label's probability at each site, float64 [sites, labels]."""
         states, nodes, edges = self._lattice(examples, example, weights, 1 / self.temperature)
         log_z, at_nodes, _ = marginals_of(nodes, edges, states.shape[1])
-        by_label = np.zeros((at_nodes.shape[1], len(self.labels)))
+        by_label = np.zeros((len(states), len(self.labels)))
         places = np.arange(len(states))[:, None], self._written_as[states]
         np.add.at(by_label, places, at_nodes[:, : states.shape[1]])
         return log_z, by_label

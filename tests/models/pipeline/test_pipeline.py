@@ -1,0 +1,263 @@
+"""The pipeline on the bundled sample, against the UD validator and scorer, and on many ranks."""
+
+import io
+import json
+import re
+
+import numpy as np
+import pytest
+from udtools import Validator, udeval
+
+from benchmarks.pipeline import raw_text
+from hpcstruct import api
+from hpcstruct.core.errors import InputError
+from hpcstruct.models.pipeline import lemmatiser, raw
+from hpcstruct.models.pipeline.units import find_units
+from tests.api.samples import column, fields
+from tests.models.sequences.samples import write
+from tests.support import SAMPLE, TWO_NODES, call_command, launch, model_weights, read_metrics
+
+JOB = "--model", "pipeline", "--epochs", 4, "--jackknife", 2
+QUICK = {"model": "pipeline", "epochs": 4, "jackknife": 2, "progress": "none"}
+TEXTS = {
+    "prose": "  The baker doesn't sleep.\r\nWe missed it,\tagain!\r\n\r\n\r\nA | b \\ c.\n",
+    "no punctuation": "the dog " * 600,
+    "emoji and URLs": "See https://a.example/b?c=1#d 👩‍👩‍👧 👍🏽 🇫🇷!",
+    "other scripts": "Привет, мир. 你好，世界。مرحبا\u00a0بالعالم\u2028x\x0cy \x1b[0m",
+    "decomposed": "Cafe\u0301 e\u0301le\u0300ve \u0301 # _ 1-2",
+    "one word": "x" * 3000,
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("pipeline")
+    assert call_command("train", *JOB, "--out", out) == 0
+    return out
+
+
+@pytest.fixture(scope="module")
+def pipeline(run):
+    return api.load(run)
+
+
+def parsed(pipeline, folder, text, **how):
+    pipeline.predict_file(write(folder, "in", text), folder / "out", **{"format": "raw"} | how)
+    return (folder / "out").read_text("utf-8")
+
+
+def assert_valid(path):
+    report = io.StringIO()
+    state = Validator(lang="ud", level=2, output=report).validate_files([str(path)])
+    assert state.passed(), report.getvalue()
+
+
+def restored(conllu):
+    """The text, from the tokens and what MISC says of the spaces."""
+    letters = {"s": " ", "t": "\t", "r": "\r", "n": "\n", "p": "|", "\\": "\\"}
+
+    def unescaped(text):
+        pattern = r"\\(u.{4}|U.{8}|.)"
+        return re.sub(pattern, lambda m: letters.get(m[1]) or chr(int(m[1][1:], 16)), text)
+
+    text, covered = "", 0
+    for line in re.findall(r"^\d.*", conllu, re.MULTILINE):
+        ids, form, *_, misc = line.split("\t")
+        if covered and "-" not in ids:
+            covered -= 1
+            continue
+        first, _, last = ids.partition("-")
+        covered = int(last) - int(first) + 1 if last else 0
+        notes = {k: unescaped(v) for k, _, v in (each.partition("=") for each in misc.split("|"))}
+        text += notes.get("SpacesBefore", "") + notes.get("Original", form)
+        text += notes.get("SpacesAfter", "" if "SpaceAfter" in notes else " ")
+    return text
+
+
+@pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
+def test_any_text_gives_valid_conllu_that_keeps_every_character(pipeline, tmp_path, text):
+    output = parsed(pipeline, tmp_path, text, offsets=True)
+    assert_valid(tmp_path / "out")
+    assert restored(output) == text
+    spans = [tuple(map(int, pair)) for pair in re.findall(r"TokenRange=(\d+):(\d+)", output)]
+    assert "".join(text[start:end] for start, end in spans) == "".join(text.split())
+    words = [word for sentence in pipeline.annotate(text) for word in sentence]
+    assert "".join(text[word["start"] : word["end"]] for word in words) == "".join(text.split())
+
+
+@pytest.mark.parametrize("text", ["", " \n\n\t"])
+def test_no_text_gives_no_sentence(pipeline, tmp_path, text):
+    assert parsed(pipeline, tmp_path, text) == ""
+    assert pipeline.annotate(text) == []
+
+
+def test_it_splits_sentences_words_and_multiword_tokens(pipeline):
+    found = pipeline.annotate("The baker doesn't sleep. We missed the\nlast train\n \nto Leeds.")
+    assert [" ".join(word["form"] for word in words) for words in found] == [
+        "The baker does n't sleep .",
+        "We missed the last train",
+        "to Leeds .",
+    ]
+    missed = found[1][1]
+    assert (missed["lemma"], missed["upos"], missed["head"]) == ("miss", "VERB", 0)
+    assert (missed["start"], missed["end"]) == (28, 34)
+
+
+def test_blocks_end_between_sentences_wherever_the_chunks_do(pipeline, monkeypatch):
+    text = " ".join([raw_text(SAMPLE / "train.conllu").strip()] * 3) + "\n\n\nThe end. "
+    whole = pipeline.annotate(text)
+    monkeypatch.setattr(raw, "BLOCK_CHARACTERS", 7000)
+    assert pipeline.annotate(text) == whole
+    cuts = set()
+    for size, waits in ((10**6, True), (997, True), (61, False)):
+        chunks = (text[start : start + size] for start in range(0, len(text), size))
+        blocks = list(pipeline._model.raw_blocks(chunks, waits, pipeline.weights))
+        assert "".join(block.text for block in blocks) == text
+        cuts.add(tuple(block.offset for block in blocks if not block.opens_paragraph))
+    assert len(cuts) == 1
+    assert len(cuts.pop()) == 2
+
+
+def test_given_words_are_kept_and_a_long_sentence_is_one_tree(pipeline, tmp_path):
+    output = parsed(pipeline, tmp_path, "The dog, does n't\n" + "a dog " * 600, format="text")
+    assert_valid(tmp_path / "out")
+    assert re.findall(r"^\d+\t(\S+)", output, re.MULTILINE)[:4] == ["The", "dog,", "does", "n't"]
+    assert "\n1200\tdog" in output
+    assert parsed(pipeline, tmp_path, "The dog, now.\n", format=None).count("\n5\t.") == 1
+
+
+def test_scores_agree_with_the_official_scorer(pipeline, run, tmp_path):
+    gold, names = SAMPLE / "dev.conllu", {"lemmas": "Lemmas", "upos": "UPOS", "las": "LAS"}
+    for is_raw in (False, True):
+        text = raw_text(gold).replace(". ", ".", 3).replace(" the ", "the", 2)
+        parsed(
+            pipeline, tmp_path, text if is_raw else gold.read_text(), format=[None, "raw"][is_raw]
+        )
+        official = udeval.evaluate(*map(udeval.load_conllu_file, (gold, tmp_path / "out")))
+        scores = api.evaluate(gold, tmp_path / "out")
+        for key, name in (names | {"words": "Words"} if is_raw else names).items():
+            assert 30 < scores[key] == pytest.approx(100 * official[name].f1)
+            assert is_raw or scores[key] == pytest.approx(pipeline.score(gold)[key])
+    assert scores["words"] < 100
+    best = max(line["dev"]["las"] for line in read_metrics(run) if line["stage"] == "parser")
+    assert pipeline.score(gold)["las"] == pytest.approx(best)
+
+
+def test_two_nodes_stop_in_every_stage_and_end_with_the_same_model(run, tmp_path):
+    flags = [*map(str, JOB), "--out", str(tmp_path / "run")]
+    text = write(tmp_path, "text", "The dog barks. A cat doesn't.\n\n" * 8000)
+    predict = [str(run), text, "--format", "raw", "-o"]
+    program = (
+        "from hpcstruct import command, predict, train\n"
+        "from hpcstruct.training.loop import Loop\n"
+        "end_epoch = Loop._end_epoch\n"
+        "def stopping(loop, epoch):\n"
+        "    end_epoch(loop, epoch)\n"
+        "    loop.stop._signal = 'SIGUSR1' if epoch == 2 else None\n"
+        "Loop._end_epoch = stopping\n"
+        f"statuses = iter(lambda: command.run(train.main, {flags}), 0)\n"
+        "assert list(statuses) == [75] * 10\n"
+        f"assert command.run(predict.main, {[*predict, str(tmp_path / 'two')]}) == 0\n"
+    )
+    done = launch(["-c", program], ranks=2, env=TWO_NODES)
+    assert done.returncode == 0, done.stderr
+    assert model_weights(tmp_path / "run").tobytes() == model_weights(run).tobytes()
+    call_command("predict", *predict, tmp_path / "one")
+    assert (tmp_path / "one").read_text() == (tmp_path / "two").read_text()
+
+
+def test_a_finished_run_restores_its_model_and_refuses_another_job(run, capsys):
+    weights = model_weights(run)
+    (run / "model.h5").unlink()
+    assert call_command("train", *JOB, "--out", run) == 0
+    assert "already finished" in capsys.readouterr().out
+    np.testing.assert_array_equal(model_weights(run), weights)
+    with pytest.raises(InputError, match="--epochs was 4 and is now 5"):
+        call_command("train", *JOB, "--epochs", 5, "--out", run)
+
+
+def test_a_job_file_and_flags_set_a_stage_s_keys(tmp_path):
+    lines = ['model = "pipeline"', f"train = {json.dumps(str(SAMPLE / 'dev.conllu'))}"]
+    lines += ["epochs = 1", "jackknife = 2", "[parser]", 'model = "beam-parser"', "epochs = 2"]
+    job = write(tmp_path, "job.toml", "\n".join(lines))
+    call_command("train", job, "--parser", "beam=3", "--guide", "epochs=3", "--out", tmp_path)
+    parser = api.load(tmp_path)._model.state["models"]["parser"]
+    assert (parser["model"], parser["structure"]["beam"]) == ("beam-parser", 3)
+    last = {line["stage"]: line["epoch"] for line in read_metrics(tmp_path)}
+    assert (last["parser"], last["guide"], last["tagger"]) == (2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"tagger": {"epocs": 2}}, "Is it epochs"),
+        ({"tagger": {"beam": 2}}, "In the stage tagger: .beam. is a setting of beam-tagger"),
+        ({"parser": "chain"}, "must be beam-parser or graph-parser"),
+        ({"tagger": {"label": "xpos"}}, "cannot have its own label"),
+        ({"train": [[("a", "X")]]}, "needs CoNLL-U"),
+        ({"train": [[{"form": "a"}]]}, "nothing but words"),
+    ],
+)
+def test_bad_use_is_refused_before_training(keys, message):
+    with pytest.raises(InputError, match=message):
+        api.train(**QUICK | keys)
+
+
+def test_a_stage_without_its_column_is_left_out(caplog):
+    train = [[{"form": w["form"], "upos": w["upos"]} for w in words] for words in fields("train")]
+    tagger = api.train(train=train, **QUICK)
+    assert "has no LEMMA, XPOS, FEATS, HEAD or raw text" in caplog.text
+    word = tagger.predict(column("train", "form")[:1])[0][0]
+    assert (word["upos"], word["lemma"], word["head"]) == ("DET", "_", None)
+    with pytest.raises(InputError, match="cannot split raw text"):
+        tagger.annotate("A dog.")
+
+
+def treebank(sentences):
+    """From each sentence's text and tokens. A token may be its text and then its words."""
+    lines = []
+    for text, tokens in sentences:
+        lines, number = [*lines, f"# text = {text}"], 0
+        for token in tokens:
+            form, *words = token.split("/")
+            lines += [f"{number + 1}-{number + len(words)}\t{form}" + "\t_" * 8] * bool(words)
+            for word in words or [form]:
+                lines.append(f"{(number := number + 1)}\t{word}\t_\tX" + "\t_" * 6)
+        lines.append("")
+    return "\n".join(lines) + "\n"
+
+
+def test_other_scripts_words_with_spaces_and_contractions(tmp_path):
+    sentences = [
+        ("我们喜欢北京。", ["我们", "喜欢", "北京", "。"]),
+        ("北京很大。", ["北京", "很", "大", "。"]),
+        ("Tôi là sinh viên .", ["Tôi", "là", "sinh viên", "."]),
+        ("Il parle du chat.", ["Il", "parle", "du/de/le", "chat", "."]),
+        ("Il a du pain.", ["Il", "a", "du", "pain", "."]),
+    ]
+    model = api.train(train=write(tmp_path, "train", treebank(sentences * 12)), **QUICK)
+    for text, tokens in sentences:
+        words = [word for token in tokens for word in token.split("/")[1:] or [token]]
+        assert [[word["form"] for word in each] for each in model.annotate(text)] == [words]
+    assert "sinh viên\t" in parsed(model, tmp_path, "Tôi là sinh\nviên .")
+
+
+@pytest.mark.parametrize(
+    ("form", "lemma", "other", "wanted"),
+    [
+        ("Flies", "fly", "tries", "try"),
+        ("gemacht", "machen", "gesagt", "sagen"),
+        ("McCoys", "McCoy", "iPads", "iPad"),
+        ("running", "run", "ing", "ing"),
+    ],
+)
+def test_an_edit_script_carries_over_to_other_words(form, lemma, other, wanted):
+    script = lemmatiser.find_script(form, lemma)
+    assert [lemmatiser.apply_script(script, each) for each in (form, other)] == [lemma, wanted]
+
+
+def test_units_keep_accents_and_emoji_whole():
+    text = "e\u0301a1 22.👩‍👧👍🏽北京"
+    units = find_units(text, ("CJK",))
+    found = [text[start:end] for start, end in zip(units.starts, units.ends, strict=True)]
+    assert found == ["e\u0301a", "1", "22", ".", "👩‍👧", "👍🏽", "北", "京"]
