@@ -116,4 +116,23 @@ def size(work: Path) -> None:
     table(["Model", "`model.h5`, MB", "Dev accuracy, %"], lines)
 
 
-SECTIONS = {"prediction": prediction, "sklearn": scikit_learn, "size": size}
+def single(work: Path) -> None:
+    train, test = (peer.read_sentences(corpus(f"conll2000/{n}.txt")) for n in ("train", "test"))
+    train, sequences = train[:SKLEARN_SENTENCES], list(map(feature_dicts, test))
+    X, y = list(map(feature_dicts, train)), [[row[-1] for row in rows] for rows in train]
+    rounds = []
+    for _ in range(REPEATS):
+        crfs = [
+            each.CRF(max_iterations=5).fit(X, y) for each in (sklearn_crfsuite, hpcstruct.sklearn)
+        ]
+        crfs[1].predict_single(X[0])
+        rounds.append([seconds(lambda c=c: list(map(c.predict_single, sequences))) for c in crfs])
+    theirs, ours = (1e6 * statistics.median(each) / len(test) for each in zip(*rounds, strict=True))
+    print(
+        f"On CoNLL-2000's test sentences, each seen once, with ten features a word, "
+        f"`predict_single` takes {ours:.0f} µs and sklearn-crfsuite's {theirs:.0f} µs: {ours / theirs:.1f} "
+        f"times as long (medians of {REPEATS} alternating runs)."
+    )
+
+
+SECTIONS = {"single": single, "prediction": prediction, "sklearn": scikit_learn, "size": size}

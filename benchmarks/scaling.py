@@ -82,15 +82,17 @@ def _ratio(top: Case, low: Case) -> float:
 def whole_command(work: Path) -> None:
     job = "--model", "beam-tagger", "--train", harness.corpus("brown/train"), "--epochs", 3
     job += "--dev", harness.corpus("brown/dev.txt")
-    runs = [harness.train(work, *job, ranks=ranks) for ranks in (1, 2)]
-    print("The beam tagger on Brown for 3 epochs with dev scoring, once on each count.")
+    pairs = [[harness.train(work, *job, ranks=ranks) for ranks in (1, 2)] for _ in range(PAIRS)]
+    print(f"The beam tagger on Brown for 3 epochs with dev scoring; {PAIRS} alternating pairs.")
     rows = []
     for name, seconds in (
         ("The whole command", lambda run: run.seconds),
         ("Its epochs", lambda run: 3 * run.epoch_seconds),
     ):
-        one, two = map(seconds, runs)
-        rows.append([name, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"])
+        times = [list(map(seconds, pair)) for pair in pairs]
+        ratio = statistics.median(one / two for one, two in times)
+        cells = (harness.median_and_range(list(each)) for each in zip(*times, strict=True))
+        rows.append([name, *cells, f"{ratio:.2f}"])
     harness.table(["", "One rank, s", "Two ranks, s", "Speed-up"], rows)
 
 
@@ -161,8 +163,10 @@ def to_accuracy(work: Path) -> None:
         scores = [line["dev"]["las"] for line in run.metrics]
         needed = next((n for n, score in enumerate(scores, 1) if score >= TARGET_LAS), None)
         times.append(case.median * (needed or float("inf")))
-        speed_up = f"{times[0] / times[-1]:.1f}"
-        rows.append([name, ranks, needed or "", speed_up, f"{max(scores):.2f} ({epochs})"])
+        speed_up = f"{times[0] / times[-1]:.1f}" if needed else ""
+        rows.append(
+            [name, ranks, needed or "not reached", speed_up, f"{max(scores):.2f} ({epochs})"]
+        )
     print(
         f"The beam parser's time to EWT dev LAS {TARGET_LAS}: the epochs that a real run needs, "
         "one seed, times its first epoch's seconds, which are **projected** beyond one rank."

@@ -84,6 +84,8 @@ class _Library(JITCodeLibrary):
 
 
 class _Linkable(_Library):
+    _final_module: Any
+
     def _optimize_final_module(self) -> None:
         """Put the code aside for the callers, and leave only its variables to be loaded."""
         self._finalized = True

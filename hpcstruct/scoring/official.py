@@ -77,7 +77,8 @@ def _plain(corpus: Corpus) -> str:
     words = zip(
         *(each.values() for each in (*columns, heads, corpus.columns["deprel"])), strict=True
     )
-    lines, is_opened = [], False
+    lines: list[str] = []
+    is_opened = False
     for number, last, fields in _rows(corpus):
         lines += [""] * (number == 1 and not is_opened and bool(lines))
         own = [f"{number}-{last}", fields[1], *"______"] if last else [str(number), *next(words)]

@@ -22,6 +22,7 @@ from hpcstruct.mpi.launchers import ALONE
 from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
 from hpcstruct.training.caller import Caller
 
+_WORKER = "from hpcstruct.sklearn.worker import run; raise SystemExit(run())"
 _GRACE_SECONDS = 3.0
 _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "PALS_", "FLUX_", ALONE)
 # A launcher that sees a scheduler's job counts its tasks, not its cores, and may use other nodes.
@@ -48,7 +49,7 @@ def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> P
         request = caller.wants_last_epoch, dict(settings)
         (folder / SETTINGS).write_text(json.dumps(request))
         _run(
-            [launcher, "-n", str(ranks), sys.executable, "-m", "hpcstruct.sklearn.worker", name],
+            [launcher, "-n", str(ranks), sys.executable, "-c", _WORKER, name],
             folder,
         )
         predictor = load(folder)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import threading
 from pathlib import Path
 
@@ -65,11 +64,11 @@ def main(argv: list[str], team: Team) -> int:
     return 0
 
 
+def run() -> int:
+    return command.run(main)
+
+
 def _end_with_parent() -> None:
     """For a notebook that is restarted. When one rank dies, the launcher ends the others."""
     os.read(0, 1)
     os._exit(EXIT_FAILED)
-
-
-if __name__ == "__main__":
-    sys.exit(command.run(main))

@@ -5,6 +5,7 @@ import hashlib
 import json
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class Jackknife:
         keys |= {"model": "beam-tagger", "progress": "none"}
         title, keep = f"a {self._column.upper()} tagger on all data", self._keep_tagger
         whole = Lesson("tagger", title, keys, lambda: (train, None), keep, True)
-        ids = self._saved.setdefault("tags", np.zeros(train.offsets[-1], np.int32))
+        ids: Any = self._saved.setdefault("tags", np.zeros(train.offsets[-1], np.int32))
         self._tags = Column(ids, train.columns[self._column].names)
         folds = fold_lessons(whole, train.offsets, self._folds, self._sentences, self._tags)
         lessons = [whole._replace(keys=keys | {"label": self._column}), *folds]

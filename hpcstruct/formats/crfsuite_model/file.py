@@ -109,8 +109,8 @@ def model_bytes(model: CrfsuiteModel) -> bytes:
             _SECTION.pack(name, _SECTION.size + words.nbytes, len(names)) + words.tobytes()
         )
     *offsets, size = np.cumsum([_HEADER.size, *map(len, parts)]).tolist()
-    counts = len(features), len(model.labels), len(model.attributes)
-    return b"".join([_HEADER.pack(_MAGIC, size, _FIRST_ORDER, _VERSION, *counts, *offsets), *parts])
+    sizes = len(features), len(model.labels), len(model.attributes)
+    return b"".join([_HEADER.pack(_MAGIC, size, _FIRST_ORDER, _VERSION, *sizes, *offsets), *parts])
 
 
 def _references(

@@ -53,7 +53,7 @@ class Curriculum:
         self._saved, self._state = saved, saved.setdefault("state", {})
         self._models: Tree = saved.setdefault("models", {})
         for stage in STAGES:
-            _check_keys(stage, keys[stage])
+            _check_keys(stage, keys[stage]["model"], settings[stage] or {})
         self._columns = [name for name in TAG_COLUMNS if is_filled(train.columns[name])]
         self._tags = _commonest(self._tags_of(train))
 
@@ -107,7 +107,7 @@ class Curriculum:
         words = guided(train, guesses, self._tags)
 
         def data() -> tuple[Extract, Extract | None]:
-            return words, dev_tags and guided(dev, self._guesses(dev), dev_tags)
+            return words, guided(dev, self._guesses(dev), dev_tags) if dev_tags else None
 
         lessons.append(tagger := self._lesson("tagger", "form,guess" if guesses else "form", data))
         if len(train) > 1 and "heads" in train.by_word:
@@ -124,7 +124,7 @@ class Curriculum:
 
     def _guesses(self, treebank: Any) -> Column | None:
         guide = self._trained("guide")
-        return guide and guide.labels(treebank)
+        return guide.labels(treebank) if guide else None
 
     def _lemmatising(self) -> list[Lesson]:
         if not is_filled(self._train.columns["lemma"]):
@@ -185,10 +185,10 @@ def unpacked(file: np.ndarray) -> Tree:
     return read_open_tree(io.BytesIO(file.tobytes()), "a stage", "model")
 
 
-def _check_keys(stage: str, keys: Tree) -> None:
+def _check_keys(stage: str, model: str, keys: Tree) -> None:
     models = _PARSERS if stage == "parser" else _TAGGERS
-    if keys["model"] not in models:
-        raise InputError(f"The {stage}'s model is {keys['model']!r}, but must be {either(models)}.")
+    if model not in models:
+        raise InputError(f"The {stage}'s model is {model!r}, but must be {either(models)}.")
     for key in sorted(
         keys.keys() & (_RUN_KEYS | {"input_columns"} if stage != "parser" else _RUN_KEYS)
     ):

@@ -96,14 +96,8 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
             tree, first = unpacked(file), sum(map(len, parts))
             weights = tree.pop("weights")
             models[stage] = tree | {"first": first, "end": first + len(weights)}
-            tree["training"]["settings"] = cls._lasting(tree["training"]["settings"])
             parts += [weights, np.zeros(-len(weights) % (CACHE_LINE // 4), np.float32)]
         return cls(saved["state"] | {"models": models}), np.concatenate(parts[:-1] or parts)
-
-    @staticmethod
-    def _lasting(settings: Tree) -> Tree:
-        """Without the keys that tell only where and when a stage ran."""
-        return {key: settings[key] for key in settings if key not in ("out", "time_budget")}
 
     @classmethod
     def from_lists(
@@ -143,7 +137,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
     def encode(self, data: Any) -> Examples:
         require_treebank(data)
         words = table(data.path, np.diff(data.offsets), {"form": data.columns["form"]})
-        return {"offsets": data.offsets, "words": words}  # type: ignore[dict-item]
+        return {"offsets": data.offsets, "words": words}
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         words: Any = examples["words"]
@@ -203,7 +197,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         forms, out = words.columns["form"], np.zeros((words.offsets[-1], self.outputs), np.int32)
         if tagger := self._stage("tagger", weights):
             guide = self._stage("guide", weights)
-            out[:, TAG] = tagger.labels(guided(words, guide and guide.labels(words))).ids
+            out[:, TAG] = tagger.labels(guided(words, guide.labels(words) if guide else None)).ids
         if self._lemmatiser is not None:
             tags, model = Column(out[:, TAG], self._tags), self._stage("lemmatiser", weights)
             out[:, SCRIPT] = self._lemmatiser.scripts(forms, tags, model)

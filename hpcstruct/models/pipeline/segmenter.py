@@ -87,7 +87,7 @@ def lesson_data(treebank: Extract, state: Tree, ambiguous: Collection[str]) -> E
     labels = Column(codes + (opens & is_marked[tokens]), names).renumbered()
     # A long paragraph is cut up, so that the ranks can share it.
     is_first, counts = _opens_paragraph(text, units), np.cumsum(opens_sentence)
-    counts -= np.maximum.accumulate(np.where(is_first, counts, 0))
+    counts = counts - np.maximum.accumulate(np.where(is_first, counts, 0))
     is_first |= opens_sentence & (counts % _SENTENCES_A_SEQUENCE == 0)
     return _table(treebank.path, text, units, is_first, {"label": labels})
 

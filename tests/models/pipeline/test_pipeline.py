@@ -166,6 +166,14 @@ def test_two_nodes_stop_in_every_stage_and_end_with_the_same_model(run, tmp_path
     assert (tmp_path / "one").read_text() == (tmp_path / "two").read_text()
 
 
+def test_a_time_budget_stops_it_and_fresh_forgets_the_stage_under_way(run, tmp_path):
+    assert call_command("train", *JOB, "--seed", 1, "--out", tmp_path, "--time-budget", 0) == 75
+    assert call_command("train", *JOB, "--out", tmp_path, "--time-budget", 0, "--fresh") == 75
+    assert call_command("train", *JOB, "--out", tmp_path) == 0
+    np.testing.assert_array_equal(model_weights(tmp_path), model_weights(run))
+    assert not (tmp_path / "stage.partial").exists()
+
+
 def test_a_finished_run_restores_its_model_and_refuses_another_job(run, capsys):
     weights = model_weights(run)
     (run / "model.h5").unlink()

@@ -70,7 +70,7 @@ def lattice(
             score_listed(data.nodes, at, chain.nodes, pruning, listed, anchor, 1.0, added)
         for slot in range(KEPT):
             slots[site, slot], nodes[site, slot] = EMPTY, -np.inf
-        size = fixed = np.int64(len(gold) > 0)
+        size = fixed = 1 if len(gold) else 0
         for place in range(pruning.label_starts[listed], pruning.label_starts[listed + 1]):
             label = pruning.labels[place]
             score = scores[0, label] + (added[0, label] if len(anchor) else 0.0)

@@ -119,7 +119,8 @@ def arrange(starts: Array, ids: Array, values: Array, rows: Array, table: PairTa
 
 def repeated(pair: Sites, offsets: Array) -> Sites:
     """The features of the second site of `pair`, at each site but the first of its sequence."""
-    return Sites(*_repeat(pair.bounds, pair.rows, offsets), NO_VALUES)
+    bounds, rows = _repeat(pair.bounds, pair.rows, offsets)
+    return Sites(bounds, rows, NO_VALUES)
 
 
 def pairs_of(table: PairTable) -> tuple[Array, Array]:
