@@ -129,9 +129,9 @@ def single(work: Path) -> None:
         rounds.append([seconds(lambda c=c: list(map(c.predict_single, sequences))) for c in crfs])
     theirs, ours = (1e6 * statistics.median(each) / len(test) for each in zip(*rounds, strict=True))
     print(
-        f"On CoNLL-2000's test sentences, each seen once, with ten features a word, "
-        f"`predict_single` takes {ours:.0f} µs and sklearn-crfsuite's {theirs:.0f} µs: {ours / theirs:.1f} "
-        f"times as long (medians of {REPEATS} alternating runs)."
+        "On CoNLL-2000's test sentences, each seen once, with ten features a word, "
+        f"`predict_single` takes {ours:.0f} µs and sklearn-crfsuite's {theirs:.0f} µs: "
+        f"{ours / theirs:.1f} times as long (medians of {REPEATS} alternating runs)."
     )
 
 

@@ -70,8 +70,8 @@ def vectors(work: Path) -> None:
 
 
 def calibration(work: Path) -> None:
-    test = read_sentences(harness.corpus("jnlpba/test.txt"))
-    chain = api.train(model="chain", train=harness.corpus("jnlpba/train.txt"), progress="none")
+    test = read_sentences(harness.corpus("jnlpba/test"))
+    chain = api.train(model="chain", train=harness.corpus("jnlpba/train"), progress="none")
     found = []
     for rows, spans in zip(test, chain.spans([[r[0] for r in rows] for rows in test]), strict=True):
         gold = chunks_of(Column.of([row[-1] for row in rows]))

@@ -104,8 +104,8 @@ def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
     is_jackknifed = (
         tree["training"]["settings"].get("jackknife") and "models" not in tree["structure"]
     )
-    if is_jackknifed and Path(path, TAGGER).is_file():
-        tree["tagger"] = read_tree(Path(path, TAGGER), "model")
+    if is_jackknifed and "tagger" not in tree and file.with_name(TAGGER).is_file():
+        tree["tagger"] = read_tree(file.with_name(TAGGER), "model")
     return tree
 
 

@@ -1,6 +1,5 @@
 """A tagger's chunks as spans of words and of text."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,8 +9,6 @@ from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.text.corpus import words_of
 from hpcstruct.models.abilities import ChunkingModel, having
 from hpcstruct.models.base import Model
-
-_SPACE = re.compile(r"\s*")
 
 
 def chunker_of(model: Model, asker: str) -> ChunkingModel:
@@ -51,7 +48,9 @@ def locate(words: Sequence[str], text: str) -> list[tuple[int, int]] | None:
     """Each word's start and end, or None unless only spaces lie before and between them."""
     places, end = [], 0
     for word in words:
-        start = _SPACE.match(text, end).end() if word.strip() else end  # type: ignore[union-attr]
+        start = end
+        while text[start : start + 1].isspace() and not text.startswith(word, start):
+            start += 1
         # Words are read in composed form, in which they can be shorter than in the text.
         stops = range(start + len(word), min(start + 4 * len(word), len(text)) + 1)
         end = next((n for n in stops if unicodedata.normalize("NFC", text[start:n]) == word), -1)

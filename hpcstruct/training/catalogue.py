@@ -118,6 +118,11 @@ def part_options() -> dict[str, list[tuple[str, Option]]]:
     return declarations
 
 
+def file_keys() -> set[str]:
+    """The parts' keys that name files."""
+    return {name for name, found in part_options().items() if found[0][1].kind is Path}
+
+
 def stage_names() -> list[str]:
     return [name for name, found in part_options().items() if found[0][1].kind is dict]
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Tree
+from hpcstruct.formats.hdf5 import read_tree
 from hpcstruct.models.abilities import StagedModel
+from hpcstruct.models.stored import TAGGER
 from hpcstruct.parallel.base import Strategy, Task
 from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
@@ -168,4 +170,8 @@ class Coordinator:
     def _hand_over(self) -> None:
         if self._caller.wants_model:
             self._caller.model = copy.deepcopy(self.saver.best_model())
+            if self._jackknife is not None:
+                self._caller.model["tagger"] = self._jackknife.tagger
+            elif self.inputs.job.settings["jackknife"] and self._folder.holds(TAGGER):
+                self._caller.model["tagger"] = read_tree(Path(self._out, TAGGER), "model")
             self._caller.metrics = self.saver.history.metrics

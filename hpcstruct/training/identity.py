@@ -15,6 +15,7 @@ from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.text.decoding import open_bytes, read_text
 from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, Model
+from hpcstruct.training import catalogue
 from hpcstruct.training.job import PARTS, Job, with_learner
 
 _Built = tuple[Model, Examples]
@@ -22,10 +23,15 @@ _Built = tuple[Model, Examples]
 
 def file_fingerprints(job: Job) -> Tree:
     """By job key, a digest and a description of each file that is not data."""
+    # `warm_start.fingerprint` covers that key.
+    files = {key: job.settings[key] for key in _file_keys(job) - {"warm_start"}}
+    for stage in (key for key, option in job.options.items() if option.kind is dict):
+        table = job.settings[stage] or {}
+        files |= {f"{stage} {key}": table[key] for key in table.keys() & catalogue.file_keys()}
     found = {}
-    for key in _file_keys(job) - {"warm_start"}:  # `warm_start.fingerprint` covers it.
-        if job.settings[key] is not None:
-            paths, digest = np.atleast_1d(job.settings[key]).tolist(), hashlib.sha256()
+    for key, named in files.items():
+        if named is not None:
+            paths, digest = np.atleast_1d(named).tolist(), hashlib.sha256()
             for path in paths:
                 if key == "template":
                     digest.update(read_text(path, job.settings["encoding"]).strip().encode())

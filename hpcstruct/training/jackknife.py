@@ -88,6 +88,10 @@ class Jackknife:
         work = None if self._out is None else Path(self._out, _WORK)
         self.stages = Stages(lessons, self._saved, work, self._save, progress, "jackknife")
 
+    @property
+    def tagger(self) -> Tree:
+        return self._saved["tagger"]
+
     def _keep_tagger(self, tagger: Tree) -> None:
         self._saved["tagger"] = tagger
 

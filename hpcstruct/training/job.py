@@ -176,8 +176,7 @@ def _stage_keys(table: Tree, choice: _Choice) -> Tree:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         own = _Choice(value, f"{choice.origin}'s {key}", choice.file)
         _check_known(name, own)
-        is_path = name in declared and declared[name][0][1].kind is Path
-        keys[name] = _checked(declared[name][0][1], own) if is_path else value
+        keys[name] = _checked(declared[name][0][1], own) if name in catalogue.file_keys() else value
     return keys
 
 

@@ -38,7 +38,8 @@ class StagedRun:
         self.stages = Stages(lessons, self._saved, work, self._save, progress, model.name)
         self._was_finished = self._saved["done"] == len(lessons)
         if inputs.checkpoint is None:
-            folder.clear()
+            self.stages.check_files()
+            folder.clear()  # This comes late, so that a mistyped command destroys nothing.
             if work is not None:
                 shutil.rmtree(work, ignore_errors=True)
             self._save()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Tree
+from hpcstruct.formats.text.notes import withheld
+from hpcstruct.models.blocks import BlockModel
 from hpcstruct.models.lessons import Lesson
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.caller import IN_MEMORY, Caller
@@ -32,6 +34,14 @@ class Stages:
         self._lessons, self._saved, self._work, self._save = lessons, saved, work, save
         self._progress, self._heading = progress, heading
         self._jobs = list(map(_job_of, lessons))  # A mistyped key is refused before any training.
+
+    def check_files(self) -> None:
+        """Read the files that the lessons name, so that a bad one is refused before training."""
+        for lesson, job in zip(self._lessons, self._jobs, strict=True):
+            has_file = any(job.options[key].kind is Path for key in job.given - {"train"})
+            if has_file and not lesson.is_quiet and issubclass(job.model_class, BlockModel):
+                with withheld():
+                    job.model_class.choose_reading(lesson.data()[0], job.settings, None)
 
     def next_job(self, caller: Caller) -> Job | None:
         """`caller` holds the model just trained, if any, and receives the next lesson's data."""

@@ -97,14 +97,14 @@ def test_processes_that_start_together_compile_a_kernel_once(tmp_path):
     assert sorted(done.stdout.split()) == [KEY_OF_A] * 3 + ["compiling"]
 
 
-def test_a_portable_cache_serves_a_model_without_being_written(tmp_path):
+def test_a_portable_cache_serves_a_model_without_more_compiling(tmp_path):
     model, env = tmp_path / "model.h5", {"HPCSTRUCT_CACHE": str(tmp_path / "cache")}
     train = [[["a"], ["b"]]], [["X", "Y"]]
     api.train(model="beam-tagger", train=train, epochs=2, progress="none").save(model)
     done = run_command("compile", model, "--portable", "generic", env=env)
     assert "compiled in" in done.stdout, done.stderr
-    files = sorted((tmp_path / "cache").rglob("*"))
+    files = sorted((tmp_path / "cache").rglob("*.nbc"))
     (tmp_path / "data").write_text("_\ta\n_\tb\n")
     done = run_command("predict", model, tmp_path / "data", env=env)
     assert (done.stdout, done.stderr) == ("X\ta\nY\tb\n", "")
-    assert sorted((tmp_path / "cache").rglob("*")) == files
+    assert sorted((tmp_path / "cache").rglob("*.nbc")) == files

@@ -58,6 +58,7 @@ def test_offsets_are_into_the_text_as_it_was_given():
     }
     assert (place["start"], zoe["end"]) == (14, 4)
     assert tagger.spans(WORDS[:1])[0][1]["start"] == 12
+    assert tagger.spans([["Ann", "Lee", " saw", "Rome"]])[0][0]["text"] == "Ann Lee"
     assert tagger.spans(WORDS[:1], texts=["AnnLee saw Rome"])[0][0]["text"] == "AnnLee"
     with pytest.raises(InputError, match=r"texts\[0\]: this is not the sentence's words"):
         tagger.spans(WORDS[:1], texts=["Ann saw Rome"])

@@ -48,6 +48,7 @@ def test_it_equals_tagging_each_fold_with_a_tagger_of_the_others(run):
     parser = api.train(model="beam-parser", train=train, input_columns="form,upos", epochs=2)
     jackknifed = api.train(model="beam-parser", train=fields("train"), jackknife=3, epochs=2)
     np.testing.assert_array_equal(jackknifed.weights, parser.weights)
+    assert jackknifed.predict(words) == api.load(run).predict(words) != parser.predict(words)
     np.testing.assert_array_equal(model_weights(run), parser.weights)
     whole = api.train(model="beam-tagger", train=SAMPLE / "train.conllu", **QUIET)
     np.testing.assert_array_equal(api.load(run / "tagger.h5").weights, whole.weights)

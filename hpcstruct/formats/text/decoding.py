@@ -36,13 +36,14 @@ _UNPACKERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+_WEB_PAGE = "a web page"
 _NOT_TEXT = {
     rb"PK\x03\x04": ("a ZIP archive or a workbook", "Unpack it, or save it as plain text"),
     rb".{257}ustar[\x00 ]": ("a tar archive", "Unpack it and name one of its files"),
     rb"\x28\xb5\x2f\xfd": ("packed with zstd", "Unpack it, or use gzip, bzip2 or xz"),
     rb"\x89HDF": ("an HDF5 file, such as a model", "Check the order of the arguments"),
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
-    rb"\s*<(?i:!doctype html|html>)": ("a web page", "Download the raw file instead"),
+    rb"\s*<(?i:!doctype html|html>)": (_WEB_PAGE, "Download the raw file instead"),
 }
 _TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|(\0\0)?\0\n)")
 _BYTE_ORDERS = ("-le", "-be")
@@ -86,17 +87,19 @@ def read_chunks(
     max_line: int = MAX_LINE_LENGTH,
     is_eager: bool = False,
     span: Span | None = None,
-    cuts_lines: bool = False,
+    is_raw: bool = False,
+    keeps_marks: bool = False,
 ) -> Iterator[str]:
     """Yield runs of whole lines, with their line ends unchanged. `-` is standard input.
 
     With `is_eager`, the lines from a pipe or a terminal are yielded whenever the input pauses.
-    With `cuts_lines`, a line of any length is taken, and a long one comes in pieces.
+    Text that `is_raw` may be a web page, and may have lines of any length, which come in pieces.
     """
     name, lines_done, rest = name_of(path), 0, ""
+    clean = str if keeps_marks else without_marks
     with open_bytes(path, is_eager) as (head, stream):
         for magic, (kind, remedy) in _NOT_TEXT.items():
-            if re.match(magic, head, re.DOTALL):
+            if re.match(magic, head, re.DOTALL) and not (is_raw and kind == _WEB_PAGE):
                 raise bad_file(name, f"this is {kind}, not text data", remedy)
         encoding = _choose_encoding(head, encoding)
         pieces = iter(lambda: stream.read1(CHUNK_BYTES), b"")
@@ -108,12 +111,12 @@ def read_chunks(
                 _check_text(name, encoding, rest, lines_done + 1)
                 sure = rest.rstrip("\r")  # A final CR may be the start of a CRLF.
                 cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
-                if cuts_lines and len(rest) - cut > _HEAD_BYTES * 8:
+                if is_raw and len(rest) - cut > _HEAD_BYTES * 8:
                     cut = len(sure)
                 # Keep a tiny input in one chunk, since its last line helps to recognise the format.
                 waits = is_eager and not lines_done and cut < len(rest) < _HEAD_BYTES
                 if cut and not waits:
-                    yield _without_marks(rest[:cut])
+                    yield clean(rest[:cut])
                     lines_done += count_line_ends(rest[:cut])
                     rest = rest[cut:]
                 if len(rest) > max_line:
@@ -121,7 +124,7 @@ def read_chunks(
                     raise bad_file(name, cause, "Check that this is the right file", lines_done + 1)
         except UnicodeError:  # For example, --encoding utf-16 needs a byte-order mark.
             raise _wrong_encoding(name, encoding, lines_done + 1) from None
-    if rest := _without_marks(rest):
+    if rest := clean(rest):
         yield rest
 
 
@@ -294,6 +297,6 @@ def _wrong_encoding(name: str, encoding: str, line: int) -> InputError:
     return bad_file(name, cause, remedy, line)
 
 
-def _without_marks(lines: str) -> str:
+def without_marks(lines: str) -> str:
     """Drop the byte-order marks that joining files with `cat` leaves at the start of lines."""
     return _MARK_AT_LINE_START.sub("", lines) if "\ufeff" in lines else lines

@@ -97,6 +97,9 @@ class Extract:
             part.values = self.values[entries[: len(self.values)]]
         return part
 
+    def with_columns(self, changes: dict[str, Column]) -> Self:
+        return dataclasses.replace(self, columns=self.columns | changes)
+
     def with_values(self) -> Self:
         """With every value listed, as all parts of a corpus need if any of them does."""
         if self.attributes is None or self.has_values:

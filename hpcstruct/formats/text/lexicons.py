@@ -35,7 +35,12 @@ def read_lexicon(path: str, encoding: str | None) -> Iterator[tuple[str, str]]:
     )
     if width > 2 and not (width == 3 and all(map(str.isdigit, columns[2]))):
         raise bad_file(path, f"there are {width} columns", _LAYOUT, sample[0][0])
-    if is_class_first and width == 2:
+    if separator == " ":
+        note(
+            f"{path} is read as words and their classes. "
+            "If it lists phrases, add a tab and a class to each."
+        )
+    elif is_class_first and width == 2:
         note(f"{path} is read with the class in its first column.")
     for number, line in itertools.chain(sample, lines):
         fields = [field.strip() for field in line.split(separator)]

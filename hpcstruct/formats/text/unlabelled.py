@@ -19,6 +19,7 @@ from hpcstruct.formats.text.decoding import (
     name_of,
     read_chunks,
     split_lines,
+    without_marks,
 )
 from hpcstruct.formats.text.fields import Lines, usual
 from hpcstruct.formats.text.json_lines import JsonLayout
@@ -69,10 +70,11 @@ def open_unlabelled(
 ) -> Source:
     """If the model was trained with --format columns, no table is taken for another format."""
     name, takes_raw = name_of(path), plain is not None and plain.takes_raw
-    chunks = read_chunks(path, encoding, is_eager=True, cuts_lines=format == RAW_TEXT)
+    # Raw text keeps every character, so marks are dropped only once the format is known.
+    chunks = read_chunks(path, encoding, is_eager=True, is_raw=format == RAW_TEXT, keeps_marks=True)
     if format is None:
         sample = _take_sample(chunks)
-        chunks = itertools.chain([sample], chunks)
+        chunks, sample = itertools.chain([sample], chunks), without_marks(sample)
         if JsonLayout.recognises(sample):
             format = "jsonl"
         elif takes_raw and _is_raw_text(sample):
@@ -84,6 +86,7 @@ def open_unlabelled(
             format = trained_format
     if format == RAW_TEXT:
         return RawSource(chunks, is_stream(path))
+    chunks = filter(None, map(without_marks, chunks))
     if format != PLAIN_TEXT:
         return TextSource(path, format, encoding, chunks)
     if plain is None:
@@ -105,7 +108,8 @@ def _take_sample(chunks: Iterator[str]) -> str:
 def _is_raw_text(sample: str) -> bool:
     """In tokenised text, punctuation seldom clings to the word before it."""
     clinging, apart = (len(each.findall(sample)) for each in (_CLINGING_MARK, _SEPARATE_MARK))
-    return "\t" not in sample and not ConllLayout.recognises(sample) and clinging > apart
+    has_columns = re.search(r"\S *\t", sample) is not None
+    return not has_columns and not ConllLayout.recognises(sample) and clinging > apart
 
 
 def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.corpus import counted, quoted
-from hpcstruct.formats.text.decoding import read_lines
+from hpcstruct.formats.text.decoding import encoding_if_needed, read_lines
 
 MAX_DIMENSIONS = 1024
 
@@ -24,8 +24,8 @@ Line = tuple[int, str]
 class VectorFile:
     """An optional first line has the numbers of words and of dimensions."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, encoding: str | None) -> None:
+        self.path, self._encoding = path, encoding_if_needed(path, encoding)
         number, line = next(self._filled(), (None, ""))
         counts = _COUNTS.fullmatch(line)
         self._promised = int(counts[1]) if counts else None
@@ -82,7 +82,9 @@ class VectorFile:
         raise bad_file(self.path, cause, _LAYOUT, number)
 
     def _filled(self) -> Iterator[Line]:
-        lines = ((number, line.rstrip(" \t")) for number, line in read_lines(self.path))
+        lines = (
+            (number, line.rstrip(" \t")) for number, line in read_lines(self.path, self._encoding)
+        )
         return (line for line in lines if line[1])
 
 

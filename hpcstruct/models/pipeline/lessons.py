@@ -1,6 +1,5 @@
 """What a pipeline learns from a treebank, stage by stage, and what it keeps of each."""
 
-import dataclasses
 import functools
 import io
 from collections.abc import Callable
@@ -10,12 +9,13 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import either
+from hpcstruct.core.table import load
 from hpcstruct.core.types import Settings, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.text.corpus import Column
 from hpcstruct.formats.text.extract import Extract
 from hpcstruct.formats.text.notes import note
-from hpcstruct.models import stored
+from hpcstruct.models import MODELS, stored
 from hpcstruct.models.lessons import Lesson, fold_lessons
 from hpcstruct.models.pipeline import lemmatiser, segmenter, splitter
 from hpcstruct.models.pipeline.tagger import guided
@@ -55,6 +55,17 @@ class Curriculum:
         for stage in STAGES:
             _check_keys(stage, keys[stage]["model"], settings[stage] or {})
         self._columns = [name for name in TAG_COLUMNS if is_filled(train.columns[name])]
+        for name in self._columns[:1] if self._columns != ["feats"] else ():
+            is_bare = np.logical_and.reduceat(
+                train.columns[name].ids_in([BLANK]) == 0, train.offsets[:-1]
+            )
+            for sentence in np.flatnonzero(is_bare)[:1]:
+                cause = f"this sentence has no {name.upper()}, though others have"
+                raise train.refusal(train.offsets[sentence], cause, "Tag it, or leave it out")
+        if "input_columns" in keys["parser"]:
+            load(MODELS[keys["parser"]["model"]]).columns_read(
+                train, {"input_columns": str(keys["parser"]["input_columns"])}
+            )
         self._tags = _commonest(self._tags_of(train))
 
     def lessons(self) -> list[Lesson]:
@@ -159,7 +170,7 @@ class Curriculum:
             scripts = model.model.label_names() if model else []
             stage = lemmatiser.Lemmatiser(self._state["lemmatiser"], scripts)
             columns["lemma"] = stage.lemmas(forms, tags, stage.scripts(forms, tags, model))
-        return dataclasses.replace(treebank, columns=treebank.columns | columns)
+        return treebank.with_columns(columns)
 
     def _tags_of(self, treebank: Extract) -> Column:
         if not self._columns:

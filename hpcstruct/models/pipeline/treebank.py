@@ -41,7 +41,11 @@ def treebank_of(corpus: Corpus, text: str) -> Extract:
 def require_treebank(corpus: Corpus) -> None:
     if corpus.format != "conllu":
         cause = f"a pipeline needs CoNLL-U, and this was read as {corpus.describe()}"
-        raise bad_file(corpus.path, cause, "Give a file with ten tab-separated columns")
+        raise bad_file(
+            corpus.path,
+            cause,
+            "Give ten tab-separated columns; to label running text, add --format raw",
+        )
 
 
 def is_filled(column: Column) -> bool:

@@ -25,6 +25,7 @@ TEXTS = {
     "emoji and URLs": "See https://a.example/b?c=1#d 👩‍👩‍👧 👍🏽 🇫🇷!",
     "other scripts": "Привет, мир. 你好，世界。مرحبا\u00a0بالعالم\u2028x\x0cy \x1b[0m",
     "decomposed": "Cafe\u0301 e\u0301le\u0300ve \u0301 # _ 1-2",
+    "joined files": "<!DOCTYPE html> Hi.\n\ufeffThe dog barks.\n",
     "one word": "x" * 3000,
 }
 
@@ -123,7 +124,7 @@ def test_given_words_are_kept_and_a_long_sentence_is_one_tree(pipeline, tmp_path
     assert_valid(tmp_path / "out")
     assert re.findall(r"^\d+\t(\S+)", output, re.MULTILINE)[:4] == ["The", "dog,", "does", "n't"]
     assert "\n1200\tdog" in output
-    assert parsed(pipeline, tmp_path, "The dog, now.\n", format=None).count("\n5\t.") == 1
+    assert parsed(pipeline, tmp_path, "\tThe dog, now.\n", format=None).count("\n5\t.") == 1
 
 
 def test_scores_agree_with_the_official_scorer(pipeline, run, tmp_path):
@@ -202,13 +203,27 @@ def test_a_job_file_and_flags_set_a_stage_s_keys(tmp_path):
         ({"tagger": {"beam": 2}}, "In the stage tagger: .beam. is a setting of beam-tagger"),
         ({"parser": "chain"}, "must be beam-parser or graph-parser"),
         ({"tagger": {"label": "xpos"}}, "cannot have its own label"),
+        ({"parser": {"input_columns": "frm"}}, "must list some of"),
+        ({"vectors": str(SAMPLE / "sample.toml")}, "a word has 0 numbers"),
+        ({"train": [[{"form": "a", "upos": "X"}], [{"form": "b"}]]}, "has no UPOS, though"),
         ({"train": [[("a", "X")]]}, "needs CoNLL-U"),
         ({"train": [[{"form": "a"}]]}, "nothing but words"),
     ],
 )
-def test_bad_use_is_refused_before_training(keys, message):
+def test_bad_use_is_refused_before_training(keys, message, tmp_path):
+    (tmp_path / "model.h5").write_text("An older model.")
     with pytest.raises(InputError, match=message):
-        api.train(**QUICK | keys)
+        api.train(**QUICK | keys, out=tmp_path, fresh=True)
+    assert (tmp_path / "model.h5").exists()
+
+
+def test_a_stage_s_changed_file_makes_another_run(tmp_path):
+    job = QUICK | {"out": tmp_path, "guide": {"lexicon": write(tmp_path, "lexicon", "dog")}}
+    with pytest.raises(api.Stopped):
+        api.train(**job, time_budget=0)
+    write(tmp_path, "lexicon", "cat")
+    with pytest.raises(InputError, match="lexicon has changed"):
+        api.train(**job)
 
 
 def test_a_stage_without_its_column_is_left_out(caplog):

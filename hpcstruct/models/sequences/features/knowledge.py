@@ -18,7 +18,7 @@ from hpcstruct.core.shuffle import mix
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.text.attributes import numbering
 from hpcstruct.formats.text.corpus import Column
-from hpcstruct.formats.text.lexicons import read_lexicon
+from hpcstruct.formats.text.lexicons import MAX_PHRASE_WORDS, read_lexicon
 from hpcstruct.formats.text.notes import warn
 from hpcstruct.formats.text.vectors import VectorFile
 from hpcstruct.models.sequences.features.clustering import find_centres, nearest, rounded
@@ -32,8 +32,10 @@ _SAMPLED_NUMBERS, _MOST_SAMPLED = 1 << 23, 100_000
 _PREFIXES = (4, 6, 10)
 """A Brown cluster is a path in a tree, so its first bits are coarser clusters."""
 _BITS = re.compile("[01]+")
-_WORD = re.compile(r"\w+|\S")
-_LOOSE_SPACE = re.compile(r"(?<![^\W_]) | (?![^\W_])")
+_SPACED = r"[^\W_\u0e00-\u0eff\u2e80-\ua4cf\U00020000-\U0003ffff]"
+"""A space counts only between two of these: letters or digits of scripts that have spaces."""
+_NEEDS_SPACE, _TOKEN = re.compile(_SPACED), re.compile(rf"{_SPACED}+|\S")
+_LOOSE_SPACE = re.compile(rf"(?<!{_SPACED}) | (?!{_SPACED})")
 _ENTRIES_AT_ONCE = 1 << 16
 _UNKNOWN = "none"
 
@@ -115,7 +117,7 @@ def _find_phrases(
         return 0
     count, places = len(words.ids), np.zeros(len(words.ids), np.int32)
     opens, closes = (
-        np.array([name[part].isalnum() for name in words.names])[words.ids]
+        np.array([bool(_NEEDS_SPACE.match(name[part])) for name in words.names])[words.ids]
         for part in (slice(1), slice(-1, None))
     )
     is_spaced, space = np.append(False, closes[:-1] & opens[1:]), hash_parts([" "])[0]
@@ -140,13 +142,15 @@ def _find_phrases(
 @functools.lru_cache(16)
 def _table(name: str, path: str, encoding: str | None, stamp: int) -> Tree:
     """The cache serves a pipeline's several taggers. `stamp` changes with the file."""
-    table = _vector_table(path) if name == "vector" else _lexicon_table(name, path, encoding)
+    table = (
+        _vector_table(path, encoding) if name == "vector" else _lexicon_table(name, path, encoding)
+    )
     return table | {"file": os.path.basename(path)}
 
 
-def _vector_table(path: str) -> Tree:
+def _vector_table(path: str, encoding: str | None) -> Tree:
     """One pass draws a sample to cluster, and a second gives each word its nearest centres."""
-    file, kept, level = VectorFile(path), [], 0
+    file, kept, level = VectorFile(path, encoding), [], 0
     room = min(_SAMPLED_NUMBERS // file.dimensions, _MOST_SAMPLED)
     for batch in file.batches():
         ranks = mix(np.array([number for number, _ in batch], np.uint64)) % np.uint64(1 << 40)
@@ -184,7 +188,7 @@ def _lexicon_table(name: str, path: str, encoding: str | None) -> Tree:
         phrases = [_LOOSE_SPACE.sub("", " ".join(phrase.split())) for phrase, _ in batch]
         keys.append(_keys(phrases))
         kinds.append(np.array([numbers[kind] for _, kind in batch], np.uint64))
-        longest = max(longest, *(len(_WORD.findall(p)) for p, _ in batch if " " in p), 1)
+        longest = max(longest, *map(len, map(_TOKEN.findall, phrases)))
     (written, lowered), kind_of, names = (
         np.concatenate(keys, 1),
         np.concatenate(kinds),
@@ -204,7 +208,7 @@ def _lexicon_table(name: str, path: str, encoding: str | None) -> Tree:
         "classes": np.tile(classes[:, None], len(cuts)),
         "macros": list(cuts),
         "values": [[kind[:length] for kind in numbers] for length in cuts.values()],
-        "longest": longest,
+        "longest": 1 if is_brown else min(longest, MAX_PHRASE_WORDS),
     }
 
 

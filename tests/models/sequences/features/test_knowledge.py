@@ -83,6 +83,11 @@ def test_the_longest_phrase_wins_however_it_is_tokenised_or_cased(tmp_path):
     assert columns(tmp_path, "Rome\nNew York\n", "Rome New York a") == ["yes B-yes E-yes none"]
 
 
+def test_a_phrase_without_spaces_may_be_several_words(tmp_path):
+    found = columns(tmp_path, "Coca-Cola\n北京大学\n", "Coca - Cola 北京 大学")
+    assert found == ["B-yes I-yes E-yes B-yes E-yes"]
+
+
 def test_brown_clusters_come_with_their_prefixes(tmp_path):
     lexicon = "0010110\tdog\t9\n0010111\tcat\t7\n11\tDog\t2\n"
     whole, four, *_ = columns(tmp_path, lexicon, "dog CAT Dog")

@@ -5,7 +5,7 @@ import pytest
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.text.corpus import Column
-from hpcstruct.models.sequences.features.expansion import Expansion, feature_names
+from hpcstruct.models.sequences.features.expansion import Expansion, Plan, feature_names
 from hpcstruct.models.sequences.features.names import name_keys
 from hpcstruct.models.sequences.features.template_files import read_templates
 from hpcstruct.models.sequences.features.templates import TRANSFORMS, parse_template
@@ -25,7 +25,7 @@ def expanded(lines, sentences):
     columns = [Column.of([row[place] for rows in sentences for row in rows]) for place in (0, 1)]
     templates = [parse_template(line, 2) for line in lines]
     offsets = np.cumsum([0, *map(len, sentences)])
-    expansion = Expansion(templates, [(each.ids, each.names) for each in columns], offsets)
+    expansion = Expansion(Plan(templates), [(each.ids, each.names) for each in columns], offsets)
     ids, keys = expansion.keyed()
     keys = keys[ids].reshape(-1)
     return keys, feature_names(templates, expansion.origins(np.arange(len(keys))))
