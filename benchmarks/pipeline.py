@@ -30,7 +30,7 @@ PAIRS = 3
 def raw_text(treebank: Path) -> str:
     """The `# text` lines, with a blank line only where a document or a paragraph starts."""
     comments = re.finditer(
-        r"^# (?:text = (.*)|new(?:doc|par)\b)", treebank.read_text("utf-8"), re.M
+        r"^# (?:text ?= ?(.*)|new(?:doc|par)\b)", treebank.read_text("utf-8"), re.M
     )
     text = "".join(f"{found[1]} " if found[1] else "\n" for found in comments)
     return re.sub(r" ?\n+", "\n\n", text).strip() + "\n"
@@ -106,7 +106,7 @@ def _speeds(model: Path, test: Path, work: Path) -> tuple[list[float], list[floa
 def pruning(work: Path) -> None:
     data = "--train", harness.corpus("brown/train"), "--dev", harness.corpus("brown/dev.txt")
     rows = []
-    for model, epochs in (("chain", 2), ("beam-tagger", 5)):
+    for model, epochs in (("chain", 1), ("beam-tagger", 6)):
         job = "--model", model, *data, "--epochs", epochs
         exact = harness.train(work / "exact", *job, "--prune-from", 0, ranks=2)
         pruned = harness.train(work / "pruned", *job, ranks=2)

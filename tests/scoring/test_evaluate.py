@@ -29,7 +29,7 @@ def perturbed(text):
     for rows in sentences:
         words = [row for row in rows if row[0].isdigit()]
         for word in words:
-            for place in (3, 4, 7):
+            for place in (2, 3, 4, 5, 7):
                 if rng.random() < 0.2:
                     word[place] = rng.choice(words)[place]
             if rng.random() < 0.2:
@@ -46,7 +46,8 @@ def test_scores_equal_the_official_ud_scorer(scores, tmp_path, name):
     found = scores(gold, perturbed(gold.read_text(encoding="utf-8")))
     files = (udeval.load_conllu_file(str(path)) for path in (gold, tmp_path / "predicted"))
     official = udeval.evaluate(*files)
-    wanted = {key.lower(): 100 * official[key].f1 for key in ("UPOS", "XPOS", "UAS", "LAS")}
+    keys = ["UPOS", "XPOS", "Lemmas", "UAS", "LAS"] + ["UFeats"] * bool(name)
+    wanted = {key.lower(): 100 * official[key].f1 for key in keys}
     assert found == pytest.approx(wanted | {"accuracy": wanted["upos"]}, abs=1e-9)
     assert 50 < found["las"] < found["uas"] < 95
 
@@ -62,7 +63,7 @@ def test_the_label_chooses_the_accuracy(scores):
 
 def test_tags_are_scored_where_there_are_no_trees(scores):
     predicted = (INPUTS / "trees/unannotated.conllu").read_text(encoding="utf-8")
-    assert scores(CLEAN["trees"], predicted) == {"accuracy": 100, "upos": 100, "xpos": 100}
+    assert scores(CLEAN["trees"], predicted) == dict.fromkeys(["accuracy", "upos", "xpos", "lemmas"], 100)
 
 
 @pytest.mark.parametrize("row", ["{} O", "O"])
