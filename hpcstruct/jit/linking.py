@@ -77,10 +77,20 @@ class _Library(JITCodeLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         """Numba builds a pass manager even for each function that is only declared."""
-        defined = [function for function in module.functions if not function.is_declaration]
-        view = type("Definitions", (), {"functions": defined})()
+        view = _Definitions(module)
         super()._optimize_functions(view)
         module.data_layout = view.data_layout
+
+
+class _Definitions:
+    """A module that lists only the functions that it defines."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self.functions = [each for each in module.functions if not each.is_declaration]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
 
 
 class _Linkable(_Library):

@@ -63,7 +63,9 @@ def test_the_label_chooses_the_accuracy(scores):
 
 def test_tags_are_scored_where_there_are_no_trees(scores):
     predicted = (INPUTS / "trees/unannotated.conllu").read_text(encoding="utf-8")
-    assert scores(CLEAN["trees"], predicted) == dict.fromkeys(["accuracy", "upos", "xpos", "lemmas"], 100)
+    assert scores(CLEAN["trees"], predicted) == dict.fromkeys(
+        ["accuracy", "upos", "xpos", "lemmas"], 100
+    )
 
 
 @pytest.mark.parametrize("row", ["{} O", "O"])
