@@ -17,7 +17,7 @@ from hpcstruct.models.pipeline.treebank import NO_GAP, PARAGRAPH, SPACE, table
 from hpcstruct.models.pipeline.units import Units, find_units, unspaced_scripts
 from hpcstruct.models.stored import StoredModel
 
-BLANK_LINE = re.compile(r"(?:\r*+\n|\r)[^\S\r\n]*+[\r\n]|\u2029")
+BLANK_LINE = re.compile(r"(?>\r*+\n|\r)[^\S\r\n]*+[\r\n]|\u2029")
 COLUMNS = "form,chunk"
 """A unit's text, after a space if one precedes it, and the text between spaces that holds it."""
 

@@ -92,8 +92,10 @@ def test_no_text_gives_no_sentence(pipeline, tmp_path, text):
     assert pipeline.annotate(text) == []
 
 
-def test_it_splits_sentences_words_and_multiword_tokens(pipeline):
-    found = pipeline.annotate("The baker doesn't sleep. We missed the\nlast train\n \nto Leeds.")
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_it_splits_sentences_words_and_multiword_tokens(pipeline, end):
+    text = "The baker doesn't sleep. We missed the\nlast train\n \nto Leeds."
+    found = pipeline.annotate(text.replace("\n", end))
     assert [" ".join(word["form"] for word in words) for words in found] == [
         "The baker does n't sleep .",
         "We missed the last train",
