@@ -15,6 +15,8 @@ MAX_DIMENSIONS = 1024
 
 _COUNTS = re.compile(r"\s*([0-9]{1,12})[ \t]+([0-9]{1,9})\s*")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_ANY_NUMBER = re.compile(rf"{_NUMBER.pattern}|[-+]?(nan|inf)", re.IGNORECASE)
+_GAP = re.compile("  +")
 _LAYOUT = "Give a text file with a word and its numbers on each line"
 _LINES_AT_ONCE = 4096
 
@@ -29,7 +31,7 @@ class VectorFile:
         number, line = next(self._filled(), (None, ""))
         counts = _COUNTS.fullmatch(line)
         self._promised = int(counts[1]) if counts else None
-        numbers = itertools.takewhile(_NUMBER.fullmatch, line.replace("\t", " ").split(" ")[:0:-1])
+        numbers = itertools.takewhile(_ANY_NUMBER.fullmatch, line.split(" ")[:0:-1])
         self.dimensions = int(counts[2]) if counts else len(list(numbers))
         if not 2 <= self.dimensions <= MAX_DIMENSIONS:
             found = counted(self.dimensions, "number")
@@ -50,9 +52,8 @@ class VectorFile:
         """The words, and float32 [words, dimensions]. Some of GloVe's words hold spaces."""
         words, rests = [], []
         for number, line in lines:
-            line = line.replace("\t", " ")
             *pieces, rest = line.split(" ", max(line.count(" ") - self.dimensions + 1, 1))
-            if not pieces or (len(pieces) > 1 and (not pieces[-1] or _is_fraction(pieces[-1]))):
+            if not pieces or (len(pieces) > 1 and _is_coordinate(pieces[-1])):
                 self._refuse(number, line)
             words.append(" ".join(pieces))
             rests.append(rest)
@@ -72,7 +73,7 @@ class VectorFile:
         return vectors if is_whole else None
 
     def _refuse(self, number: int, line: str) -> None:
-        fields = line.replace("\t", " ").split(" ")[1:]
+        fields = line.split(" ")[1:]
         cause = (
             f"{counted(self.dimensions, 'number')} expected after the word, {len(fields):,} found"
         )
@@ -82,11 +83,12 @@ class VectorFile:
         raise bad_file(self.path, cause, _LAYOUT, number)
 
     def _filled(self) -> Iterator[Line]:
-        lines = (
-            (number, line.rstrip(" \t")) for number, line in read_lines(self.path, self._encoding)
-        )
-        return (line for line in lines if line[1])
+        """The lines that are not blank, with single spaces between their fields."""
+        for number, line in read_lines(self.path, self._encoding):
+            if line := line.replace("\t", " ").rstrip(" "):
+                yield number, _GAP.sub(" ", line) if "  " in line else line
 
 
-def _is_fraction(text: str) -> bool:
-    return "." in text and _NUMBER.fullmatch(text) is not None
+def _is_coordinate(text: str) -> bool:
+    """A whole number above zero may instead end a word, as in `Route 66`."""
+    return bool(_ANY_NUMBER.fullmatch(text)) and not (text.isdigit() and int(text) > 0)

@@ -49,9 +49,10 @@ def test_every_layout_of_vectors_gives_the_same_table(tmp_path):
     glove = write(tmp_path, "glove", "\n".join(lines))
     (tmp_path / "packed").write_bytes(gzip.compress(" \r\n".join(["301 8", *lines]).encode()))
     tabs = write(tmp_path, "tabs", "\n".join(lines).replace(" ", "\t"))
+    wide = write(tmp_path, "wide", "\n".join(lines).replace(" ", "  "))
     tables = [
         knowledge.read_knowledge({"vectors": path})["vector"]
-        for path in (glove, str(tmp_path / "packed"), tabs)
+        for path in (glove, str(tmp_path / "packed"), tabs, wide)
     ]
     assert len(tables[0]["keys"]) == 301
     for table in tables[1:]:
@@ -65,6 +66,12 @@ def test_every_layout_of_vectors_gives_the_same_table(tmp_path):
         ("vectors", "a 1 2\nb 0.5 1.5 2.5\n", "line 2: 2 numbers expected after the word, 3 found"),
         ("vectors", "a 1 2\n\nb 1 nan\n", "line 3: 'nan' is not a finite number"),
         ("vectors", "3 2\na 1 2\n", "it has 1 word, but its first line says 3"),
+        ("vectors", "a 1 2\nb 1e-05 1 2\n", "line 2: 2 numbers expected after the word, 3 found"),
+        ("vectors", "a 1 2\nb 0 1 2\n", "line 2: 2 numbers expected after the word, 3 found"),
+        ("vectors", "a 1 nan 2 3\n", "line 1: 'nan' is not a finite number"),
+        ("lexicon", "New York,L\nAnn,P\n", "line 1: every line has a comma or a semicolon"),
+        ("lexicon", "LOC New York\nPER Ann\n", "every line starts with a word in capitals"),
+        ("lexicon", "New York LOC\nAnn PER\n", "every line ends with a word in capitals"),
         ("vectors", "", "a word has 0 numbers"),
         ("lexicon", "a\tX\nb\tX\nc\n", "line 3: 2 columns expected, 1 found"),
         ("lexicon", "# Nothing\n", "there are no entries"),
@@ -88,8 +95,16 @@ def test_a_phrase_without_spaces_may_be_several_words(tmp_path):
     assert found == ["B-yes I-yes E-yes B-yes E-yes"]
 
 
-def test_brown_clusters_come_with_their_prefixes(tmp_path):
-    lexicon = "0010110\tdog\t9\n0010111\tcat\t7\n11\tDog\t2\n"
+@pytest.mark.parametrize(
+    "lexicon", ['"New York"\t"L"\n"Ann"\t"P"\n', "L\tNew York\nL\tRome\nP\tAnn\nP\tBo\n"]
+)
+def test_fields_may_be_quoted_and_the_class_may_come_first(tmp_path, lexicon):
+    assert columns(tmp_path, lexicon, "Ann New York") == ["P B-L E-L"]
+
+
+@pytest.mark.parametrize("gap", "\t ")
+def test_brown_clusters_come_with_their_prefixes(tmp_path, gap):
+    lexicon = "0010110 dog 9\n0010111 cat 7\n11 Dog 2\n".replace(" ", gap)
     whole, four, *_ = columns(tmp_path, lexicon, "dog CAT Dog")
     assert (whole, four) == ("0010110 0010111 11", "0010 0010 11")
 
