@@ -102,11 +102,13 @@ class Sgd(SparseLearner):
         np.multiply(self.weights[part], np.float32(self.scale_at(self.clock)), out=out[part])
 
     def state(self) -> Tree:
-        return {**super().state(), "watch": self._watch.state()}
+        return {**super().state(), "watch": self._watch.state(), "scale": self.scale_at(self.clock)}
 
     def restore(self, state: Tree) -> None:
         super().restore(state)
         self._watch.restore(state["watch"])
+        if "scale" in state:  # Under `ipm`, the scale depends on the number of ranks.
+            self.weights *= np.float32(state["scale"] / self.scale_at(self.clock))
 
     def _step_in_plan(self, clock: int) -> int:
         epoch, step = divmod(clock, self._steps)

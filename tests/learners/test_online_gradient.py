@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,12 @@ def test_the_default_gain_falls_as_minibatches_grow(batch_size, gain):
     learner = make(Sgd, Problem(24, 1000, batch_size, site_count=25_000), c2=0.0)
     records = MODEL.records(learner.weights, None, [0])
     assert learner.coefficients(records.buffer, records.starts(), 1) == pytest.approx([-gain])
+
+
+def test_weights_keep_their_size_when_another_number_of_replicas_restores_them():
+    first = make(Sgd, dataclasses.replace(PROBLEM, replicas=12))
+    before = train(first, 5)
+    np.testing.assert_allclose(train(restored(first, make(Sgd, PROBLEM)), 0), before, rtol=1e-6)
 
 
 def test_the_scale_depends_on_the_clock_alone():
