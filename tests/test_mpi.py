@@ -117,22 +117,33 @@ def test_simulated_nodes_know_that_they_share_a_host_and_leave_no_file():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_a_small_dev_shm_gets_one_message_whose_size_suffices(tmp_path):
+@pytest.mark.parametrize(("model", "copies"), [("beam-parser", 1), ("chain", 200)])
+def test_a_small_dev_shm_gets_one_message_whose_size_suffices(tmp_path, model, copies):
+    """The parser's weights do not fit, nor do the chain's examples."""
+    (data := tmp_path / "data").write_bytes((SAMPLE / "train.conllu").read_bytes() * copies)
     if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"]).returncode:
         pytest.skip("needs the right to mount a /dev/shm of its own")
 
     def train(size):
         script = f'mount -t tmpfs -o size={size} none /dev/shm && exec "$@"'
         line = ["unshare", "-m", "sh", "-c", script, "sh", MPIRUN, "-n", "2", sys.executable]
-        line += ["-m", "hpcstruct.train", "--model", "beam-parser"]
-        line += ["--train", SAMPLE / "train.conllu"]
-        line += ["--epochs", "1", "--out", tmp_path]
+        line += ["-m", "hpcstruct.train", "--model", model, "--train", data]
+        line += ["--epochs", "1", "--out", tmp_path / "run"]
         return subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=240)
 
     refused = train(24_000_000)
     (need,) = re.findall(r"need (\d+) MB of shared memory in all", refused.stderr)
     assert refused.returncode == 1 and refused.stderr.count("\n") == 1
     assert train((int(need) + 1) * 10**6).returncode == 0
+
+
+def test_a_library_whose_windows_have_two_copies_is_refused():
+    program = """
+from types import SimpleNamespace
+from hpcstruct.mpi.node_memory import MPI, _require_unified
+_require_unified(SimpleNamespace(model=MPI.WIN_SEPARATE))
+"""
+    assert "separate public and private copies" in launch(["-c", program]).stderr
 
 
 def test_a_freed_array_gives_its_pages_back():

@@ -112,12 +112,12 @@ class MpiTeam(Team):
         self._memory.free(array)
 
     @contextlib.contextmanager
-    def totalling_room(self, later: int = 0) -> Iterator[None]:
+    def totalling_room(self) -> Iterator[None]:
         memory = self._memory
         memory.deferred = 0
         try:
             yield
-            failure = memory.lack_of_room(later)
+            failure = memory.lack_of_room(0)
             if memory.deferred and failure is None:
                 failure = HpcstructError("Another job briefly filled /dev/shm. Start again.")
         finally:
@@ -168,6 +168,9 @@ class MpiTeam(Team):
         for view, array in zip(views, arrays, strict=False):
             view[...] = array
         self.broadcast_to_nodes(memory)
+        if self._memory.deferred:  # It did not fit, so each rank has a private copy.
+            for piece in _pieces(memory):
+                self.node_comm.Bcast(piece)
         return _fill_in(outline, iter(views))
 
     def abort(self, status: int) -> None:

@@ -114,8 +114,11 @@ class NodeMemory:
         held = sum(block.array.nbytes for block in self._blocks)
         # What is in use includes these arrays, MPI's own files and those of other jobs.
         need = total - free + wanted + (_HEADROOM - 1) * held
+        amount = "at least {} of shared memory"
+        if self.deferred is not None:
+            amount = "{} of shared memory in all"
         return HpcstructError(
-            f"The ranks of a node need {format_bytes(need)} of shared memory in all, but "
+            f"The ranks of a node need {amount.format(format_bytes(need))}, but "
             f"{SHARED_FOLDER} holds {format_bytes(total)}. Enlarge it (in Docker, --shm-size), "
             "or use one rank on each node."
         )

@@ -85,11 +85,11 @@ class Team:
         """Free one shared array. The ranks of this node call it, and then use no view of it."""
 
     @contextlib.contextmanager
-    def totalling_room(self, later: int = 0) -> Iterator[None]:
+    def totalling_room(self) -> Iterator[None]:
         """Report a lack of shared memory once, on exit, as the total that the node needs.
 
-        The total includes `later` bytes that are allocated afterwards. Inside, an array that
-        does not fit is private to each rank, so no rank may wait there for another's writes.
+        Inside, an array that does not fit is private to each rank, so no rank may wait there for
+        another's writes.
         """
         yield
 

@@ -4,10 +4,9 @@ import math
 import time
 from dataclasses import dataclass
 
-import numpy as np
 from tqdm import tqdm
 
-from hpcstruct.core.types import Tree
+from hpcstruct.core.types import Array, Tree
 from hpcstruct.jit.compiled import CompileWatch
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.base import ANCHOR
@@ -33,6 +32,8 @@ class Loop:
     """Every rank runs it. Rank 0 alone has `saver`, and takes the decisions."""
 
     strategy: Strategy
+    weights: Array
+    """What the latest epoch predicts with, in memory that a node shares."""
     dev: Dev | None
     saver: Saver | None
     stop: StopRequest
@@ -42,8 +43,6 @@ class Loop:
     def __post_init__(self) -> None:
         self.task = self.strategy.task
         self.team = self.task.team
-        self.weights = self.team.node_array(self.task.model.weight_count, np.float32)
-        """What the latest epoch predicts with."""
         self._reads_ahead = isinstance(self.strategy, OnlineStrategy)
 
     def run(self) -> Ending:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hpcstruct.core.errors import Stopped
 from hpcstruct.core.memory import format_bytes, release_free_memory
+from hpcstruct.core.types import Tree
 from hpcstruct.jit.compiled import CompileWatch, watch_compiling
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Strategy
@@ -106,20 +107,25 @@ class _Run:
         needs = replace(needs, job=job)
         if (ending := self._train_stages()) is not None:
             return ending
-        task, dev, sizes = self._prepare(job, store, needs)
-        memory = team.together(lambda: needs.require_memory(sizes))
-        self.progress.say(f"model: {task.model.describe()}")
-        self.progress.say(f"memory: about {format_bytes(memory)} a node")
-        is_new = root is not None and root.inputs.checkpoint is None
-        team.together(lambda: cautions.check_scales(task, warn) if is_new else None)
-
-        with team.totalling_room(later=4 * task.model.weight_count):  # the loop's weights
+        encoded = self._encode(store, needs)
+        with team.totalling_room():
+            task, dev, sizes = preparation.share_task(
+                job, encoded, root and root.inputs.dev, store, team
+            )
+            del encoded
+            release_free_memory()
+            memory = team.together(lambda: needs.require_memory(sizes))
+            self.progress.say(f"model: {task.model.describe()}")
+            self.progress.say(f"memory: about {format_bytes(memory)} a node")
+            is_new = root is not None and root.inputs.checkpoint is None
+            team.together(lambda: cautions.check_scales(task, warn) if is_new else None)
             strategy = team.together(lambda: job.strategy_class(task))
+            weights = team.node_array(task.model.weight_count, np.float32)
         team.together(lambda: _warm_up(strategy, dev))
         self._on_root(lambda root: root.prepare_to_save(task, dev))
         strategy.start(self._on_root(Coordinator.take_strategy_state))
         saver = root.saver if root else None
-        ending = Loop(strategy, dev, saver, self.stop, self.progress, self.compiling).run()
+        ending = Loop(strategy, weights, dev, saver, self.stop, self.progress, self.compiling).run()
         if root:
             root.sum_up(ending, strategy, time.monotonic() - self.started, self.compiling.seconds)
         if ending.is_finished:
@@ -128,32 +134,26 @@ class _Run:
             )
         return ending
 
-    def _prepare(self, job: Job, store: CorpusStore | None, needs: Needs) -> preparation.Prepared:
-        root = self.coordinator
+    def _encode(self, store: CorpusStore | None, needs: Needs) -> Tree | None:
         if store is None:
-            encoded = self._on_root(lambda root: preparation.encode(root.inputs))
+            return self._on_root(lambda root: preparation.encode(root.inputs))
+        was_complete = store.is_complete
+        if store.recipe.is_private:
+            self._on_root(lambda root: root.inputs.remove_stores(but=store.recipe.folder))
+        old = self.coordinator and self.coordinator.inputs.old_model
+        tree = old and {"structure": old.model.state, "weights": old.weights}
+        store.encode(
+            tree or None,
+            functools.partial(needs.require_memory, None),
+            functools.partial(preparation.check_surveyed, needs),
+        )
+        del old, tree
+        if was_complete:
+            self.progress.say(f"encoded: reusing {store.recipe.folder}")
         else:
-            was_complete = store.is_complete
-            if store.recipe.is_private:
-                self._on_root(lambda root: root.inputs.remove_stores(but=store.recipe.folder))
-            old = root and root.inputs.old_model
-            tree = old and {"structure": old.model.state, "weights": old.weights}
-            store.encode(
-                tree or None,
-                functools.partial(needs.require_memory, None),
-                functools.partial(preparation.check_surveyed, needs),
-            )
-            del old, tree
-            if was_complete:
-                self.progress.say(f"encoded: reusing {store.recipe.folder}")
-            else:
-                seconds = time.monotonic() - self.started
-                self.progress.say(f"encoded: {store.recipe.folder}, loaded in {seconds:.1f} s")
-            encoded = self._on_root(lambda root: preparation.open_store(root.inputs, store))
-        prepared = preparation.share_task(job, encoded, root and root.inputs.dev, store, self.team)
-        del encoded
-        release_free_memory()
-        return prepared
+            seconds = time.monotonic() - self.started
+            self.progress.say(f"encoded: {store.recipe.folder}, loaded in {seconds:.1f} s")
+        return self._on_root(lambda root: preparation.open_store(root.inputs, store))
 
     def _on_root(self, action: Callable[[Coordinator], T]) -> T | None:
         return self.team.together(lambda: action(self.coordinator) if self.coordinator else None)
