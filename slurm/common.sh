@@ -45,6 +45,8 @@ train() {
 
     # A job that gives up on a silent rank is killed as a whole, so it says so through this file.
     export HPCSTRUCT_GAVE_UP_FILE=$PWD/.hpcstruct-$SLURM_JOB_ID.gave-up
+    # A hung job gives up after eleven times this, which must fall within the scripts' warning.
+    export HPCSTRUCT_STOP_SECONDS=${HPCSTRUCT_STOP_SECONDS:-10}
 
     # This shell must outlive a cancellation, or SLURM would not wait for the checkpoint.
     local is_ending=false

@@ -81,7 +81,8 @@ class _KernelCache:
             with contextlib.suppress(Exception):
                 path = self._path(_roots()[-1], signature, context.codegen())
                 self._claim = _claim(path.parent.parent / _CLAIMS / path.stem)
-                found = self._load(signature, context)
+                if (found := self._load(signature, context)) is not None:
+                    self.flush()
         return found
 
     def _load(self, signature: Any, context: Any) -> Any:
@@ -102,7 +103,7 @@ class _KernelCache:
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), self._claim or contextlib.nullcontext():
             from numba.core.serialize import dumps
 
             # Such code holds addresses that are valid only in this process.
@@ -116,7 +117,6 @@ class _KernelCache:
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
-                self.flush()
 
     def enable(self) -> None: ...
     def disable(self) -> None: ...
@@ -125,6 +125,7 @@ class _KernelCache:
         """Let other processes go on, once the kernel is stored or has failed to compile."""
         if self._claim is not None:
             self._claim.close()
+            self._claim = None
 
     def _path(self, root: Path, signature: Any, codegen: Any, level: str | None = None) -> Path:
         """A portable `level` takes the place of this processor."""

@@ -20,14 +20,14 @@ def kernel(function: Kernel | None = None, /, **flags: Any) -> Any:
 
     `forceinline=True` suits small helpers. `_nrt=False` removes reference counting from a
     kernel that allocates nothing. Division by zero follows NumPy, so loops can vectorise.
+    Kernels release the GIL, so that a rank in a long one still answers a roll call.
     """
     if function is None:
         return functools.partial(kernel, **flags)
     if numba.config.DISABLE_JIT:
         return function
-    dispatcher = dispatcher_of(
-        function, {"error_model": "numpy", "no_cfunc_wrapper": True, **flags}
-    )
+    flags = {"error_model": "numpy", "no_cfunc_wrapper": True, "nogil": True, **flags}
+    dispatcher = dispatcher_of(function, flags)
     attach_cache(dispatcher, function, flags)
     return dispatcher
 

@@ -1,6 +1,7 @@
 import os
 import pickle
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -188,3 +189,10 @@ def test_columns_and_dense_features_as_python_writes_them():
     assert len(tagger.n_best(rows, np.int64(3))[0]) == 3
     vectors = [[[1.0, 0.0], [0.0, 1.0]]]
     assert api.train(train=(vectors, [[4, 7]]), **quick).predict(vectors)[0].tolist() == [4, 7]
+
+
+def test_threads_that_share_a_parser_do_not_disturb_each_other():
+    parser, sentences = train(model="beam-parser", train=TRAIN), fields("train") * 5
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(parser.predict, [sentences] * 8))
+    assert found == [parser.predict(sentences)] * 8

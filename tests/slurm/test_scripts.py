@@ -136,7 +136,7 @@ def test_a_job_with_a_frozen_rank_gives_up_and_requeues(cluster, tmp_path, monke
     monkeypatch.setenv("HPCSTRUCT_STOP_SECONDS", "2")
     flags = "--out", "run", "--checkpoint-every", "0.1"
     job = cluster.submit("one-node.sbatch", ["--ntasks=2"], *flags)
-    cluster.wait_for_training(job)
+    cluster._wait(job, (tmp_path / "run/checkpoint.h5").exists)
     tasks = slurm("scontrol", "listpids", f"{job}.0")
     os.kill(int(re.search(r"^(\d+) .* 1 *$", tasks, re.MULTILINE)[1]), signal.SIGSTOP)
     slurm("scancel", "--signal=USR1", job)

@@ -1,6 +1,7 @@
 """The labelled dynamic-programming shift-reduce parser of Huang & Sagae (2010)."""
 
 import math
+import threading
 from typing import Self
 
 import numpy as np
@@ -58,10 +59,7 @@ class BeamParser(ParserModel):
         self.weight_count = (1 << state["bits"]) + self.templates.label_width
         self._width = state["beam"] + 1
         self._mode = _UPDATES[state["update"]]
-        self._memo = make_memo(self.templates, self._width)
-        self._chart = make_chart(1, self._width)
-        self._frontiers: dict[int, Frontier] = {}
-        self._fitted: Array | None = None
+        self._own = _Scratch(self.templates, self._width)
 
     @classmethod
     def search_state(cls, settings: Settings) -> Tree:
@@ -96,7 +94,8 @@ class BeamParser(ParserModel):
     def scratch_bytes(self, examples: Examples) -> int:
         longest = longest_example(examples)
         difference = 4 * longest * len(self.templates.seeds) * 40  # An update's three copies.
-        return chart_bytes(longest, self._width) + difference + sum(a.nbytes for a in self._memo)
+        memo = sum(each.nbytes for each in self._own.memo)
+        return chart_bytes(longest, self._width) + difference + memo
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         words = examples["offsets"], examples["atoms"], ids
@@ -121,15 +120,25 @@ class BeamParser(ParserModel):
         )
 
     def _workspace(self, examples: Examples, k: int) -> tuple[Chart, Frontier, Memo, Templates]:
-        if examples["offsets"] is not self._fitted:
-            self._fitted = examples["offsets"]
-            if 2 * longest_example(examples) > len(self._chart.gold):
-                self._chart = make_chart(longest_example(examples), self._width)
-        if k not in self._frontiers:
+        own = self._own
+        if examples["offsets"] is not own.fitted:
+            own.fitted = examples["offsets"]
+            if 2 * longest_example(examples) > len(own.chart.gold):
+                own.chart = make_chart(longest_example(examples), self._width)
+        if k not in own.frontiers:
             # Labels that no feature reads all merge, and only the k best can matter.
             limit = self.state["label_limit"] if self.templates.reads_labels else k
-            self._frontiers[k] = make_frontier(self._width, limit)
-        return self._chart, self._frontiers[k], self._memo, self.templates
+            own.frontiers[k] = make_frontier(self._width, limit)
+        return own.chart, own.frontiers[k], own.memo, self.templates
+
+
+class _Scratch(threading.local):
+    """What the search overwrites. Each thread has its own."""
+
+    def __init__(self, templates: Templates, width: int) -> None:
+        self.memo, self.chart = make_memo(templates, width), make_chart(1, width)
+        self.frontiers: dict[int, Frontier] = {}
+        self.fitted: Array | None = None
 
 
 def _bits(word_count: int) -> int:
