@@ -23,7 +23,7 @@ Outcomes = Callable[[Any], Array]
 
 
 class Labelled:
-    """`names` are the labels of all blocks, as they first appear."""
+    """`names` are the labels of all blocks, as they first appear until `prune` is called."""
 
     def __init__(
         self, blocks: Blocks, reader: SequenceInput, limit: int, settings: Settings
@@ -42,8 +42,8 @@ class Labelled:
     def gold(self, block: Any) -> Column:
         return Column(block.columns[self.reader.label_column(block)].ids_in(self.names), self.names)
 
-    def pruning(self, settings: Settings) -> Tree:
-        """The state's entry `pruning` if the labels are to be pruned, and otherwise nothing.
+    def prune(self, settings: Settings) -> Tree:
+        """The state's entry `pruning` if the labels are many, which also reorders `names`.
 
         Any word can be in any chunk, and pruning could leave a sentence no legal chunk tags.
         A warm start gives the old model's `pruning`, whose parts are kept.
@@ -56,7 +56,9 @@ class Labelled:
         if not is_many or is_chunked or not isinstance(reader, TemplateInput):
             return {}
         dictionary = Dictionary.survey(self.blocks, reader.words, lambda each: self.gold(each).ids)
-        return {"pruning": pruning_state(names, shared_parts(names), dictionary.state)}
+        order, state = dictionary.by_demand(self.blocks, reader.words, len(names))
+        self.names = names = [names[label] for label in order]
+        return {"pruning": pruning_state(names, shared_parts(names), state)}
 
     def node_vocabulary(self, outcomes: Outcomes, width: int, first: int) -> Vocabulary:
         source = FeatureSource(

@@ -68,9 +68,10 @@ class BeamTagger(SequenceModel, MarginModel):
     @classmethod
     def survey(cls, blocks: Blocks, settings: Settings) -> tuple[Self, Encoder]:
         data = cls.labelled(blocks, settings)
+        pruning = data.prune(settings)
         count, trigram_rows = len(data.names), _number_histories(data)
         first = (int(trigram_rows.max()) + 1) * count
-        state = {"input": data.reader.state, "labels": data.names, **data.pruning(settings)}
+        state = {"input": data.reader.state, "labels": data.names, **pruning}
         width = count + part_count(state)
         nodes = data.node_vocabulary(lambda block: data.gold(block).ids, width, first)
         state |= {"nodes": nodes.state, "trigram_rows": trigram_rows}

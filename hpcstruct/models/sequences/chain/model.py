@@ -330,7 +330,7 @@ class Chain(
 
 def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
     """Part of the state, and the encoder of the answers."""
-    wanted = settings["tag_scheme"]
+    wanted, pruning = settings["tag_scheme"], data.prune(settings)
     if wanted == "auto" and settings["refine_io"] and tag_scheme.is_io(data.names):
         wanted = tag_scheme.REFINED_IO if len(data.names) < _MOST_REFINED else wanted
     labels, scheme, gold = tag_scheme.choose(data.blocks, data.gold, data.names, wanted)
@@ -340,7 +340,6 @@ def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
         states = gold(block)
         return np.roll(states, 1) * count + states
 
-    pruning = data.pruning(settings)
     nodes = data.node_vocabulary(gold, count + part_count(pruning), 0)
     edges = data.edge_vocabulary(gold_pairs, count * count, nodes.end, edge_pairs(settings))
     state = {"labels": labels, "scheme": scheme, "nodes": nodes.state, "edges": edges.state}

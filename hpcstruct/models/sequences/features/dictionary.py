@@ -84,6 +84,20 @@ class Dictionary:
         pairs = np.unique(pairs[:, pairs[0] != ANY], axis=1).astype(np.int32)
         return type(self)(self.state | {"pairs": pairs})
 
+    def by_demand(self, blocks: Blocks, words: Words, label_count: int) -> tuple[Array, Tree]:
+        """The labels, from the one that most words may have, and the state with them so numbered.
+
+        In that order, the few weights that a word needs from a row share more cache lines.
+        """
+        size, (lists, labels) = len(self.state["keys"]) + 1, self.state["pairs"]
+        found = blocks.map(
+            lambda block: np.bincount(self.lists(words(block)), minlength=size), "ordering labels"
+        )
+        demand = np.bincount(labels, np.sum(found, axis=0)[lists], label_count)
+        order = np.argsort(-demand, kind="stable")
+        pairs = np.unique(np.array([lists, np.argsort(order)[labels]], np.int32), axis=1)
+        return order, self.state | {"pairs": pairs}
+
     def lists(self, words: Column) -> Array:
         """Int32 [words]: the number of each word's list."""
         rows = find_rows(self._index, self._keys(words.names)) + 1

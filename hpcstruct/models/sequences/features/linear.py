@@ -5,6 +5,8 @@ padded(width)]. Full rows are read LANES weights at a time, so the weights need 
 at their end.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hpcstruct.core.records import HEADER, RUNS, add_record, record_size, with_room
@@ -44,10 +46,41 @@ def _fetch_rows(sites: Sites, site: int, table: PairTable, weights: Array) -> No
         prefetch(weights, start)
         prefetch(weights, start + (table.width >> 1))
         prefetch(weights, start + table.width - 1)
-    for entry in range(bounds[2 * site + 1], bounds[2 * site + 2]):
-        low, _ = partial_row(table, rows[np.uint64(entry)])
+    fetch_partial_rows(sites, site, table, weights)
+
+
+@kernel(forceinline=True, _nrt=False)
+def fetch_partial_rows(sites: Sites, site: int, table: PairTable, weights: Array) -> None:
+    for entry in range(sites.bounds[2 * site + 1], sites.bounds[2 * site + 2]):
+        low, _ = partial_row(table, sites.rows[np.uint64(entry)])
         prefetch(weights, low)
         prefetch(table.outcomes, low - np.uint64(table.starts[0]))
+
+
+@kernel(forceinline=True, _nrt=False)
+def sum_full_rows(sites: Sites, site: int, table: PairTable, weights: Array, block: int) -> Any:
+    """The lanes that a site's full rows add to the scores of the outcomes from `block` on."""
+    bounds, rows, values = sites
+    total = other = spread(0.0)  # two sums, to hide latency
+    for entry in range(bounds[2 * site], bounds[2 * site + 1]):
+        row = load(weights, table.first + rows[np.uint64(entry)] * table.width + block)
+        term = row * spread(values[np.uint64(entry)]) if len(values) else row
+        total, other = other, total + term
+    return total + other
+
+
+@kernel(forceinline=True, _nrt=False)
+def add_partial_rows(
+    sites: Sites, site: int, table: PairTable, weights: Array, scale: float, scores: Array, at: int
+) -> None:
+    """Add what a site's partial rows score to row `at` of `scores`."""
+    base = np.uint64(table.starts[0])
+    for entry in range(sites.bounds[2 * site + 1], sites.bounds[2 * site + 2]):
+        low, high = partial_row(table, sites.rows[np.uint64(entry)])
+        value = scale * entry_value(sites.values, entry)
+        while low < high:
+            scores[np.uint64(at), np.uint32(table.outcomes[low - base])] += value * weights[low]
+            low += np.uint64(1)
 
 
 @kernel(_nrt=False)
@@ -60,30 +93,18 @@ def score_sites(
 
     The cost is O(entries * width / LANES) for full rows, and O(pairs) for partial rows.
     """
-    bounds, rows, values = sites
-    width, stride, base = table.width, scores.shape[1], np.uint64(table.starts[0])
+    width, stride = table.width, scores.shape[1]
     for site in range(-_AHEAD, len(scores)):
         if site + _AHEAD < len(scores):
             _fetch_rows(sites, first + site + _AHEAD, table, weights)
         if site < 0:
             continue
-        here = 2 * (first + site)
         for block in range(0, width, LANES):
-            total = other = spread(0.0)  # two sums, to hide latency
-            for entry in range(bounds[here], bounds[here + 1]):
-                row = load(weights, table.first + rows[np.uint64(entry)] * width + block)
-                term = row * spread(values[np.uint64(entry)]) if len(values) else row
-                total, other = other, total + term
-            store(scores, site * stride + block, (total + other) * spread(scale))
+            total = sum_full_rows(sites, first + site, table, weights, block)
+            store(scores, site * stride + block, total * spread(scale))
         for outcome in range(width, stride):
             scores[site, outcome] = 0.0
-        for entry in range(bounds[here + 1], bounds[here + 2]):
-            low, high = partial_row(table, rows[np.uint64(entry)])
-            value = scale * entry_value(values, entry)
-            while low < high:
-                seen = np.uint32(table.outcomes[low - base])
-                scores[np.uint64(site), seen] += value * weights[low]
-                low += np.uint64(1)
+        add_partial_rows(sites, first + site, table, weights, scale, scores, site)
 
 
 @kernel(_nrt=False)

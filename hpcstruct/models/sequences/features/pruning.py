@@ -13,8 +13,14 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.jit.compiled import kernel
+from hpcstruct.jit.intrinsics import prefetch
+from hpcstruct.jit.lanes import LANES, spread, store
 from hpcstruct.models.sequences.features.dictionary import ANY
-from hpcstruct.models.sequences.features.linear import partial_row, score_sites
+from hpcstruct.models.sequences.features.linear import (
+    add_partial_rows,
+    fetch_partial_rows,
+    sum_full_rows,
+)
 from hpcstruct.models.sequences.features.pairs import PairTable, Sites
 
 _SEPARATORS = re.compile(r"[\t|+:-]")
@@ -25,15 +31,17 @@ class Pruning(NamedTuple):
 
     label_starts: Array
     labels: Array  # each list's labels, rising
-    needed_starts: Array
-    needed: Array  # each list's labels and their parts, as outcomes
+    block_starts: Array
+    blocks: Array  # the first of each LANES outcomes that include a list's labels or their parts
+    sum_starts: Array
+    sums: Array  # each list's pairs of a label and one of its parts, end to end
     part_starts: Array
     parts: Array  # each label's parts, as outcomes
     widest: int  # the most outcomes of one label, its own included
 
 
 NO_LISTS = np.zeros(0, np.int32)
-NO_PRUNING = Pruning(*[NO_LISTS] * 6, 1)  # type: ignore[call-arg, arg-type]
+NO_PRUNING = Pruning(*[NO_LISTS] * 8, 1)  # type: ignore[call-arg, arg-type]
 
 
 def shared_parts(labels: list[str]) -> list[str]:
@@ -56,13 +64,16 @@ def pruning_of(state: Tree, label_count: int) -> Pruning:
     every = np.array([np.full(label_count, ANY), np.arange(label_count)])
     lists, labels = np.hstack([every, state["dictionary"]["pairs"]]).astype(np.int64)
     sizes, width = np.diff(part_starts)[labels], label_count + len(state["parts"])
+    width += -width % LANES
     places = np.repeat(part_starts[labels] - np.cumsum(sizes) + sizes, sizes)
-    with_parts = np.repeat(lists, sizes) * width + parts[places + np.arange(len(places))]
-    codes = np.union1d(lists * width + labels, with_parts)
+    their_parts, their_lists = parts[places + np.arange(len(places))], np.repeat(lists, sizes)
+    codes = np.unique(np.append(lists * width + labels, their_lists * width + their_parts) & -LANES)
     ends = np.arange(len(state["dictionary"]["keys"]) + 2)
     arrays = (
         *(np.searchsorted(lists, ends), labels),
         *(np.searchsorted(codes, ends * width), codes % width),
+        2 * np.searchsorted(their_lists, ends),
+        np.stack([np.repeat(labels, sizes), their_parts], axis=1).ravel(),
         *(part_starts, parts),
     )
     return Pruning._make([*(each.astype(np.int32) for each in arrays), 1 + int(sizes.max())])
@@ -97,32 +108,24 @@ def score_listed(
     """Set scores[0, y] for each label y of a list. `scores` is float64 [1, padded(width)].
 
     Its other columns are scratch. The only label of a list scores 0, as it has no rival. The cost
-    is O(entries * needed outcomes), or that of `score_sites` if that is less.
+    is O(entries * the list's blocks). It prefetches for the two sites that follow.
     """
     bounds, rows, _ = sites
+    if 2 * site + 6 < len(bounds):
+        for entry in range(bounds[2 * site + 5], bounds[2 * site + 6]):
+            prefetch(table.starts, rows[np.uint64(entry)] - table.full_rows)
+        fetch_partial_rows(sites, site + 1, table, weights)
     low, high = pruning.label_starts[listed], pruning.label_starts[listed + 1]
     if high - low == 1:
         scores[0, pruning.labels[low]] = 0.0
         return
-    first, end = pruning.needed_starts[listed], pruning.needed_starts[listed + 1]
-    if 4 * (end - first) > table.width:
-        score_sites(sites, site, table, weights, scale, scores)
-    else:
-        for place in range(np.uint64(first), np.uint64(end)):
-            start, total = table.first + pruning.needed[place], 0.0
-            for entry in range(bounds[2 * site], bounds[2 * site + 1]):
-                total += weights[np.uint64(start + rows[np.uint64(entry)] * table.width)]
-            scores[0, np.uint32(pruning.needed[place])] = scale * total
-        for entry in range(bounds[2 * site + 1], bounds[2 * site + 2]):
-            at, stop = partial_row(table, rows[np.uint64(entry)])
-            while at < stop:
-                outcome = np.uint32(table.outcomes[at - np.uint64(table.starts[0])])
-                scores[0, outcome] += scale * weights[at]
-                at += np.uint64(1)
-    for place in range(np.uint64(low), np.uint64(high)):
-        label = np.uint32(pruning.labels[place])
-        for part in range(pruning.part_starts[label], pruning.part_starts[label + 1]):
-            scores[0, label] += scores[0, np.uint32(pruning.parts[np.uint32(part)])]
+    for place in range(pruning.block_starts[listed], pruning.block_starts[listed + 1]):
+        block = np.int64(pruning.blocks[np.uint64(place)])
+        store(scores, block, sum_full_rows(sites, site, table, weights, block) * spread(scale))
+    add_partial_rows(sites, site, table, weights, scale, scores, np.int64(0))
+    for place in range(pruning.sum_starts[listed], pruning.sum_starts[listed + 1], 2):
+        label, part = pruning.sums[np.uint64(place)], pruning.sums[np.uint64(place + 1)]
+        scores[0, np.uint32(label)] += scores[0, np.uint32(part)]
 
 
 @kernel(forceinline=True, _nrt=False)
