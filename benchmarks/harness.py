@@ -16,6 +16,8 @@ from typing import Any
 DOCS = Path(__file__).parent.parent / "docs"
 _BESIDE_PYTHON = Path(sys.executable).parent / "mpirun"
 MPIRUN = str(_BESIDE_PYTHON) if _BESIDE_PYTHON.exists() else "mpirun"
+# An installed package has its bytecode, so the commands that are timed should have theirs.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def corpus(name: str) -> Path:

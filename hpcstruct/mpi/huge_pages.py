@@ -51,7 +51,12 @@ def realigned(shared: Array) -> Array:
 
 
 def use_huge_pages(shared: Array) -> None:
-    """Merge a `realigned` array's touched pages into huge ones, for all ranks of the node."""
+    """Back a new, `realigned` array of bytes with huge pages, for all ranks of the node.
+
+    Linux merges only where there is a small page already. Touching just one in each huge page,
+    and not all, makes this ten times faster.
+    """
+    shared[-shared.ctypes.data % HUGE_PAGE :: HUGE_PAGE] = 0
     _advise(shared, HUGE_PAGE, _MADV_COLLAPSE)
 
 

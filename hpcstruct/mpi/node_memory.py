@@ -16,7 +16,7 @@ from hpcstruct.core.errors import HpcstructError
 from hpcstruct.core.memory import aligned_zeros, format_bytes
 from hpcstruct.core.types import Array
 from hpcstruct.jit import CACHE_LINE
-from hpcstruct.mpi.huge_pages import discard_pages, realigned, use_huge_pages
+from hpcstruct.mpi.huge_pages import HUGE_PAGE, discard_pages, realigned, use_huge_pages
 
 SHARED_FOLDER = "/dev/shm"
 """MPI maps its windows from files here, and a rank dies of a bus error when it is full."""
@@ -70,9 +70,10 @@ class NodeMemory:
         array = realigned(raw[skip : skip + size])
         self._blocks.append(_Block(window, array, self.allocations))
         self.allocations += 1
-        if is_leader:
-            array[:] = 0
-            use_huge_pages(array)
+        rank, ranks = self._comm.rank, self._comm.size
+        start, end = size * rank // ranks, size * (rank + 1) // ranks
+        use_huge_pages(array[start : end + HUGE_PAGE - 1])  # A page may straddle two ranks' parts.
+        array[start:end] = 0
         self.barrier()
         return array.view(dtype)
 

@@ -55,7 +55,7 @@ def _named(model: Model, scales: Array) -> dict[str, float]:
 
 def check_learnt(task: Task, weights: Array, warn: Warn) -> None:
     """Warn if the final weights are the first ones, or predict without regard to the input."""
-    change = np.zeros_like(weights)
+    change = np.zeros(len(weights), weights.dtype)
     task.model.initial_weights(task.examples, change)
     change += task.examples.get(ANCHOR, 0)
     change -= weights
