@@ -91,8 +91,11 @@ class _KernelCache:
             for root in _roots():
                 with contextlib.suppress(Exception):
                     from numba.core.compiler import CompileResult
+                    from numba.core.runtime import rtsys
 
-                    context.refresh()
+                    # Stored code needs only Numba's allocator. Setting up its whole compiler, as
+                    # Numba's own cache does, would take longer than all the package's imports.
+                    rtsys.initialize(context)
                     path = self._path(root, signature, context.codegen(), level)
                     contents = path.read_bytes()
                     checksum, payload = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]

@@ -27,19 +27,25 @@ def _imports_of(source: Path) -> list[Path]:
 
     Other forms of import are not followed, so tests/jit forbids them wherever a kernel is affected.
     """
-    stems = []
+    modules = []
     for module, names in _IMPORT.findall(_read(source)):
-        stem = _PACKAGE.joinpath(*module.split("."))
-        stems += [stem, *(stem / name for name in re.findall(r"\w+", names))]
-    files = (file for stem in stems for file in (Path(f"{stem}.py"), stem / "__init__.py"))
-    return [file for file in dict.fromkeys(files) if file.is_file()]
+        modules += [module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))]
+    return [_files()[module] for module in dict.fromkeys(modules) if module in _files()]
+
+
+@functools.cache
+def _files() -> dict[str, Path]:
+    """The package's files, by what follows `hpcstruct` in their modules' names."""
+    names = {file: str(file)[len(str(_PACKAGE)) : -len(".py")] for file in _PACKAGE.rglob("*.py")}
+    return {name.replace("/", ".").removesuffix(".__init__"): file for file, name in names.items()}
 
 
 def hashed_files(source: Path) -> list[Path]:
     """`source` and the package's files that it imports, directly or through others."""
-    reached = [source]
+    reached, seen = [source], {source}
     for path in reached:
-        reached += [found for found in _imports_of(path) if found not in reached]
+        reached += [found for found in _imports_of(path) if found not in seen]
+        seen.update(_imports_of(path))
     return reached
 
 

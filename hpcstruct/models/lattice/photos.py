@@ -1,7 +1,7 @@
 """A filter bank for photographs: colour, gradient orientations and position, at several scales."""
 
 import numpy as np
-from scipy import ndimage
+import scipy  # Its submodules load on first use, and every command imports this file.
 
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.jit.compiled import kernel
@@ -35,7 +35,7 @@ def photo_features(pixels: Array, cell: int, bank: Tree) -> tuple[Array, Array]:
     features = [colours**2, _bumps(rows, columns, bank["positions"])]
     strengths = []
     for scale in bank["scales"]:
-        smooth = ndimage.gaussian_filter(planes, scale, truncate=2.5, axes=(0, 1))
+        smooth = scipy.ndimage.gaussian_filter(planes, scale, truncate=2.5, axes=(0, 1))
         histogram = smooth[..., channels + 2 :]
         strength = histogram.sum(axis=2, keepdims=True) + floor
         shares = histogram / strength
@@ -78,7 +78,7 @@ def _bumps(rows: int, columns: int, count: int) -> Array:
 
 def _orientation_histograms(brightness: Array, cell: int, bins: int) -> Array:
     """[rows, columns, bins]: each cell's mean gradient magnitude, split by orientation."""
-    down, across = (ndimage.sobel(brightness, axis) / 8 for axis in (0, 1))
+    down, across = (scipy.ndimage.sobel(brightness, axis) / 8 for axis in (0, 1))
     places = np.arctan2(down, across) * np.float32(bins / np.pi) + bins
     rows, columns = (-(-size // cell) for size in brightness.shape)
     histograms = np.zeros((rows, columns, bins), np.float32)
