@@ -126,8 +126,9 @@ def test_a_damaged_file_is_refused_or_differs_only_in_its_numbers(tmp_path):
 def test_one_sentence_a_call_reads_entries_as_a_batch_does():
     chain = api.train(model="chain", train=(X, Y), **QUIET)
     odd = [[{"word": "the", "length": 2}, {"end": b"og", "title": {"a": 1}}], [{}], [{"bias": 0}]]
-    for _ in range(2):
-        alone = [chain.marginals([each])[0] for each in odd + X_DEV]
-        assert alone == chain.marginals(odd + X_DEV)
+    for text in ("", "\0", "\1", "a\0b", "\U0001f600"):
+        odd += [[{"word": text, "length": 3, "end": "og"}], [{text: 2.5, "word": "the"}]]
+    alone = [chain.marginals([each])[0] for each in odd + X_DEV]
+    assert alone == chain.marginals(odd + X_DEV)
     with pytest.raises(InputError, match=r"data\[0\]\[1\]: feature 'length' is nan"):
         chain.predict([[{"bias": 1}, {"length": float("nan")}]])

@@ -128,11 +128,11 @@ def _flat_entries(items: list[Any]) -> _Entries | None:
         ids, pairs = _numbered(_flat(map(dict.items, items)))
     except TypeError:  # A value is a list or a dict, which cannot be hashed.
         return None
-    entries = plain_entries(pairs)
+    entries = _plain_entries(pairs)
     return (map(len, items), ids, entries) if len(entries) == len(pairs) else None
 
 
-def plain_entries(pairs: list[tuple[Any, Any]]) -> list[tuple[str, float]]:
+def _plain_entries(pairs: list[tuple[Any, Any]]) -> list[tuple[str, float]]:
     """The attribute and the value of each of a dict's pairs that holds plain text or a number."""
     return [
         (name + ":" + value, 1.0) if isinstance(value, str) else (name, float(value))

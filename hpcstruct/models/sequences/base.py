@@ -29,9 +29,9 @@ from hpcstruct.models.lists import (
 from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.chunks import chunks_of
 from hpcstruct.models.sequences.features.dictionary import Dictionary
+from hpcstruct.models.sequences.features.one_sentence import keyed_sentence
 from hpcstruct.models.sequences.features.pairs import Sites
 from hpcstruct.models.sequences.features.pruning import NO_PRUNING, pruning_of
-from hpcstruct.models.sequences.features.remembered import Remembered
 from hpcstruct.models.sequences.features.scales import table_scales
 from hpcstruct.models.sequences.features.templates import EDGE
 from hpcstruct.models.sequences.features.vocabulary import Vocabulary
@@ -151,7 +151,6 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
             self.dictionary = Dictionary(state["pruning"]["dictionary"])
         self.margin = float(state["margin"])
         self.list_format = state["input"]["format"]
-        self._remembered = Remembered()
         self._last_note: str | None = None
 
     def stored_state(self) -> Tree:
@@ -228,7 +227,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
 
     def batch_of(self, name: str, inputs: list[Any]) -> Batch:
         is_one = len(inputs) == 1 and type(inputs[0]) is list and self.list_format == "crfsuite"
-        if is_one and (sentence := self._remembered.keyed(inputs[0])):
+        if is_one and (sentence := keyed_sentence(inputs[0])):
             return Batch(sentence, [0, len(inputs[0])])
         return sentence_batch(name, inputs, lambda s: dataset_of(name, s, None, self.list_format))
 

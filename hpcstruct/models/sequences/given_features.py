@@ -12,8 +12,8 @@ from hpcstruct.formats.dense import DenseSequences, DenseSource
 from hpcstruct.formats.text.attributes import AttributeSequences
 from hpcstruct.formats.text.corpus import Column, counted
 from hpcstruct.models.sequences.features.names import name_keys, pack_names, unpack_names
+from hpcstruct.models.sequences.features.one_sentence import KeyedSentence
 from hpcstruct.models.sequences.features.pairs import NO_VALUES
-from hpcstruct.models.sequences.features.remembered import KeyedSentence
 from hpcstruct.models.sequences.features.vocabulary import Keyed
 from hpcstruct.models.sequences.inputs import SequenceInput
 

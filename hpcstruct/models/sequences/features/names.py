@@ -23,12 +23,12 @@ def hash_parts(parts: Sequence[str]) -> Array:
 
 def code_points(parts: Sequence[str]) -> tuple[Array, Array]:
     """The parts' characters end to end, and each part's length."""
-    return _points_of("".join(parts)), np.fromiter(map(len, parts), np.int64, len(parts))
+    return points_of("".join(parts)), np.fromiter(map(len, parts), np.int64, len(parts))
 
 
 def packed_hashes(packed: Tree) -> Array:
     """`hash_parts` of packed names, without making a string of each."""
-    return _hash_parts(_points_of(_text_of(packed)), packed["lengths"].astype(np.int64))
+    return _hash_parts(points_of(_text_of(packed)), packed["lengths"].astype(np.int64))
 
 
 def packed_keys(packed: Tree) -> Array:
@@ -86,7 +86,7 @@ def unpack_names(packed: Tree) -> list[str]:
 
 def chosen_names(packed: Tree, chosen: Array) -> Tree:
     """The packed names with these indices, packed again."""
-    points = spans_of(_points_of(_text_of(packed)), packed["lengths"], chosen)
+    points = spans_of(points_of(_text_of(packed)), packed["lengths"], chosen)
     text = str(points.data, "utf-32-le", "surrogatepass").encode("utf-8", "surrogatepass")
     return {"text": np.frombuffer(text, np.uint8), "lengths": packed["lengths"][chosen]}
 
@@ -103,5 +103,5 @@ def _text_of(packed: Tree) -> str:
     return str(packed["text"].data, "utf-8", "surrogatepass")
 
 
-def _points_of(text: str) -> Array:
+def points_of(text: str) -> Array:
     return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), "<u4")
