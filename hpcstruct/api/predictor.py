@@ -189,6 +189,7 @@ class Predictor:
         if not isinstance(model, ListModel) or not (data := model.made_up_examples()):
             return
         calls = [self.predict, self.marginals, self.spans, lambda data: self.n_best(data, 2)]
+        calls.append(lambda data: self.predict(data * 2))  # One sentence alone is read another way.
         with warnings.catch_warnings(action="ignore"), withheld():
             for call in [*calls, lambda _: self.annotate("A dog's day. Two.")]:
                 with contextlib.suppress(InputError):  # The model lacks that ability.
