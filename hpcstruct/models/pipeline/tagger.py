@@ -12,8 +12,12 @@ from hpcstruct.formats.text.corpus import Column
 from hpcstruct.formats.text.extract import Extract
 from hpcstruct.models.pipeline.treebank import table
 
-_TEMPLATES = """
-    usual x0@1 x1@1 x2@1 x-1@1 x-2@1/x-1@1 x1@1/x2@1 x0@1/x1@1 x-1@1/x0@1/x1@1 lower0/x1@1
+# Where endings pile up, as in Hungarian, those before the last carry features too.
+_SPELLING = """
+    usual last2:0 last3:0 last4:0 last3:0/last2:0 last4:0/last3:0 last5:0/last4:0 last6:0/last5:0
+"""
+_GUESSES = """
+    x0@1 x1@1 x2@1 x-1@1 x-2@1/x-1@1 x1@1/x2@1 x0@1/x1@1 x-1@1/x0@1/x1@1 lower0/x1@1
     lower0/x0@1 suffix2:0/x0@1 x-3@1/x-2@1/x-1@1/x0@1
 """
 
@@ -22,4 +26,5 @@ def guided(words: Any, guesses: Column | None, labels: Column | None = None) -> 
     """The words with the guide's `guesses`, if there are any, and with the `labels` to learn."""
     columns = {"form": words.columns["form"], "guess": guesses, "label": labels}
     given = {name: column for name, column in columns.items() if column is not None}
-    return table(words.path, np.diff(words.offsets), given, _TEMPLATES.split() if guesses else [])
+    templates = _SPELLING + (_GUESSES if guesses else "")
+    return table(words.path, np.diff(words.offsets), given, templates.split())

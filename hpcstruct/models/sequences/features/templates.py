@@ -70,6 +70,7 @@ TRANSFORMS: dict[str, Transform] = {
     "upper": _having(lambda word: word != word.lower()),
     **{f"prefix{length}": _cut(slice(length)) for length in range(1, 10)},
     **{f"suffix{length}": _cut(slice(-length, None)) for length in range(1, 10)},
+    **{f"last{place}": _cut(slice(-place, 1 - place or None)) for place in range(1, 10)},
 }
 
 
@@ -127,7 +128,7 @@ def _check(atom: Atom, column_count: int, added: Sequence[str]) -> None:
     if atom.transform not in (*TRANSFORMS, *added):
         raise TemplateError(
             f"there is no macro %{atom.transform}",
-            "Use x, lower, shape, kind, digit, hyphen, upper, prefix1 to 9 or suffix1 to 9",
+            "Use x, lower, shape, kind, digit, hyphen, upper, or prefix, suffix or last 1 to 9",
         )
     if abs(atom.offset) > MAX_OFFSET:
         raise TemplateError(

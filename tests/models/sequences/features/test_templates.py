@@ -57,6 +57,8 @@ def test_keys_never_change():
         ("kind", "Xx-d"),
         ("prefix2", "éc"),
         ("suffix4", "e-12"),
+        ("last1", "2"),
+        ("last4", "e"),
         ("digit", "yes"),
         ("hyphen", "yes"),
         ("upper", "yes"),
