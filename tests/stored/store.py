@@ -25,6 +25,10 @@ def predictions(job):
     return job.with_suffix(f".predicted{unseen_data(job).suffix}")
 
 
+def predict_raw(model, text, output):
+    assert call_command("predict", model, text, "--format", "raw", "--offsets", "-o", output) == 0
+
+
 def is_in_mid_run(checkpoint):
     if "stages" in checkpoint:
         return "tagger" in checkpoint["stages"]["models"] and not checkpoint["history"]["converged"]
@@ -43,6 +47,8 @@ def store(job):
     call_command("train", job, "--out", out)
     shutil.copy(out / "model.h5", job.with_suffix(".model.h5"))
     call_command("predict", out, unseen_data(job), "-o", predictions(job))
+    if job.stem == "pipeline":
+        predict_raw(out, "unseen.raw", "pipeline.raw.conllu")
     shutil.rmtree(out)
 
 

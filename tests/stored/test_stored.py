@@ -18,7 +18,7 @@ from hpcstruct.models.trees.beam_parser import model as beam_parser
 from hpcstruct.models.trees.graph_parser import templates as tree_templates
 from hpcstruct.training import catalogue
 from hpcstruct.training import job as jobs
-from tests.stored.store import is_in_mid_run, predictions, unseen_data
+from tests.stored.store import is_in_mid_run, predict_raw, predictions, unseen_data
 from tests.support import call_command, model_weights, read_metrics
 
 FOLDER = Path(__file__).parent
@@ -76,6 +76,9 @@ def test_a_model_predicts_what_it_did(job, tmp_path, later_release):
     assert call_command("info", model) == 0
     assert call_command("predict", model, unseen_data(job), "-o", output) == 0
     assert contents(output) == contents(predictions(job))
+    if job.stem == "pipeline":
+        predict_raw(model, job.with_name("unseen.raw"), output)
+        assert contents(output) == contents(job.with_suffix(".raw.conllu"))
 
 
 @each_job

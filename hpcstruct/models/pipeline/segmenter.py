@@ -14,12 +14,13 @@ from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.corpus import Column, composed
 from hpcstruct.formats.text.extract import Extract
 from hpcstruct.models.pipeline.treebank import NO_GAP, PARAGRAPH, SPACE, table
-from hpcstruct.models.pipeline.units import Units, find_units, unspaced_scripts
+from hpcstruct.models.pipeline.units import Units, find_units, role_of, unspaced_scripts
 from hpcstruct.models.stored import StoredModel
 
 BLANK_LINE = re.compile(r"(?>\r*+\n|\r)[^\S\r\n]*+[\r\n]|\u2029")
-COLUMNS = "form,chunk"
-"""A unit's text, after a space if one precedes it, and the text between spaces that holds it."""
+COLUMNS = "form,chunk,role"
+"""A unit's text, the text between spaces that holds it, and its `role_of`. The first and the last
+start with a space if one precedes the unit."""
 
 _SENTENCES_A_SEQUENCE = 6
 _LONGEST_CHUNK = 40
@@ -29,6 +30,9 @@ _TEMPLATES = """
     lower-2/lower-1/kind0 shape-2/lower-1/shape0 kind-1/kind0/kind1 kind-3/kind-2/kind-1/kind0
     kind0/kind1/kind2 suffix2:-1/kind0 lower-1/lower0/lower1 kind-2/kind-1/lower0
     kind0@1/kind0/kind-1 lower0@1/lower0 prefix4:0@1/kind0 suffix4:0@1/kind0 lower-1@1/kind0
+    x0@2 x-1@2/prefix1:0@2 x-1@2/x0@2 x-2@2/x-1@2/prefix1:0@2 x-2@2/x-1@2/x0@2 x-1@2/x0@2/x1@2
+    x0@2/x1@2 x-2@2/x-1@2/x0@2/x1@2 x-3@2/x-2@2/x-1@2/x0@2 shape-2/x-1@2/prefix1:0@2 lower-2/x-1@2
+    x-1@2/lower0
 """
 
 
@@ -130,5 +134,7 @@ def _table(path: str, text: str, units: Units, is_first: Array, more: dict[str, 
     starts, ends = units.starts[opens], units.ends[np.append(opens[1:], True)]
     chunks = cut_out(text, starts, np.minimum(ends, starts + _LONGEST_CHUNK))
     columns = {"form": forms, "chunk": Column(chunks.ids[np.cumsum(opens) - 1], chunks.names)}
+    roles = Column.of([" " * (name[0] == " ") + role_of(name.lstrip(" ")) for name in forms.names])
+    columns["role"] = Column(roles.ids[forms.ids], roles.names)
     lengths = np.diff(np.flatnonzero(np.append(is_first, True)))
     return table(path, lengths, columns | more, _TEMPLATES.split())

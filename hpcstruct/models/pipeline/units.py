@@ -17,6 +17,8 @@ from hpcstruct.core.types import Array
 _SPACE, _LETTER, _DIGIT, _FLAG, _JOINER, _SINGLE, _UNSPACED = range(7)
 _ZERO_WIDTH_JOINER = 0x200D
 _SKIN_TONES, _FLAG_LETTERS = range(0x1F3FB, 0x1F400), range(0x1F1E6, 0x1F200)
+_SENTENCE_MARKS = ".?!\u2026\u3002\uff1f\uff01\u0964\u0965\u061f\u06d4\u0589\u1362"
+"""Latin, CJK, Devanagari, Arabic, Armenian and Ethiopic marks, and the ellipsis."""
 _UNSPACED_SHARE = 0.03
 """A script has no spaces if tokens end between this share of its adjacent letters."""
 
@@ -60,6 +62,14 @@ def unspaced_scripts(text: str, token_starts: Array) -> tuple[str, ...]:
             )
     scripts = (name for name, count in cuts.items() if count > _UNSPACED_SHARE * pairs[name])
     return tuple(sorted(filter(None, scripts)))
+
+
+def role_of(unit: str) -> str:
+    """A class that lets a mark which a small treebank lacks be treated like others of its kind."""
+    if unit[0] in _SENTENCE_MARKS:
+        return "stop"
+    category = unicodedata.category(unit[0])
+    return "quote" if unit[0] in "\"'" or category in ("Pi", "Pf") else category
 
 
 @functools.cache
