@@ -267,19 +267,18 @@ def test_other_scripts_words_with_spaces_and_contractions(tmp_path):
     assert "sinh viên\t" in parsed(model, tmp_path, "Tôi là sinh\nviên .")
 
 
-@pytest.mark.parametrize("mark", "?!\u0964")
-def test_a_mark_that_the_treebank_lacks_ends_a_sentence(tmp_path, mark):
+def test_a_mark_that_the_treebank_lacks_acts_like_those_of_its_kind(tmp_path):
     names, verbs = ["Ann", "Bob", "Eve"], ["sees", "calls", "helps"]
     sentences = [
-        (f"{a}{comma} {verb}{comma} {b}.", [a, *comma, verb, *comma, b, "."])
+        (f"{a} {verb} {b}{mark}" + f" {a}." * (mark != "."), [a, verb, b, mark, a, "."][:size])
         for a in names
         for verb in verbs
         for b in names
-        for comma in ("", ",")
+        for mark, size in ((".", 4), (",", 6))
     ]
     model = api.train(train=write(tmp_path, "train", treebank(sentences)), **QUICK)
-    found = model.annotate(f"Ann sees Bob{mark} Eve, calls, Ann.")
-    assert [len(sentence) for sentence in found] == [4, 6]
+    found = {mark: len(model.annotate(f"Ann sees Bob{mark} Eve calls Ann.")) for mark in "?!;:"}
+    assert found == {"?": 2, "!": 2, ";": 1, ":": 1}
 
 
 @pytest.mark.parametrize(
