@@ -11,6 +11,7 @@ from benchmarks.udpipe_peer import udpipe_annotator
 from hpcstruct import api
 
 SCORES = "words", "sentences", "upos", "ufeats", "lemmas", "las"
+HEADER = "Words", "Sentences", "UPOS", "UFeats", "Lemmas", "LAS"
 TREEBANKS = "en_ewt", "hu_szeged", "cop_scriptorium", "vi_vtb", "zh_gsdsimp"
 PUBLISHED = {
     "en_ewt": [98.9, 77.4, 93.3, 94.2, 95.5, 77.0],
@@ -59,10 +60,6 @@ def accuracy(work: Path) -> None:
         rows.append([f"`{name}`", "hpcstruct", *_scores(test, output)])
         if name in PUBLISHED:
             rows.append(["", "UDPipe, published", *PUBLISHED[name]])
-        else:
-            peer = udpipe_annotator(name, train, PEER_OPTIONS[name])
-            output.write_text(peer(raw_text(test)), "utf-8")
-            rows.append(["", "UDPipe, same files", *_scores(test, output)])
         if name == "en_ewt":
             harness.run("predict", run.out, test, "-o", output)
             rows.append(["", "hpcstruct, gold words", *_scores(test, output)])
@@ -70,11 +67,9 @@ def accuracy(work: Path) -> None:
     print(
         "Test F1 by the UD scorer, at the defaults, one seed. The input is the `# text` lines "
         "joined by spaces, with a blank line only at `# newdoc` and `# newpar`. Chinese is trained "
-        "on its 500 dev sentences. UDPipe's published scores are for UD 2.5. Where it was trained "
-        "here, it had its defaults, but 20 epochs for its tokeniser in place of 100, and "
-        "no dev data."
+        "on its 500 dev sentences. UDPipe's published scores are for UD 2.5."
     )
-    harness.table(["Treebank", "", "Words", "Sentences", "UPOS", "UFeats", "Lemmas", "LAS"], rows)
+    harness.table(["Treebank", "", *HEADER], rows)
     harness.table(["Treebank", "Training on two ranks, s", "`model.h5`, MB"], costs)
     ratio = statistics.median(own / peer for own, peer in zip(*speeds, strict=True))
     own, peer = (f"{statistics.median(each):,.0f}" for each in speeds)
@@ -83,6 +78,20 @@ def accuracy(work: Path) -> None:
         f"does {own} words a second and `ufal.udpipe` {peer}: {ratio:.1f} times as many (medians "
         f"of {PAIRS} alternating runs). That UDPipe model was trained briefly, on 3,000 sentences."
     )
+
+
+def udpipe(work: Path) -> None:
+    rows, output = [], work / "output"
+    for name, options in PEER_OPTIONS.items():
+        test = harness.corpus(f"{name}/test.conllu")
+        peer = udpipe_annotator(name, _files(name)[0], options)
+        output.write_text(peer(raw_text(test)), "utf-8")
+        rows.append([f"`{name}`", *_scores(test, output)])
+    print(
+        "UDPipe trained on the same files, and scored in the same way. It had its defaults, but 20 "
+        "epochs for its tokeniser in place of 100, and no dev data."
+    )
+    harness.table(["Treebank", *HEADER], rows)
 
 
 def _speeds(model: Path, test: Path, work: Path) -> tuple[list[float], list[float]]:
@@ -121,4 +130,4 @@ def pruning(work: Path) -> None:
     harness.table(header, rows)
 
 
-SECTIONS = {"accuracy": accuracy, "pruning": pruning}
+SECTIONS = {"accuracy": accuracy, "udpipe": udpipe, "pruning": pruning}
