@@ -115,7 +115,7 @@ def _speeds(model: Path, test: Path, work: Path) -> tuple[list[float], list[floa
 def pruning(work: Path) -> None:
     data = "--train", harness.corpus("brown/train"), "--dev", harness.corpus("brown/dev.txt")
     rows = []
-    for model, epochs in (("chain", 1), ("beam-tagger", 6)):
+    for model, epochs in (("chain", 4), ("beam-tagger", 6)):
         job = "--model", model, *data, "--epochs", epochs
         exact = harness.train(work / "exact", *job, "--prune-from", 0, ranks=2)
         pruned = harness.train(work / "pruned", *job, ranks=2)
