@@ -35,8 +35,7 @@ def other_outside(column: Column) -> str | None:
 
 
 def renamed_outside(column: Column, outside: str | None) -> Column:
-    renamed = Column.of(["O" if name == outside else name for name in column.names])
-    return Column(renamed.ids[column.ids], renamed.names)
+    return column.mapped(lambda name: "O" if name == outside else name)
 
 
 def first_non_tag(data: Any, column: Column, consequence: str) -> str | None:

@@ -29,12 +29,10 @@ def column_scores(gold: Mapping[str, Column], predicted: Mapping[str, Column]) -
 
 
 def _universal(feats: Column) -> Column:
-    kept = (
-        sorted(f for f in name.split("|") if key_of(f) in _UNIVERSAL_FEATURES)
-        for name in feats.names
-    )
-    names = Column.of(list(map("|".join, kept)))
-    return Column(names.ids[feats.ids], names.names)
+    def kept(name: str) -> str:
+        return "|".join(sorted(f for f in name.split("|") if key_of(f) in _UNIVERSAL_FEATURES))
+
+    return feats.mapped(kept)
 
 
 def attachment_scores(
@@ -54,5 +52,4 @@ def attachment_ratios(
 
 
 def without_subtypes(deprels: Column) -> Column:
-    universal = Column.of([name.partition(":")[0] for name in deprels.names])
-    return Column(universal.ids[deprels.ids], universal.names)
+    return deprels.mapped(lambda name: name.partition(":")[0])

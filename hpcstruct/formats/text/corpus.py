@@ -50,6 +50,11 @@ class Column:
     def values(self) -> list[str]:
         return np.array(self.names, object)[self.ids].tolist()
 
+    def mapped(self, function: Callable[[str], str]) -> "Column":
+        """The function of each value. It is called once for each name, and equal results merge."""
+        results = Column.of(list(map(function, self.names)))
+        return Column(results.ids[self.ids], results.names)
+
     def renumbered(self) -> "Column":
         """The same values with only the names in use, in order of first appearance."""
         firsts = np.full(len(self.names), len(self.ids))
@@ -331,8 +336,7 @@ def composed(column: Column) -> Column:
     """The column in Unicode's composed form (NFC)."""
     if unicodedata.is_normalized("NFC", "\n".join(column.names)):
         return column
-    merged = Column.of([unicodedata.normalize("NFC", name) for name in column.names])
-    return Column(merged.ids[column.ids], merged.names)
+    return column.mapped(lambda name: unicodedata.normalize("NFC", name))
 
 
 def counts_words(data: Corpus, name: str) -> bool:

@@ -131,13 +131,12 @@ class _Reader:
             remedy = "Give CRFsuite data: a label, then attributes, with tabs between"
             raise bad_file(self._path, "no line has an attribute", remedy, self._lines[0])
         values = np.ones(len(names), np.float32)
-        written = Column.of(self._labels)
-        labels = Column.of([_ESCAPE.sub(r"\1", name.strip()) for name in written.names])
+        labels = Column.of(self._labels).mapped(lambda name: _ESCAPE.sub(r"\1", name.strip()))
         data = CrfsuiteData(
             self._path,
             np.array(self._offsets),
             np.array(self._importance),
-            {"label": Column(labels.ids[written.ids], labels.names)},
+            {"label": labels},
             starts,
             Column(ids, names),
             values,

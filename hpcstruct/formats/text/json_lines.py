@@ -132,9 +132,7 @@ class JsonCorpus(Corpus):
                 found = counted(_length(values), "value") if _is_flat(values) else "no plain values"
                 cause = f"{quoted(key)} has {found} for {counted(len(words), 'word')}"
                 raise bad_file(self.path, cause, "Give a string or a number for each word", line)
-        raw = Column.of(list(itertools.chain.from_iterable(self._lists[key])))
-        merged = Column.of(list(map(_as_text, raw.names)))
-        return Column(merged.ids[raw.ids], merged.names)
+        return Column.of(list(itertools.chain.from_iterable(self._lists[key]))).mapped(_as_text)
 
 
 def _object(line: str) -> dict[str, Any] | None:

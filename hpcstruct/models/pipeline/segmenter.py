@@ -134,7 +134,6 @@ def _table(path: str, text: str, units: Units, is_first: Array, more: dict[str, 
     starts, ends = units.starts[opens], units.ends[np.append(opens[1:], True)]
     chunks = cut_out(text, starts, np.minimum(ends, starts + _LONGEST_CHUNK))
     columns = {"form": forms, "chunk": Column(chunks.ids[np.cumsum(opens) - 1], chunks.names)}
-    roles = Column.of([" " * (name[0] == " ") + role_of(name.lstrip(" ")) for name in forms.names])
-    columns["role"] = Column(roles.ids[forms.ids], roles.names)
+    columns["role"] = forms.mapped(lambda form: " " * (form[0] == " ") + role_of(form.lstrip(" ")))
     lengths = np.diff(np.flatnonzero(np.append(is_first, True)))
     return table(path, lengths, columns | more, _TEMPLATES.split())

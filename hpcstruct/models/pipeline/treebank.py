@@ -69,8 +69,7 @@ def table(
 
 def field_of(tags: Column, place: int) -> Column:
     """One field of labels whose fields are joined by tabs."""
-    fields = Column.of([name.split("\t")[place] for name in tags.names])
-    return Column(fields.ids[tags.ids], fields.names)
+    return tags.mapped(lambda name: name.split("\t")[place])
 
 
 def joined(columns: Sequence[Column]) -> Column:
