@@ -1,6 +1,7 @@
 """The pipeline on the bundled sample, against the UD validator and scorer, and on many ranks."""
 
 import io
+import itertools
 import json
 import re
 
@@ -269,13 +270,10 @@ def test_other_scripts_words_with_spaces_and_contractions(tmp_path):
 
 def test_a_mark_that_the_treebank_lacks_acts_like_those_of_its_kind(tmp_path):
     names, verbs = ["Ann", "Bob", "Eve"], ["sees", "calls", "helps"]
-    sentences = [
-        (f"{a} {verb} {b}{mark}" + f" {a}." * (mark != "."), [a, verb, b, mark, a, "."][:size])
-        for a in names
-        for verb in verbs
-        for b in names
-        for mark, size in ((".", 4), (",", 6))
-    ]
+    sentences = []
+    for a, verb, b in itertools.product(names, verbs, names):
+        sentences.append((f"{a} {verb} {b}.", [a, verb, b, "."]))
+        sentences.append((f"{a} {verb} {b}, {a}.", [a, verb, b, ",", a, "."]))
     model = api.train(train=write(tmp_path, "train", treebank(sentences)), **QUICK)
     found = {mark: len(model.annotate(f"Ann sees Bob{mark} Eve calls Ann.")) for mark in "?!;:"}
     assert found == {"?": 2, "!": 2, ";": 1, ":": 1}
