@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from hpcstruct.core.errors import HpcstructError, InputError, bad_file
-from hpcstruct.core.memory import format_bytes
+from hpcstruct.core.memory import format_bytes, free_disk
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.hdf5 import UnreadableFile, read_tree, write_tree
 from hpcstruct.runs.ownership import Ownership, restart_count
@@ -82,14 +82,14 @@ class RunFolder:
         previous, the newest and a partial one.
         """
         try:
-            disk = shutil.disk_usage(self.path)
             held = sum(file.stat().st_size for file in self._files() if file.exists())
         except OSError:
             return
-        if disk.total > 0 and disk.free + held < size:  # some file systems report no sizes
+        free = free_disk(self.path)
+        if free + held < size:
             raise HpcstructError(
                 f"{self.path}: the disk is too full: the run needs {format_bytes(size - held)} "
-                f"more, and {format_bytes(disk.free)} are free. Make room, or choose another --out."
+                f"more, and {format_bytes(free)} are free. Make room, or choose another --out."
             )
 
     def holds(self, name: str) -> bool:
