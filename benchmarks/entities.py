@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.crfsuite_peer import read_sentences
 from hpcstruct import api
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.sequences.chunks import chunks_of
 
 REPEATS = 5

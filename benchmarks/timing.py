@@ -90,10 +90,10 @@ def _task(case: Case, team: Any, corpora: dict[str, Any]) -> tuple[Any, Any]:
     from hpcstruct.mpi.team import Team
     from hpcstruct.parallel.base import Task
     from hpcstruct.runs.progress import Progress
-    from hpcstruct.training import preparation
-    from hpcstruct.training.gains import first_gains
-    from hpcstruct.training.inputs import Inputs
-    from hpcstruct.training.job import resolve_job, with_batch_for
+    from hpcstruct.training.data import preparation
+    from hpcstruct.training.data.gains import first_gains
+    from hpcstruct.training.data.inputs import Inputs
+    from hpcstruct.training.job.job import resolve_job, with_batch_for
 
     job = resolve_job(None, case.settings)
 

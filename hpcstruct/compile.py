@@ -55,8 +55,8 @@ def main(argv: list[str], team: "Team") -> int:
 
 
 def _parser() -> command.Parser:
-    from hpcstruct.training.arguments import add_part_arguments
-    from hpcstruct.training.catalogue import JOB_OPTIONS
+    from hpcstruct.training.job.arguments import add_part_arguments
+    from hpcstruct.training.job.catalogue import JOB_OPTIONS
 
     parser = command.Parser("compile", __doc__, _EXAMPLES)
     text = f"a trained model, or {either(list(MODELS))}; default: all those"

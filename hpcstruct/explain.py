@@ -37,7 +37,7 @@ def _parser() -> command.Parser:
 
 
 def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
-    from hpcstruct.formats.text.corpus import words_of
+    from hpcstruct.formats.text.sentences.corpus import words_of
     from hpcstruct.models import stored
     from hpcstruct.models.abilities import ExplainingModel, having
     from hpcstruct.runs.progress import Progress
@@ -65,7 +65,7 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _find_sentence(model: "Model", arguments: argparse.Namespace) -> tuple[Any, int]:
-    from hpcstruct.formats.text.decoding import name_of
+    from hpcstruct.formats.text.scanning.decoding import name_of
 
     before = 0
     for block in model.open_input(arguments.input, vars(arguments)).blocks():

@@ -47,7 +47,7 @@ def _fetch_all(arguments: argparse.Namespace) -> None:
     from hpcstruct.corpora.fetching import fetch, resolve
     from hpcstruct.corpora.transfer import Server
     from hpcstruct.runs.progress import Progress
-    from hpcstruct.training.locations import data_folders
+    from hpcstruct.training.job.locations import data_folders
 
     if not arguments.mirror.startswith(("https://", "http://")):
         raise InputError(f"--mirror is {arguments.mirror!r}, but must be an http(s):// address.")

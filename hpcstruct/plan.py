@@ -13,10 +13,10 @@ from hpcstruct.core.memory import format_bytes
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
-from hpcstruct.training.arguments import add_job_arguments, job_of
-from hpcstruct.training.estimate import Needs
-from hpcstruct.training.locations import sample_job
-from hpcstruct.training.planning import Projection, project
+from hpcstruct.training.job.arguments import add_job_arguments, job_of
+from hpcstruct.training.job.locations import sample_job
+from hpcstruct.training.sizing.estimate import Needs
+from hpcstruct.training.sizing.planning import Projection, project
 
 _EXAMPLES = (
     "hpcstruct plan --model beam-tagger --train 'silver/*.conllu.gz' --ranks 24 --nodes 2",

@@ -37,7 +37,7 @@ def _parser() -> command.Parser:
 
 def _write_report(arguments: argparse.Namespace) -> None:
     from hpcstruct.formats.output import text_writer
-    from hpcstruct.formats.text.corpus import counted
+    from hpcstruct.formats.text.sentences.corpus import counted
     from hpcstruct.reporting.page import render_page
     from hpcstruct.reporting.runs import read_runs
     from hpcstruct.runs.progress import Progress

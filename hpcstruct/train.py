@@ -10,7 +10,7 @@ from hpcstruct.runs.stop import StopRequest
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
-    from hpcstruct.training.job import Job
+    from hpcstruct.training.job.job import Job
 
 _EXAMPLES = (
     "mpirun -n 4 python -m hpcstruct.train        (the bundled sample)",
@@ -43,7 +43,7 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
 def _resolve(flags: dict[str, Any]) -> "Job":
     from hpcstruct.runs.folder import was_cleared_before_requeue
     from hpcstruct.runs.progress import Progress
-    from hpcstruct.training.arguments import job_of
+    from hpcstruct.training.job.arguments import job_of
 
     job = job_of(flags, Progress("none").warn)
     if job.settings["fresh"] and was_cleared_before_requeue(job.settings["out"]):
@@ -52,7 +52,7 @@ def _resolve(flags: dict[str, Any]) -> "Job":
 
 
 def _parser() -> command.Parser:
-    from hpcstruct.training.arguments import add_job_arguments
+    from hpcstruct.training.job.arguments import add_job_arguments
 
     parser = command.Parser("train", __doc__, _EXAMPLES)
     add_job_arguments(parser)

@@ -72,7 +72,7 @@ def test_learners_and_mpi_know_no_model():
 
 def test_a_model_imports_only_from_its_own_folder_and_its_family():
     def is_allowed(source, target):
-        shared = target[:-1] if target[-1] == "features" else target
+        shared = target[: target.index("features")] if "features" in target else target
         return source[: len(shared)] == shared
 
     edges = {edge for edge in inner_imports() if edge[0][:1] == edge[1][:1] == ("models",)}

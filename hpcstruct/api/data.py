@@ -5,7 +5,7 @@ from typing import Any
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.text.corpus import Column, counted, quoted, words_of
+from hpcstruct.formats.text.sentences.corpus import Column, counted, quoted, words_of
 from hpcstruct.models.abilities import ListModel, ListTrainedModel, RawTextModel, class_with
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch, as_sentences, check_lengths, listed

@@ -9,7 +9,7 @@ import numpy as np
 from hpcstruct.api.data import is_path
 from hpcstruct.api.ranks import keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.formats.text.corpus import Column, counted
+from hpcstruct.formats.text.sentences.corpus import Column, counted
 from hpcstruct.models.lists import as_sentences, check_lengths, listed
 from hpcstruct.scoring.files import score_files
 from hpcstruct.scoring.grids import site_scores

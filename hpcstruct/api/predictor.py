@@ -26,8 +26,8 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.output import open_output
-from hpcstruct.formats.text.listed import kind_of
 from hpcstruct.formats.text.notes import withheld
+from hpcstruct.formats.text.sentences.listed import kind_of
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import (
     ExportingModel,

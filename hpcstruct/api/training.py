@@ -17,7 +17,7 @@ from hpcstruct.models.custom.structure import Structure
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training.caller import IN_MEMORY, Caller
-from hpcstruct.training.job import Job, resolve_job
+from hpcstruct.training.job.job import Job, resolve_job
 from hpcstruct.training.run import run_job
 
 

@@ -14,7 +14,7 @@ from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Array
 from hpcstruct.formats.output import open_output
-from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.formats.text.scanning.decoding import name_of
 
 _SUFFIXES = {".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".hdf": "hdf5"}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

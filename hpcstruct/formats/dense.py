@@ -20,9 +20,9 @@ from hpcstruct.formats.arrays import (
     write_arrays,
 )
 from hpcstruct.formats.output import refuse_terminal
-from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column, counted
-from hpcstruct.formats.text.extract import describe_paths
 from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS, Column, counted
+from hpcstruct.formats.text.sentences.extract import describe_paths
 
 _VALUES_IN_A_BLOCK = 1 << 21
 

@@ -8,7 +8,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import either
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models import stored
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import counted
-from hpcstruct.formats.text.listed import kind_of
+from hpcstruct.formats.text.sentences.corpus import counted
+from hpcstruct.formats.text.sentences.listed import kind_of
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.crfsuite_model.file import is_crfsuite_model
 from hpcstruct.formats.hdf5 import read_tree
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models import MODELS
 from hpcstruct.models.abilities import MarginalModel
 from hpcstruct.models.base import Model

@@ -11,8 +11,8 @@ import numpy as np
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.text.corpus import Column, Corpus, quoted
 from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, quoted
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.base import Model
 from hpcstruct.models.blocks import Blocks

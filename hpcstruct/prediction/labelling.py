@@ -11,9 +11,9 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.base import Block, Source
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text.corpus import words_of
-from hpcstruct.formats.text.decoding import encoding_if_needed
 from hpcstruct.formats.text.reading import RAW_TEXT
+from hpcstruct.formats.text.scanning.decoding import encoding_if_needed
+from hpcstruct.formats.text.sentences.corpus import words_of
 from hpcstruct.formats.text.unlabelled import RawSource
 from hpcstruct.models.abilities import FixedLabelModel, RawTextModel, having
 from hpcstruct.models.base import Model

@@ -12,7 +12,7 @@ from hpcstruct.core.errors import HpcstructError, InputError, bad_file
 from hpcstruct.formats.grids.image_files import SUFFIXES
 from hpcstruct.formats.output import open_output
 from hpcstruct.formats.paths import expand, is_pattern
-from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.sentences.corpus import counted
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction.labelling import Request
 

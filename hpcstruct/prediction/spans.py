@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from hpcstruct.core.types import Array, Examples, Tree
-from hpcstruct.formats.text.corpus import words_of
+from hpcstruct.formats.text.sentences.corpus import words_of
 from hpcstruct.models.abilities import ChunkingModel, having
 from hpcstruct.models.base import Model
 

@@ -10,7 +10,7 @@ from typing import Any
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.hdf5 import read_tree
-from hpcstruct.formats.text.decoding import read_lines
+from hpcstruct.formats.text.scanning.decoding import read_lines
 from hpcstruct.runs.folder import CHECKPOINT, METRICS, MODEL
 from hpcstruct.training.history import History
 

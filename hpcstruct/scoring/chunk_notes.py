@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.scoring.labels import CHUNK_TAG, are_chunk_tags
 
 OTHER_OUTSIDES = ("0", "o", "_", "-", "*")

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import Column, counted
-from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.formats.text.scanning.decoding import name_of
+from hpcstruct.formats.text.sentences.corpus import Column, counted
 from hpcstruct.scoring.labels import are_chunk_tags, chunk_f1, count_chunks
 
 MAX_CONFUSIONS = 10

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text.corpus import quoted
+from hpcstruct.formats.text.sentences.corpus import quoted
 from hpcstruct.scoring.details import LabelPair, shown
 from hpcstruct.scoring.files import Evaluation
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks

@@ -10,8 +10,8 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.grids.reading import holds_grids, read_labelled_grids
-from hpcstruct.formats.text.columns import ColumnCorpus
-from hpcstruct.formats.text.corpus import (
+from hpcstruct.formats.text.layouts.columns import ColumnCorpus
+from hpcstruct.formats.text.sentences.corpus import (
     COLUMN_NAMES,
     Column,
     Corpus,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text import keys
-from hpcstruct.formats.text.corpus import Corpus
+from hpcstruct.formats.text.sentences import keys
+from hpcstruct.formats.text.sentences.corpus import Corpus
 
 _OF_TREES = {"head", "deprel"}
 

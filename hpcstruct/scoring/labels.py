@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OPENING, _CLOSING = "BSU", "ESLU"

@@ -7,8 +7,8 @@ import unicodedata
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.formats.text.corpus import Column, Corpus
-from hpcstruct.formats.text.decoding import split_lines
+from hpcstruct.formats.text.scanning.decoding import split_lines
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.scoring.trees import COLUMN_SCORES
 
 _ROW = re.compile(r" *([0-9]+)(?:-([0-9]+))?[\t ]")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import Column
-from hpcstruct.formats.text.keys import key_of
+from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.keys import key_of
 from hpcstruct.scoring.labels import Ratios, ratio, total_scores
 
 _UNIVERSAL_FEATURES = frozenset(

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
-from hpcstruct.formats.text.decoding import name_of
+from hpcstruct.formats.text.scanning.decoding import name_of
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.selection.matrices.base import DenseArray, Matrix, SparseArray, check_matrix

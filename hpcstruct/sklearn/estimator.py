@@ -18,8 +18,8 @@ from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.attributes import AttributeSequences, Item
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.attributes import AttributeSequences, Item
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.lists import as_sentences, listed
 from hpcstruct.models.sequences.chain.model import Chain

@@ -16,7 +16,7 @@ import hpcstruct
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.command import THREAD_VARIABLES
 from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
-from hpcstruct.formats.text.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.attributes import AttributeSequences
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.mpi.launchers import ALONE
 from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences

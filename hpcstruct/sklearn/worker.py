@@ -9,10 +9,10 @@ from hpcstruct import command
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import EXIT_FAILED
 from hpcstruct.formats.arrays import read_arrays, write_arrays
-from hpcstruct.formats.text.attributes import AttributeSequences
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.sequences.features.names import pack_names, unpack_names
+from hpcstruct.models.sequences.features.vocabulary.names import pack_names, unpack_names
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.folder import MODEL
 from hpcstruct.training.caller import Caller

@@ -10,8 +10,8 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import release_free_memory
 from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import counted, describe_size
-from hpcstruct.formats.text.extract import Extract, joined_fingerprint
+from hpcstruct.formats.text.sentences.corpus import counted, describe_size
+from hpcstruct.formats.text.sentences.extract import Extract, joined_fingerprint
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.store.dealing import Dealer
 from hpcstruct.store.scratch import Scratch

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.types import Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import describe_size
-from hpcstruct.formats.text.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import describe_size
+from hpcstruct.formats.text.sentences.extract import Extract
 from hpcstruct.models.base import data_facts
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.mpi.team import Team

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.formats.text.columns import ColumnCorpus
-from hpcstruct.formats.text.conll import declared_columns
-from hpcstruct.formats.text.corpus import counted
-from hpcstruct.formats.text.decoding import (
+from hpcstruct.formats.text.layouts.columns import ColumnCorpus
+from hpcstruct.formats.text.layouts.conll import declared_columns
+from hpcstruct.formats.text.reading import Layout, TextSource, no_sentences
+from hpcstruct.formats.text.scanning.decoding import (
     Span,
     count_line_ends,
     is_stream,
     read_chunks,
     unpacked_share,
 )
-from hpcstruct.formats.text.extract import Extract, describe_paths
-from hpcstruct.formats.text.reading import Layout, TextSource, no_sentences
+from hpcstruct.formats.text.sentences.corpus import counted
+from hpcstruct.formats.text.sentences.extract import Extract, describe_paths
 
 SAMPLE_CHARACTERS = 1 << 18
 _PACKED_BYTES = 1 << 20

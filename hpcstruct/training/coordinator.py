@@ -14,11 +14,11 @@ from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.store.corpus import Recipe
 from hpcstruct.training.caller import Caller
-from hpcstruct.training.dev import Dev
+from hpcstruct.training.data.dev import Dev
+from hpcstruct.training.data.inputs import Inputs
 from hpcstruct.training.history import History, describe_scores
-from hpcstruct.training.inputs import Inputs
 from hpcstruct.training.jackknife import Jackknife
-from hpcstruct.training.job import Job
+from hpcstruct.training.job.job import Job
 from hpcstruct.training.loop import Ending
 from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
 from hpcstruct.training.staged_run import StagedRun

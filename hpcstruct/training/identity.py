@@ -12,11 +12,11 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
-from hpcstruct.formats.text.decoding import open_bytes, read_text
+from hpcstruct.formats.text.scanning.decoding import open_bytes, read_text
 from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, Model
-from hpcstruct.training import catalogue
-from hpcstruct.training.job import PARTS, Job, with_learner
+from hpcstruct.training.job import catalogue
+from hpcstruct.training.job.job import PARTS, Job, with_learner
 
 _Built = tuple[Model, Examples]
 

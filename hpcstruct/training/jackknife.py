@@ -12,8 +12,8 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import UnreadableFile, read_tree
-from hpcstruct.formats.text.corpus import Column, Corpus, counted
-from hpcstruct.formats.text.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted
+from hpcstruct.formats.text.sentences.listed import ListedCorpus
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import StagedModel, TagReadingModel, class_with, having
 from hpcstruct.models.lessons import Lesson, fold_lessons
@@ -21,7 +21,7 @@ from hpcstruct.models.stored import TAGGER
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.scoring.labels import per_cent
-from hpcstruct.training.job import Job
+from hpcstruct.training.job.job import Job
 from hpcstruct.training.stages import Stages
 
 PROGRESS_FILE = "jackknife.h5"

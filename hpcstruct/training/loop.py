@@ -14,7 +14,7 @@ from hpcstruct.parallel.base import Strategy
 from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
-from hpcstruct.training.dev import Dev
+from hpcstruct.training.data.dev import Dev
 from hpcstruct.training.history import describe_scores
 from hpcstruct.training.saving import Saver
 

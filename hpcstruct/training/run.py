@@ -20,13 +20,14 @@ from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.silence import giving_up_on_silence
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.store.corpus import CorpusStore
-from hpcstruct.training import cautions, preparation
+from hpcstruct.training import sanity_checks
 from hpcstruct.training.caller import Caller
 from hpcstruct.training.coordinator import Coordinator
-from hpcstruct.training.dev import Dev
-from hpcstruct.training.estimate import Loading, Needs
-from hpcstruct.training.job import Job, with_learner
+from hpcstruct.training.data import preparation
+from hpcstruct.training.data.dev import Dev
+from hpcstruct.training.job.job import Job, with_learner
 from hpcstruct.training.loop import Ending, Loop
+from hpcstruct.training.sizing.estimate import Loading, Needs
 from hpcstruct.training.unsaved import NoFolder
 
 COMPILING = "Compiling; later runs reuse the result."
@@ -118,7 +119,7 @@ class _Run:
             self.progress.say(f"model: {task.model.describe()}")
             self.progress.say(f"memory: about {format_bytes(memory)} a node")
             is_new = root is not None and root.inputs.checkpoint is None
-            team.together(lambda: cautions.check_scales(task, warn) if is_new else None)
+            team.together(lambda: sanity_checks.check_scales(task, warn) if is_new else None)
             strategy = team.together(lambda: job.strategy_class(task))
             weights = team.node_array(task.model.weight_count, np.float32)
         team.together(lambda: _warm_up(strategy, dev))
@@ -130,7 +131,9 @@ class _Run:
             root.sum_up(ending, strategy, time.monotonic() - self.started, self.compiling.seconds)
         if ending.is_finished:
             self._on_root(
-                lambda root: cautions.check_learnt(task, root.saver.best_model()["weights"], warn)
+                lambda root: sanity_checks.check_learnt(
+                    task, root.saver.best_model()["weights"], warn
+                )
             )
         return ending
 

@@ -10,9 +10,9 @@ from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import model_tree, needs_temperature
 from hpcstruct.runs.folder import CHECKPOINT, RunFolder
-from hpcstruct.training.dev import Dev
+from hpcstruct.training.data.dev import Dev
+from hpcstruct.training.data.inputs import Inputs
 from hpcstruct.training.history import History
-from hpcstruct.training.inputs import Inputs
 
 CHECKPOINT_KIND = "checkpoint"
 EPOCH_END_SHARE = 0.015

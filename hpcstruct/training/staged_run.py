@@ -9,8 +9,8 @@ from hpcstruct.models.stored import StoredModel, model_tree
 from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.caller import Caller
+from hpcstruct.training.data.inputs import Inputs
 from hpcstruct.training.history import describe_scores
-from hpcstruct.training.inputs import Inputs
 from hpcstruct.training.saving import CHECKPOINT_KIND
 from hpcstruct.training.stages import Stages
 

@@ -12,7 +12,7 @@ from hpcstruct.models.blocks import BlockModel
 from hpcstruct.models.lessons import Lesson
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.caller import IN_MEMORY, Caller
-from hpcstruct.training.job import Job, resolve_job
+from hpcstruct.training.job.job import Job, resolve_job
 
 
 class Stages:

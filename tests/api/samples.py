@@ -2,7 +2,7 @@
 
 import functools
 
-from hpcstruct.formats.text.conll import COLUMN_NAMES
+from hpcstruct.formats.text.layouts.conll import COLUMN_NAMES
 from tests.support import SAMPLE
 
 

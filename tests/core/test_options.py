@@ -4,7 +4,7 @@ import pytest
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
-from hpcstruct.training import catalogue
+from hpcstruct.training.job import catalogue
 
 PARTS = [option for each in catalogue.part_options().values() for _, option in each]
 NUMBERS = [each for each in {*catalogue.JOB_OPTIONS, *PARTS} if each.kind in (int, float)]

@@ -14,7 +14,7 @@ import pytest
 from hpcstruct.core.errors import HpcstructError, InputError
 from hpcstruct.corpora import transfer
 from hpcstruct.corpora.pinned import PinnedCorpus, PinnedFile, pinned_corpora
-from hpcstruct.training.job import resolve_job
+from hpcstruct.training.job.job import resolve_job
 from tests.support import call_command, corpus_path, run_command
 
 TRAIN, DEV, TEST = b"a X\n\n" * 100, b"b Y\n\n", b"c Z\n\n"

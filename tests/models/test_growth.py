@@ -37,7 +37,7 @@ NEW = as_columns(random_sentences(1, labels="WZVX")).replace("a/b", "new").repla
 
 @pytest.fixture(autouse=True)
 def _masked_rows_in_small_data(monkeypatch):
-    monkeypatch.setattr("hpcstruct.models.sequences.features.pairs.COMMON", 4)
+    monkeypatch.setattr("hpcstruct.models.sequences.features.vocabulary.pairs.COMMON", 4)
 
 
 def grow(old, weights, path, **changes):

@@ -14,7 +14,7 @@ from hpcstruct.models import MODELS
 from hpcstruct.models.abilities import ListModel
 from hpcstruct.models.base import MarginModel
 from hpcstruct.models.lists import Batch
-from hpcstruct.training import catalogue
+from hpcstruct.training.job import catalogue
 from tests.support import call_command, model_weights
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.scoring.details import LabelPair, break_down
 from hpcstruct.scoring.labels import count_chunks
 from tests.formats.text.input_cases import CLEAN

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.scoring import label_scores
 
 

@@ -149,7 +149,7 @@ def test_an_error_in_a_later_range_names_its_line(tmp_path, monkeypatch, model, 
     before, line = before * 9, line + 8 * before.count("\n")
     text = before + re.sub(old, new, spoilt, count=1) + "".join(SENTENCES[101:])
     (tmp_path / "data").write_text(text, errors="surrogateescape")
-    monkeypatch.setattr("hpcstruct.formats.text.decoding.CHUNK_BYTES", 4096)
+    monkeypatch.setattr("hpcstruct.formats.text.scanning.decoding.CHUNK_BYTES", 4096)
     with pytest.raises(InputError, match=f"^data, line {line}: .*{message}"):
         train("a", "--model", model)
 
@@ -200,7 +200,7 @@ def test_a_job_file_may_follow_the_data_and_a_repeated_flag_warns(tmp_path, caps
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_reads(monkeypatch, tmp_path):
-    monkeypatch.setattr("hpcstruct.training.estimate.node_memory", lambda: 10**6)
+    monkeypatch.setattr("hpcstruct.training.sizing.estimate.node_memory", lambda: 10**6)
     with pytest.raises(InputError, match="to load its data, but may use 1 MB"):
         train("a")
     assert not list(tmp_path.glob("store/*/*"))
@@ -209,7 +209,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_reads(monkeypatch, tmp_path)
 def test_a_stop_inside_one_packed_file_keeps_its_blocks(tmp_path, monkeypatch):
     call_command("train", *JOB, "--train", "data", "--out", "whole")
     (tmp_path / "packed").write_bytes(gzip.compress((tmp_path / "data").read_bytes()))
-    monkeypatch.setattr("hpcstruct.formats.text.decoding.CHUNK_BYTES", 2048)
+    monkeypatch.setattr("hpcstruct.formats.text.scanning.decoding.CHUNK_BYTES", 2048)
     stored, put = [], Scratch.put_tree
     monkeypatch.setattr(Scratch, "put_tree", lambda *a: stored.append(a[1]) or put(*a))
     assert main([*JOB, "--train", "packed", "--out", "a"], Team(), StopAfter(3)) == 75

@@ -6,11 +6,11 @@ from hpcstruct import command, train
 from tests.support import SAMPLE
 
 SIZES = {
-    "hpcstruct.training.inputs._FEWEST_WORDS": 60,
-    "hpcstruct.training.inputs.STORE_FROM_WORDS": 500,
+    "hpcstruct.training.data.inputs._FEWEST_WORDS": 60,
+    "hpcstruct.training.data.inputs.STORE_FROM_WORDS": 500,
     "hpcstruct.store.writing.CHUNK_BYTES": 4096,
     "hpcstruct.store.paging.CHUNK_BYTES": 4096,
-    "hpcstruct.models.sequences.features.counting.PARTITION_PAIRS": 3000,
+    "hpcstruct.models.sequences.features.vocabulary.counting.PARTITION_PAIRS": 3000,
 }
 SENTENCES = [each + "\n\n" for each in (SAMPLE / "train.conllu").read_text().strip().split("\n\n")]
 

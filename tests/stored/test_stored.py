@@ -12,12 +12,12 @@ from hpcstruct.formats.hdf5 import VERSION, read_tree
 from hpcstruct.learners import LEARNERS
 from hpcstruct.models import MODELS
 from hpcstruct.models.lattice import model as lattice
-from hpcstruct.models.sequences.features import builtin
+from hpcstruct.models.sequences.features.templates import builtin
 from hpcstruct.models.trees.beam_parser import feature_sets as stack_feature_sets
 from hpcstruct.models.trees.beam_parser import model as beam_parser
 from hpcstruct.models.trees.graph_parser import templates as tree_templates
-from hpcstruct.training import catalogue
-from hpcstruct.training import job as jobs
+from hpcstruct.training.job import catalogue
+from hpcstruct.training.job import job as jobs
 from tests.stored.store import is_in_mid_run, predict_raw, predictions, unseen_data
 from tests.support import call_command, model_weights, read_metrics
 

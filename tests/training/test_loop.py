@@ -8,7 +8,7 @@ import pytest
 from hpcstruct.core.errors import InputError
 from hpcstruct.parallel.minibatch import strategy as minibatch
 from hpcstruct.runs import progress
-from hpcstruct.training import estimate
+from hpcstruct.training.sizing import estimate
 from tests.support import SAMPLE, call_command, model_weights, read_metrics, run_command
 
 TAGGER = ["--model", "beam-tagger", "--train", SAMPLE / "train.conllu"]

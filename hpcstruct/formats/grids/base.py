@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.sentences.corpus import counted
 
 PICTURES_PER_BLOCK = 8
 

@@ -10,9 +10,14 @@ from typing import Any, ClassVar, Protocol
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS
-from hpcstruct.formats.text.decoding import count_line_ends, is_stream, name_of, read_chunks
-from hpcstruct.formats.text.json_lines import JsonLayout
+from hpcstruct.formats.text.layouts.json_lines import JsonLayout
+from hpcstruct.formats.text.scanning.decoding import (
+    count_line_ends,
+    is_stream,
+    name_of,
+    read_chunks,
+)
+from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS
 
 TEXT_FORMATS = {
     "conllu": "formats.text.conll:ConllLayout",

@@ -10,10 +10,13 @@ from typing import Any
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text.columns import ColumnLayout, word_widths
-from hpcstruct.formats.text.conll import ConllLayout
-from hpcstruct.formats.text.corpus import counted
-from hpcstruct.formats.text.decoding import (
+from hpcstruct.formats.text.layouts.columns import ColumnLayout, word_widths
+from hpcstruct.formats.text.layouts.conll import ConllLayout
+from hpcstruct.formats.text.layouts.json_lines import JsonLayout
+from hpcstruct.formats.text.layouts.plain import PlainSource
+from hpcstruct.formats.text.notes import note
+from hpcstruct.formats.text.reading import PLAIN_TEXT, RAW_TEXT, TextSource
+from hpcstruct.formats.text.scanning.decoding import (
     CHUNK_BYTES,
     is_stream,
     name_of,
@@ -21,11 +24,8 @@ from hpcstruct.formats.text.decoding import (
     split_lines,
     without_marks,
 )
-from hpcstruct.formats.text.fields import Lines, usual
-from hpcstruct.formats.text.json_lines import JsonLayout
-from hpcstruct.formats.text.notes import note
-from hpcstruct.formats.text.plain import PlainSource
-from hpcstruct.formats.text.reading import PLAIN_TEXT, RAW_TEXT, TextSource
+from hpcstruct.formats.text.scanning.fields import Lines, usual
+from hpcstruct.formats.text.sentences.corpus import counted
 
 _CONTENT_LINE = re.compile(r"(?<![^\r\n])[ \t]*(?!# |###|#\w+ ?=|-DOCSTART-)[^ \t\r\n]")
 _CLINGING_MARK = re.compile(r"\w(?:[,.;!?](?!\S)|[，。])")

@@ -19,7 +19,7 @@ from hpcstruct.core.records import (
     record_values,
 )
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.sentences.corpus import counted
 from hpcstruct.models.abilities import GrowingModel, ListTrainedModel
 from hpcstruct.models.base import ANCHOR, MarginModel, ProbabilisticModel
 from hpcstruct.models.custom.digests import digest_of

@@ -6,7 +6,7 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.grids.base import Grids, size_in_words
-from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.sentences.corpus import counted
 from hpcstruct.models.lattice import features
 
 MAX_LABELS = 64

@@ -19,7 +19,7 @@ from hpcstruct.formats.base import Source
 from hpcstruct.formats.grids.arrays import ArraySource
 from hpcstruct.formats.grids.base import Grids
 from hpcstruct.formats.grids.reading import open_grids
-from hpcstruct.formats.text.corpus import counted
+from hpcstruct.formats.text.sentences.corpus import counted
 from hpcstruct.models.abilities import DenseFeatureModel, GrowingModel, ListModel
 from hpcstruct.models.base import (
     ANCHOR,

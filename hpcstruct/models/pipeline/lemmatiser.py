@@ -12,8 +12,8 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column
-from hpcstruct.formats.text.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.extract import Extract
 from hpcstruct.models.pipeline.entries import pack_entries, unpack_entries
 from hpcstruct.models.pipeline.treebank import BLANK, field_of, table
 from hpcstruct.models.stored import StoredModel

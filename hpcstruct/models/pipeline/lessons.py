@@ -12,9 +12,9 @@ from hpcstruct.core.options import either
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Settings, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
-from hpcstruct.formats.text.corpus import Column
-from hpcstruct.formats.text.extract import Extract
 from hpcstruct.formats.text.notes import note
+from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.extract import Extract
 from hpcstruct.models import MODELS, stored
 from hpcstruct.models.lessons import Lesson, fold_lessons
 from hpcstruct.models.pipeline import lemmatiser, segmenter, splitter

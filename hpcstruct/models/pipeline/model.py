@@ -9,9 +9,9 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.text.corpus import Column, Corpus
-from hpcstruct.formats.text.extract import Extract
-from hpcstruct.formats.text.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
+from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.listed import ListedCorpus
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.jit import CACHE_LINE
 from hpcstruct.models import stored

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.pipeline.segmenter import BLANK_LINE, Tokens
 
 BLOCK_CHARACTERS = 100_000

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column, composed
-from hpcstruct.formats.text.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column, composed
+from hpcstruct.formats.text.sentences.extract import Extract
 from hpcstruct.models.pipeline.treebank import NO_GAP, PARAGRAPH, SPACE, table
 from hpcstruct.models.pipeline.units import Units, find_units, role_of, unspaced_scripts
 from hpcstruct.models.stored import StoredModel

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcstruct.formats.text.corpus import Column
-from hpcstruct.formats.text.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.extract import Extract
 from hpcstruct.models.pipeline.treebank import table
 
 # Where endings pile up, as in Hungarian, those before the last carry features too.

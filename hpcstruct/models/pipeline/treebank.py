@@ -9,9 +9,9 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.corpus import Column, Corpus
-from hpcstruct.formats.text.decoding import split_lines
-from hpcstruct.formats.text.extract import Extract
+from hpcstruct.formats.text.scanning.decoding import split_lines
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
+from hpcstruct.formats.text.sentences.extract import Extract
 
 TAG_COLUMNS = ("upos", "xpos", "feats")
 BLANK = "_"

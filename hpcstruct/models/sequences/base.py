@@ -13,9 +13,9 @@ from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import DenseSequences, read_sequences
-from hpcstruct.formats.text.corpus import Column, counted, quoted
-from hpcstruct.formats.text.listed import ListedCorpus
 from hpcstruct.formats.text.notes import note
+from hpcstruct.formats.text.sentences.corpus import Column, counted, quoted
+from hpcstruct.formats.text.sentences.listed import ListedCorpus
 from hpcstruct.models.abilities import ChunkingModel, FixedLabelModel, ListModel, RankingModel
 from hpcstruct.models.base import SCALES
 from hpcstruct.models.blocks import BlockModel, Blocks, Size
@@ -28,13 +28,13 @@ from hpcstruct.models.lists import (
 )
 from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.chunks import chunks_of
-from hpcstruct.models.sequences.features.dictionary import Dictionary
 from hpcstruct.models.sequences.features.one_sentence import keyed_sentence
-from hpcstruct.models.sequences.features.pairs import Sites
-from hpcstruct.models.sequences.features.pruning import NO_PRUNING, pruning_of
-from hpcstruct.models.sequences.features.scales import table_scales
-from hpcstruct.models.sequences.features.templates import EDGE
-from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.features.scoring.dictionary import Dictionary
+from hpcstruct.models.sequences.features.scoring.pruning import NO_PRUNING, pruning_of
+from hpcstruct.models.sequences.features.scoring.scales import table_scales
+from hpcstruct.models.sequences.features.templates.templates import EDGE
+from hpcstruct.models.sequences.features.vocabulary.pairs import Sites
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.sequences.labelled import Labelled, gold_column, no_labels
 from hpcstruct.models.sequences.lists import dataset_of

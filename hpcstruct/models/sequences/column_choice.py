@@ -6,10 +6,10 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Settings, Tree
-from hpcstruct.formats.text import keys
-from hpcstruct.formats.text.columns import ColumnCorpus
-from hpcstruct.formats.text.corpus import Column, Corpus, counts_words, quoted
+from hpcstruct.formats.text.layouts.columns import ColumnCorpus
 from hpcstruct.formats.text.notes import warn
+from hpcstruct.formats.text.sentences import keys
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counts_words, quoted
 from hpcstruct.scoring.chunk_notes import mostly_chunk_tags
 
 _FRACTION = re.compile(r"[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")

@@ -7,7 +7,7 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, quoted
 
 FREE = "_"
 _FREE_NUMBER = "-1"

@@ -9,12 +9,12 @@ from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import DenseSequences, DenseSource
-from hpcstruct.formats.text.attributes import AttributeSequences
-from hpcstruct.formats.text.corpus import Column, counted
-from hpcstruct.models.sequences.features.names import name_keys, pack_names, unpack_names
+from hpcstruct.formats.text.sentences.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.corpus import Column, counted
 from hpcstruct.models.sequences.features.one_sentence import KeyedSentence
-from hpcstruct.models.sequences.features.pairs import NO_VALUES
-from hpcstruct.models.sequences.features.vocabulary import Keyed
+from hpcstruct.models.sequences.features.vocabulary.names import name_keys, pack_names, unpack_names
+from hpcstruct.models.sequences.features.vocabulary.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
 from hpcstruct.models.sequences.inputs import SequenceInput
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import SequenceModel
-from hpcstruct.models.sequences.features.pruning import pruning_state
-from hpcstruct.models.sequences.features.templates import NODE
-from hpcstruct.models.sequences.features.union import Part, unite
-from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.features.scoring.pruning import pruning_state
+from hpcstruct.models.sequences.features.templates.templates import NODE
+from hpcstruct.models.sequences.features.vocabulary.union import Part, unite
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import TemplateInput
 
 Tagger = TypeVar("Tagger", bound=SequenceModel)

@@ -8,22 +8,31 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.text.columns import ColumnCorpus
-from hpcstruct.formats.text.corpus import COLUMN_NAMES, Column, Corpus, counted, word_numbers
+from hpcstruct.formats.text.layouts.columns import ColumnCorpus
+from hpcstruct.formats.text.sentences.corpus import (
+    COLUMN_NAMES,
+    Column,
+    Corpus,
+    counted,
+    word_numbers,
+)
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.sequences.column_choice import choose_columns
-from hpcstruct.models.sequences.features import knowledge
-from hpcstruct.models.sequences.features.builtin import builtin_templates, spelt_out
-from hpcstruct.models.sequences.features.expansion import (
+from hpcstruct.models.sequences.features.lexical import word_classes
+from hpcstruct.models.sequences.features.templates.builtin import builtin_templates, spelt_out
+from hpcstruct.models.sequences.features.templates.expansion import (
     Expansion,
     Plan,
     feature_keys,
     feature_names,
 )
-from hpcstruct.models.sequences.features.pairs import NO_VALUES
-from hpcstruct.models.sequences.features.template_files import empty_set_for, read_templates
-from hpcstruct.models.sequences.features.templates import EDGE, NODE, Template
-from hpcstruct.models.sequences.features.vocabulary import Keyed
+from hpcstruct.models.sequences.features.templates.template_files import (
+    empty_set_for,
+    read_templates,
+)
+from hpcstruct.models.sequences.features.templates.templates import EDGE, NODE, Template
+from hpcstruct.models.sequences.features.vocabulary.pairs import NO_VALUES
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
 
 
 class SequenceInput(ABC):
@@ -111,7 +120,7 @@ class TemplateInput(SequenceInput):
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
         self._knowledge: Tree = state.get("knowledge", {})
-        macros = knowledge.macros_of(self._knowledge)
+        macros = word_classes.macros_of(self._knowledge)
         self._parsed = empty_set_for(state["templates"], len(state["inputs"]), macros)
         for line in state["templates"]:
             self._parsed.add(line)
@@ -121,9 +130,9 @@ class TemplateInput(SequenceInput):
     @classmethod
     def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
         state = choose_columns(data, settings)
-        if tables := knowledge.read_knowledge(settings):
+        if tables := word_classes.read_knowledge(settings):
             state["knowledge"] = tables
-            knowledge.check_coverage(tables, data.columns[state["inputs"][0]], data.offsets)
+            word_classes.check_coverage(tables, data.columns[state["inputs"][0]], data.offsets)
         if settings["template"]:
             templates = cls(state | {"templates": []}).with_defaults(
                 settings["template"], has_edges
@@ -131,14 +140,14 @@ class TemplateInput(SequenceInput):
         else:
             own = spelt_out(getattr(data, "templates", []))  # A pipeline's stages have their own.
             templates = own or builtin_templates(len(state["inputs"]))
-            templates += knowledge.default_templates(tables, []) + [EDGE] * has_edges
+            templates += word_classes.default_templates(tables, []) + [EDGE] * has_edges
         return cls({**state, "templates": templates})
 
     def with_defaults(self, path: str, has_edges: bool) -> list[str]:
         """A file's templates, and the usual ones for vectors or lexicons that it leaves out."""
-        macros = knowledge.macros_of(self._knowledge)
+        macros = word_classes.macros_of(self._knowledge)
         lines = read_templates(path, len(self.state["inputs"]), has_edges, macros)
-        return lines + knowledge.default_templates(self._knowledge, lines)
+        return lines + word_classes.default_templates(self._knowledge, lines)
 
     def describe(self) -> str:
         label, inputs = self.state["label"], ", ".join(self.state["inputs"])
@@ -207,7 +216,7 @@ class TemplateInput(SequenceInput):
 
     def _tokens(self, kind: str, data: Corpus) -> list[tuple[Array, list[str]]]:
         columns = [data.columns[name] for name in self._locate(data)[1]]
-        added = knowledge.columns_of(self._knowledge, columns[0], data.offsets)
+        added = word_classes.columns_of(self._knowledge, columns[0], data.offsets)
         own = [(each.ids, each.names) for each in columns]
         return self._parsed.columns(kind, own + added, data.offsets)
 

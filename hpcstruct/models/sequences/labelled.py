@@ -8,12 +8,16 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.formats.text.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks
-from hpcstruct.models.sequences.features.dictionary import BLANK, Dictionary
-from hpcstruct.models.sequences.features.pruning import pruning_state, shared_parts
-from hpcstruct.models.sequences.features.templates import EDGE, NODE
-from hpcstruct.models.sequences.features.vocabulary import FeatureSource, Selection, Vocabulary
+from hpcstruct.models.sequences.features.scoring.dictionary import BLANK, Dictionary
+from hpcstruct.models.sequences.features.scoring.pruning import pruning_state, shared_parts
+from hpcstruct.models.sequences.features.templates.templates import EDGE, NODE
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import (
+    FeatureSource,
+    Selection,
+    Vocabulary,
+)
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.text import label_names
 from hpcstruct.scoring.labels import CHUNK_TAG

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.text.attributes import AttributeSequences
-from hpcstruct.formats.text.listed import ListedCorpus, kind_of, place_of
+from hpcstruct.formats.text.sentences.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.listed import ListedCorpus, kind_of, place_of
 from hpcstruct.models.lists import as_array, first_word
 
 

@@ -7,11 +7,15 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.models.blocks import Encoder
 from hpcstruct.models.sequences import tag_scheme
-from hpcstruct.models.sequences.features.templates import EDGE, NODE
-from hpcstruct.models.sequences.features.vocabulary import FeatureSource, Keyed, Vocabulary
+from hpcstruct.models.sequences.features.templates.templates import EDGE, NODE
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import (
+    FeatureSource,
+    Keyed,
+    Vocabulary,
+)
 from hpcstruct.models.sequences.labelled import Labelled
 from hpcstruct.scoring.labels import ratio
 

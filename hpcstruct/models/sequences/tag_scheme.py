@@ -12,8 +12,8 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.corpus import Column, quoted
 from hpcstruct.formats.text.notes import note
+from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks

@@ -9,8 +9,8 @@ import numpy as np
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import Column, Corpus
-from hpcstruct.formats.text.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
+from hpcstruct.formats.text.sentences.listed import ListedCorpus
 from hpcstruct.models.abilities import ListModel, RankingModel, TagReadingModel
 from hpcstruct.models.base import MarginModel
 from hpcstruct.models.blocks import BlockModel, Blocks, Encoder

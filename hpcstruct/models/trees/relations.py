@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from hpcstruct.core.types import Array, Examples, Tree
-from hpcstruct.formats.text.corpus import Column, Corpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.text import label_names
 from hpcstruct.models.trees.lifting import NOT_LIFTED, lift, restore

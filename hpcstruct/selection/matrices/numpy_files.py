@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from scipy import sparse
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.decoding import open_bytes
+from hpcstruct.formats.text.scanning.decoding import open_bytes
 from hpcstruct.selection.matrices.entries import Entries, expand, store_entries, transposed
 from hpcstruct.selection.matrices.files import FileArray, Workspace
 from hpcstruct.selection.matrices.stored import Request, Stored, StoredDense, choose_array

@@ -5,7 +5,7 @@ import os
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.formats.arrays import array_format, damage_as_error
-from hpcstruct.formats.text.decoding import name_of, open_bytes, read_lines
+from hpcstruct.formats.text.scanning.decoding import name_of, open_bytes, read_lines
 from hpcstruct.selection.matrices.files import Workspace
 from hpcstruct.selection.matrices.hdf5_files import read_hdf5
 from hpcstruct.selection.matrices.lines import take_head
@@ -13,7 +13,7 @@ from hpcstruct.selection.matrices.matlab import read_matlab
 from hpcstruct.selection.matrices.numpy_files import NPY_MAGIC, read_npy, read_npz
 from hpcstruct.selection.matrices.stored import Request, Stored
 from hpcstruct.selection.matrices.svmlight import is_svmlight, read_svmlight
-from hpcstruct.selection.matrices.table import read_table
+from hpcstruct.selection.matrices.tables.table import read_table
 
 _READERS = {"npy": read_npy, "npz": read_npz, "hdf5": read_hdf5, "matlab": read_matlab}
 

@@ -14,7 +14,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.formats.arrays import write_arrays
 from hpcstruct.formats.output import open_output
 from hpcstruct.selection.matrices.base import Matrix
-from hpcstruct.selection.matrices.cells import protect
+from hpcstruct.selection.matrices.tables.cells import protect
 
 
 def check_target(path: str, source: str) -> None:

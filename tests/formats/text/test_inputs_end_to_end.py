@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text.decoding import read_chunks
 from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.formats.text.scanning.decoding import read_chunks
 from tests.formats.text.input_cases import CLEAN, INPUTS, REFUSED, SAME
 from tests.support import call_command, model_weights, run_command
 

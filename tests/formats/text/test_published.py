@@ -8,9 +8,9 @@ import pytest
 
 from hpcstruct import api
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text import decoding
-from hpcstruct.formats.text.corpus import Column
 from hpcstruct.formats.text.reading import TextSource, read_corpus
+from hpcstruct.formats.text.scanning import decoding
+from hpcstruct.formats.text.sentences.corpus import Column
 from tests.support import ROOT, call_command
 
 PUBLISHED = ROOT / "tests/inputs/published"

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text import decoding as text
-from hpcstruct.formats.text.corpus import MAX_SENTENCE_WORDS, Column
-from hpcstruct.formats.text.fields import Lines
 from hpcstruct.formats.text.reading import TextSource, read_corpus
+from hpcstruct.formats.text.scanning import decoding as text
+from hpcstruct.formats.text.scanning.fields import Lines
+from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS, Column
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.text import label_names
 from tests.formats.text.input_cases import CLEAN, INPUTS, REFUSED, SAME

@@ -32,7 +32,7 @@ MANY = [f"{head}|{case}" for head in "NVA" for case in "abcd"]
 
 @pytest.fixture(autouse=True)
 def _common_words_in_small_data(monkeypatch):
-    monkeypatch.setattr("hpcstruct.models.sequences.features.dictionary.COMMON", 8)
+    monkeypatch.setattr("hpcstruct.models.sequences.features.scoring.dictionary.COMMON", 8)
 
 
 def sentences_of(labels, seed=0):

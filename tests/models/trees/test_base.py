@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.text.corpus import Column
 from hpcstruct.formats.text.reading import read_corpus
+from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.trees.beam_parser.model import BeamParser
 from hpcstruct.models.trees.lifting import lift

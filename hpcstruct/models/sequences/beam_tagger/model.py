@@ -24,16 +24,16 @@ from hpcstruct.models.sequences.base import (
     stored_sites,
 )
 from hpcstruct.models.sequences.beam_tagger.search import Beams, new_beams, search, trace
-from hpcstruct.models.sequences.features.linear import list_difference, score_sites
-from hpcstruct.models.sequences.features.pairs import PairTable, Sites
-from hpcstruct.models.sequences.features.pruning import (
+from hpcstruct.models.sequences.features.scoring.linear import list_difference, score_sites
+from hpcstruct.models.sequences.features.scoring.pruning import (
     NO_LISTS,
     Pruning,
     list_at,
     list_part_difference,
     score_listed,
 )
-from hpcstruct.models.sequences.features.union import Part
+from hpcstruct.models.sequences.features.vocabulary.pairs import PairTable, Sites
+from hpcstruct.models.sequences.features.vocabulary.union import Part
 from hpcstruct.models.sequences.growth import (
     grown_pruning,
     joined_labels,

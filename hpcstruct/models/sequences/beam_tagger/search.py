@@ -7,8 +7,8 @@ import numpy as np
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.lanes import LANES, lanes_above, load, spread
-from hpcstruct.models.sequences.features.dictionary import ANY
-from hpcstruct.models.sequences.features.pruning import Pruning
+from hpcstruct.models.sequences.features.scoring.dictionary import ANY
+from hpcstruct.models.sequences.features.scoring.pruning import Pruning
 
 
 class Beams(NamedTuple):

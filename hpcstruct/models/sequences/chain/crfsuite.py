@@ -16,13 +16,13 @@ from hpcstruct.formats.crfsuite_model.file import (
     model_bytes,
     read_model,
 )
-from hpcstruct.formats.text.corpus import quoted
+from hpcstruct.formats.text.sentences.corpus import quoted
 from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.sequences import tag_scheme
 from hpcstruct.models.sequences.chain.model import Chain
-from hpcstruct.models.sequences.features.names import name_keys, pack_names
-from hpcstruct.models.sequences.features.pairs import Seen, lay_out, pairs_of
-from hpcstruct.models.sequences.features.templates import EDGE
+from hpcstruct.models.sequences.features.templates.templates import EDGE
+from hpcstruct.models.sequences.features.vocabulary.names import name_keys, pack_names
+from hpcstruct.models.sequences.features.vocabulary.pairs import Seen, lay_out, pairs_of
 from hpcstruct.models.sequences.given_features import AttributeInput
 
 _SETTINGS = {"model": "chain", "learner": "lbfgs", "pairs": "observed", "tag_scheme": "none"}

@@ -8,10 +8,10 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Examples
-from hpcstruct.formats.text.corpus import quoted
+from hpcstruct.formats.text.sentences.corpus import quoted
 from hpcstruct.models.sequences.base import sites_of
-from hpcstruct.models.sequences.features.pairs import Sites
-from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.features.vocabulary.pairs import Sites
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from hpcstruct.models.sequences.chain.model import Chain

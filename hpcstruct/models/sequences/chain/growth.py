@@ -6,11 +6,11 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences import partial_labels, tag_scheme
-from hpcstruct.models.sequences.features.templates import EDGE
-from hpcstruct.models.sequences.features.union import Part, unite
+from hpcstruct.models.sequences.features.templates.templates import EDGE
+from hpcstruct.models.sequences.features.vocabulary.union import Part, unite
 from hpcstruct.models.sequences.growth import (
     grown_pruning,
     joined_labels,

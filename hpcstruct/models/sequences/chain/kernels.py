@@ -10,13 +10,13 @@ from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.lanes import LANES, lane_zeros, load, spread, store
 from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_row, path_score
-from hpcstruct.models.sequences.features.linear import (
+from hpcstruct.models.sequences.features.scoring.linear import (
     add_features,
     list_difference,
     record_features,
     score_sites,
 )
-from hpcstruct.models.sequences.features.pairs import PairTable, Sites
+from hpcstruct.models.sequences.features.vocabulary.pairs import PairTable, Sites
 
 # Values for the `barred` argument.
 _BARRED, _PLAIN = True, False

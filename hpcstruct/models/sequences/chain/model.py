@@ -15,7 +15,7 @@ from hpcstruct.core.records import Records
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.text.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel, ExportingModel
 from hpcstruct.models.base import (
@@ -42,10 +42,10 @@ from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
 from hpcstruct.models.sequences.chain.temperature import fit_temperature
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.chunks import chunk_probability, continuations
-from hpcstruct.models.sequences.features.pairs import NO_VALUES, Sites, repeated
-from hpcstruct.models.sequences.features.pruning import NO_LISTS
-from hpcstruct.models.sequences.features.scales import table_use
-from hpcstruct.models.sequences.features.vocabulary import Vocabulary
+from hpcstruct.models.sequences.features.scoring.pruning import NO_LISTS
+from hpcstruct.models.sequences.features.scoring.scales import table_use
+from hpcstruct.models.sequences.features.vocabulary.pairs import NO_VALUES, Sites, repeated
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.labelled import Labelled
 
 _MOST_REFINED = 20

@@ -16,9 +16,8 @@ from hpcstruct.jit.lanes import lane_zeros, padded
 from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
 from hpcstruct.models.sequences.chain.kernels import Sequences
 from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride, path_score
-from hpcstruct.models.sequences.features.linear import list_difference
-from hpcstruct.models.sequences.features.pairs import PairTable
-from hpcstruct.models.sequences.features.pruning import (
+from hpcstruct.models.sequences.features.scoring.linear import list_difference
+from hpcstruct.models.sequences.features.scoring.pruning import (
     Pruning,
     list_at,
     list_outcome,
@@ -26,6 +25,7 @@ from hpcstruct.models.sequences.features.pruning import (
     score_listed,
     weight_index,
 )
+from hpcstruct.models.sequences.features.vocabulary.pairs import PairTable
 
 KEPT = 8
 """Stored models depend on it."""

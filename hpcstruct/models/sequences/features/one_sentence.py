@@ -11,10 +11,10 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.attributes import LARGEST_VALUE, AttributeSequences
+from hpcstruct.formats.text.sentences.attributes import LARGEST_VALUE, AttributeSequences
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.sequences.features.names import hash_span, key_of, points_of
-from hpcstruct.models.sequences.features.vocabulary import Keyed
+from hpcstruct.models.sequences.features.vocabulary.names import hash_span, key_of, points_of
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
 
 _PLAIN = frozenset({str, bool, int, float, np.float32, np.float64, np.bool_})
 _COLON = np.array([ord(":")], np.uint32)

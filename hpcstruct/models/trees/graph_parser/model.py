@@ -8,7 +8,7 @@ import numpy as np
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.text.corpus import Corpus
+from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.models.base import longest_example
 from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.trees.base import ParserModel

@@ -7,7 +7,7 @@ import pytest
 
 from hpcstruct.models.sequences.beam_tagger import model as beam_tagger
 from hpcstruct.models.sequences.beam_tagger.model import BeamTagger
-from hpcstruct.models.sequences.features import pairs
+from hpcstruct.models.sequences.features.vocabulary import pairs
 from tests.models.sequences.samples import (
     as_columns,
     built,

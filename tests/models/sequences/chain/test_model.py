@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import Records
-from hpcstruct.formats.text.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.attributes import AttributeSequences
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.lbfgs import Lbfgs
 from hpcstruct.models.sequences.chain.model import Chain
@@ -41,7 +41,7 @@ every_template = pytest.mark.parametrize("templates", TEMPLATES.values(), ids=TE
 
 @pytest.fixture(autouse=True)
 def _masked_rows_in_small_data(monkeypatch):
-    monkeypatch.setattr("hpcstruct.models.sequences.features.pairs.COMMON", 4)
+    monkeypatch.setattr("hpcstruct.models.sequences.features.vocabulary.pairs.COMMON", 4)
 
 
 def path_scores(model, weights, templates, rows):

@@ -1,0 +1,167 @@
+"""Column files: a word per line, a blank line after each sentence, and any number of columns."""
+
+import copy
+import functools
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from hpcstruct.core.types import Array
+from hpcstruct.formats.text.layouts.conll import declared_columns
+from hpcstruct.formats.text.layouts.refusals import foreign_layout, wrong_layout
+from hpcstruct.formats.text.scanning.fields import (
+    Cells,
+    Lines,
+    Table,
+    sentence_openers,
+    tabulate,
+    usual,
+)
+from hpcstruct.formats.text.sentences.corpus import Corpus, counted
+
+_DOCUMENT_START = b"-DOCSTART-"
+_COMMENT = re.compile(r"# +[^\s#]|#\t|###")
+_KEYED_COMMENT = re.compile(r"# [a-z][\w. ]* = ")
+_FIELD_AFTER_TAB = re.compile(r"\t(?=[^\t])")
+
+
+class ColumnLayout:
+    """The separator, the columns and the kind of comments, as found at the start of a file."""
+
+    has_line_per_sentence = False
+
+    def __init__(self, sample: str) -> None:
+        lines = Lines(sample, at_spaces=False)
+        rows = _word_rows(lines)
+        by_tabs = lines.counts[rows]
+        self.at_spaces, self.width = False, usual(by_tabs)
+        self.cell_count = self.width
+        """How many cells every row has, counting those that are empty throughout."""
+        self.has_empty_cells = False
+        self._has_gaps = False
+        """Whether an empty cell precedes a field in some row."""
+        if sample.count("\t") != (lines.counts - 1).clip(0).sum() and len(rows):
+            self._weigh_empty_cells(lines, rows)
+        if " " in sample and not (self.has_empty_cells and self._has_gaps):
+            spaced = Lines(sample, at_spaces=True)
+            if _splits_at_spaces(by_tabs, by_spaces := word_widths(spaced)):
+                self.at_spaces, lines, self.cell_count = True, spaced, 0
+                self.width, self.has_empty_cells = usual(by_spaces), False
+        numbers = lines.first_numbers(rows)
+        self._is_numbered = bool((numbers >= 0).all() and (np.diff(numbers) == 1).any())
+        self._is_numbered &= 2 * (np.diff(numbers) == 1).sum() >= len(rows) - 1
+        self._fault = foreign_layout(sample)
+        self.names = declared_columns(sample)
+
+    @classmethod
+    def recognises(cls, sample: str) -> bool:
+        return True
+
+    def parse(self, path: str, texts: Iterable[str], first_line: int) -> "ColumnCorpus":
+        return ColumnCorpus(path, self, self.tabulate(path, texts, first_line), first_line)
+
+    def tabulate(self, path: str, texts: Iterable[str], first_line: int) -> Table:
+        if self._fault:
+            raise wrong_layout(path, *self._fault)
+        find_words = functools.partial(self._find_words, path)
+        return tabulate(texts, first_line, self.at_spaces, self.width, find_words)
+
+    def _weigh_empty_cells(self, lines: Lines, rows: Array) -> None:
+        """Two tabs in a row are an empty cell if every row then has all the columns.
+
+        They are not if the same cells are empty on every row, or if they line the columns up.
+        """
+        cells = Cells(lines, rows)
+        counts, width = lines.counts[rows], int(cells.extents.max())
+        self.cell_count = int(cells.counts.min())
+        self._has_gaps = bool((cells.extents > counts).any())
+        if self.cell_count < width:
+            return
+        is_filled = cells.are_filled(width)
+        # A first column that is mostly empty marks where sentences start, and holds no words.
+        if 2 * is_filled[:, 0].sum() < len(rows):
+            return
+        is_uneven = (counts != counts[0]).any()
+        if is_uneven or ((is_filled != is_filled[0]).any() and not _line_up(lines, rows)):
+            self.width, self.has_empty_cells = width, True
+
+    def _find_words(self, path: str, lines: Lines, first_line: int) -> tuple[Array, Array]:
+        is_boundary = (lines.counts == 0) | lines.starting_with(_DOCUMENT_START)
+        hashes = np.flatnonzero(lines.starting_with(b"#"))
+        widths = lines.counts[hashes]
+        if self.has_empty_cells and len(hashes):
+            widths = np.where(Cells(lines, hashes).counts == self.width, self.width, widths)
+        for line, width in zip(hashes.tolist(), widths.tolist(), strict=True):
+            if line == 0 or is_boundary[line - 1]:
+                is_boundary[line] = self._is_comment(lines.text_of(line), width)
+        words = np.flatnonzero(~is_boundary)
+        short = words[lines.counts[words] < self.width]
+        if len(short) and not self.at_spaces and (self.has_empty_cells or not self._has_gaps):
+            Cells(lines, short).replace_fields(self.width)
+        for line in words[lines.counts[words] != self.width][:1]:
+            cause = f"{counted(self.width, 'column')} expected, {lines.counts[line]} found"
+            remedy = "Give each word one line with all the columns, and write _ in an empty one"
+            if self.at_spaces and lines.counts[line] > self.width:
+                remedy = "Give each word one line; if words hold spaces, separate columns by tabs"
+            raise wrong_layout(path, first_line + line, lines.text_of(line), cause, remedy)
+        return words, sentence_openers(words, is_boundary)
+
+    def _is_comment(self, text: str, count: int) -> bool:
+        """`#` is a word too, so a line before a sentence is a comment only if it cannot be one."""
+        pattern = _KEYED_COMMENT if count == self.width else _COMMENT
+        return self._is_numbered or bool(pattern.match(text))
+
+
+class ColumnCorpus(Corpus):
+    """Its columns are named 0, 1 and so on. Those of a `global.columns` line are aliases."""
+
+    def __init__(self, path: str, layout: ColumnLayout, table: Table, first_line: int) -> None:
+        places = {str(place): place for place in range(layout.width)}
+        super().__init__(path, "columns", table, places)
+        self.aliases = dict(zip(layout.names, places, strict=False))
+        self.layout, self._first_line = layout, first_line
+
+    def keep_empty_columns(self, widths: tuple[int, ...]) -> None:
+        """Read every cell as a column, if that gives one of `widths`.
+
+        A file alone cannot show whether a cell that is always empty is a column; a model can.
+        """
+        if self.layout.width < self.layout.cell_count and self.layout.cell_count in widths:
+            layout = copy.copy(self.layout)
+            layout.width, layout.has_empty_cells = layout.cell_count, True
+            table = layout.tabulate(self.path, [self._table.data.decode()], self._first_line)
+            ColumnCorpus.__init__(self, self.path, layout, table, self._first_line)
+
+
+def word_widths(lines: Lines) -> Array:
+    """The number of fields on each word's line."""
+    return lines.counts[_word_rows(lines)]
+
+
+def _word_rows(lines: Lines) -> Array:
+    """Lines that start with `#` count only if all do."""
+    is_row = (lines.counts > 0) & ~lines.starting_with(_DOCUMENT_START)
+    is_word = is_row & ~lines.starting_with(b"#")
+    return np.flatnonzero(is_word if is_word.any() else is_row)
+
+
+def _line_up(lines: Lines, rows: Array) -> bool:
+    """Whether an editor with a tab stop every 4 or 8 characters shows the columns straight."""
+    texts = [lines.text_of(row) for row in rows[:200].tolist()]
+
+    def stops(text: str, size: int) -> tuple[int, ...]:
+        tabs = _FIELD_AFTER_TAB.finditer(text)
+        return tuple(len(text[: tab.end()].expandtabs(size)) for tab in tabs)
+
+    is_padded = any("\t\t" in text for text in texts)
+    return is_padded and any(len({stops(text, size) for text in texts}) == 1 for size in (4, 8))
+
+
+def _splits_at_spaces(by_tabs: Array, by_spaces: Array) -> bool:
+    """Tabs are preferred, since they let words hold spaces."""
+    tab_width, space_width = usual(by_tabs), usual(by_spaces)
+    if tab_width == 1:
+        return space_width > 1
+    is_even_by_spaces = (by_spaces == space_width).all()
+    return bool(is_even_by_spaces and (by_tabs != by_spaces).any() and len(by_tabs) > 1)

@@ -1,0 +1,1 @@
+"""From features and weights to the labels' scores."""

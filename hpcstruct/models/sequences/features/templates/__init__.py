@@ -1,0 +1,1 @@
+"""The languages of feature templates, and applying them to sentences."""

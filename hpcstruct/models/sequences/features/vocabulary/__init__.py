@@ -1,0 +1,1 @@
+"""Which features a model has, and where their weights are."""

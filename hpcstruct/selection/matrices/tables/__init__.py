@@ -1,0 +1,1 @@
+"""CSV, TSV and other tables of numbers."""

@@ -1,0 +1,290 @@
+"""What rank 0 finds out about a job's data, and whether that goes to memory or to a store."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpcstruct import __version__
+from hpcstruct.core.errors import InputError
+from hpcstruct.core.options import flag_of
+from hpcstruct.core.shuffle import held_out
+from hpcstruct.core.types import Tree
+from hpcstruct.formats import paths
+from hpcstruct.formats.arrays import array_format
+from hpcstruct.formats.base import Dataset
+from hpcstruct.formats.dense import DenseSequences
+from hpcstruct.formats.text import notes
+from hpcstruct.formats.text.reading import Layout
+from hpcstruct.formats.text.scanning.decoding import name_of
+from hpcstruct.formats.text.sentences.extract import DIGEST_PREFIX, Extract
+from hpcstruct.models.abilities import StagedModel, class_with
+from hpcstruct.models.blocks import BlockModel
+from hpcstruct.runs.folder import RUN_FILES
+from hpcstruct.runs.progress import Progress
+from hpcstruct.store import sources
+from hpcstruct.store.blocks import Division, too_few_to_share
+from hpcstruct.store.corpus import Recipe
+from hpcstruct.store.sources import Sample, Source
+from hpcstruct.training import identity
+from hpcstruct.training.data import warm_start
+from hpcstruct.training.data.dense_selection import with_kept_features
+from hpcstruct.training.jackknife import with_tagged_columns
+from hpcstruct.training.job.job import Job, with_batch_for
+from hpcstruct.training.sizing.estimate import Loading
+
+KEYS = ("train", "dev")
+STORE_FROM_WORDS = 600_000
+"""A smaller corpus is quicker to load in memory."""
+KEPT_FROM_WORDS = 5_000_000
+STORE_FOLDER = "encoded"
+STORE_VERSION = 1
+
+_BLOCKS = 16
+_SLACK = 1.25
+"""A part is cut in two only if it is this much larger than was expected."""
+_FEWEST_WORDS, _MOST_WORDS, _MOST_ENTRIES, _MOST_CHARACTERS = 32_000, 256_000, 10_000_000, 1 << 24
+_NOT_ENCODED = (
+    "--encoded is not used, and the data is read into memory. That holds for pipes, arrays, "
+    "images, --jackknife, a pipeline, and a run that began with one file in memory."
+)
+_STORE_NAME = re.compile("[0-9a-f]{24}")
+
+
+@dataclass
+class Inputs:
+    """Making it reads no more than the start of a file. `checkpoint` is None for a new run."""
+
+    job: Job
+    checkpoint: Tree | None
+    in_memory: Mapping[str, Dataset]
+    """The `train` and `dev` data that come from no file."""
+    progress: Progress
+    train: Any = None
+    dev: Any = None
+    """As far as they are in memory."""
+    fingerprints: Tree = field(default_factory=dict)
+    reading: Tree = field(default_factory=dict)
+    """The settings of `choose_reading`, once several files or a store have needed them."""
+
+    def __post_init__(self) -> None:
+        job, self.old_model = warm_start.inherit(self.job)
+        job = with_tagged_columns(job, self.old_model)
+        if self.checkpoint is not None:
+            announced, job = job.learner_class, identity.continued(job, self.checkpoint)
+            if job.learner_class is not announced:
+                self.progress.say(f"learner: {job.learner_class.name}, with which this run began")
+        self.job, settings = job, job.settings
+        if settings["dev_share"]:
+            if not issubclass(job.model_class, StagedModel):
+                class_with(BlockModel, job.model_class, "--dev-share")
+            if settings["dev"] is not None:
+                raise InputError("--dev-share and --dev both give dev data. Remove one of them.")
+        elif settings["patience"] and settings["dev"] is None:
+            self.progress.warn("--patience does nothing without --dev, so all epochs will run")
+        named = [key for key in KEYS if key not in self.in_memory and settings[key] is not None]
+        self.files = {key: self._files(key) for key in named}
+        self._samples: dict[str, Sample] = {}
+
+    def sample(self, key: str) -> Sample:
+        if key not in self._samples:
+            how = self.job.settings["format"], self.job.settings["encoding"]
+            self._samples[key] = Sample(self.files[key], *how)
+        return self._samples[key]
+
+    def is_text(self, key: str) -> bool:
+        """Whether the key names text files that can be read in any order."""
+        files, format = self.files.get(key), self.job.settings["format"]
+        if not files or not issubclass(self.job.model_class, BlockModel):
+            return False
+        return sources.can_reread(files) and format != "arrays" and not array_format(files[0])
+
+    def recipe(self) -> Recipe | None:
+        """None if the corpus is to be read into memory."""
+        settings = self.job.settings
+        keys = [key for key in KEYS if self.is_text(key) and not self._was_read_whole(key)]
+        if "train" not in keys or settings["jackknife"] or settings["select_features"]:
+            if settings["encoded"] is not None:
+                self.progress.warn(_NOT_ENCODED)
+            return None
+        if settings["encoded"] is None and settings["out"] is None:
+            return None
+        lengths = {key: self.sample(key).characters() for key in keys}
+        words = {key: sum(lengths[key]) / self.sample(key).characters_per_word for key in keys}
+        if settings["encoded"] is None and sum(words.values()) < STORE_FROM_WORDS:
+            return None
+        divisions = {key: self._division(key, lengths[key], words[key]) for key in keys}
+        stamps = sources.stamps([path for key in keys for path in self.files[key]])
+        home, is_private = settings["encoded"], settings["encoded"] is None
+        return Recipe(
+            Path(home or Path(settings["out"], STORE_FOLDER), self._store_name(divisions, stamps)),
+            divisions,
+            stamps,
+            class_with(BlockModel, self.job.model_class, "--encoded"),
+            settings | self.reading,
+            is_private,
+            is_private and words["train"] < KEPT_FROM_WORDS,
+        )
+
+    def loading(self, recipe: Recipe | None) -> Loading:
+        """Data that is in memory already, or cannot be sampled, counts as nothing."""
+        if recipe is not None:
+            each = recipe.divisions["train"]
+            words = min(each.words / _SLACK, each.total_words)
+            return Loading(words, words * each.characters / each.words, each.entries, True)
+        if not self.is_text("train"):
+            return Loading()
+        sample, model = self.sample("train"), class_with(BlockModel, self.job.model_class, "")
+        characters = sum(sample.characters())
+        with notes.withheld():
+            old: Any = self.old_model and self.old_model.model
+            reading = self.reading or model.choose_reading(sample.data, self.job.settings, old)
+        entries = model.entries_per_site(sample.data, self.job.settings | reading)
+        return Loading(characters / sample.characters_per_word, characters, entries)
+
+    def read(self, stored: Tree) -> None:
+        """Read what is not among the `stored` fingerprints, and compare all with the checkpoint."""
+        job, data, found = self.job, dict(self.in_memory), dict(stored)
+        for key in KEYS:
+            if key in self.files and key not in stored:
+                data[key] = self._read(key)
+            self.train = data.get("train")
+            if key in data and job.settings["out"] is not None:
+                found[key] = {
+                    "digest": data[key].fingerprint(),
+                    "description": data[key].describe(),
+                }
+            if key in data or key in stored:
+                place = f"{self._place(key)}: " if key in self.files else ""
+                size = data[key].describe() if key in data else stored[key]["description"]
+                self.progress.say(f"{key}: {place}{size}")
+        if job.settings["out"] is not None:
+            self.fingerprints = found | identity.file_fingerprints(job)
+        if self.old_model is not None:
+            self.fingerprints["warm_start"] = warm_start.fingerprint(self.old_model)
+        if self.checkpoint is not None:
+            identity.refuse_changed_inputs(job, self.fingerprints, self.checkpoint)
+        self.dev = data.get("dev")
+        if self.train is not None and job.settings["dev_share"]:
+            self._hold_out(job.settings["dev_share"])
+        if self.train is not None and self.old_model is None:
+            self.job = with_kept_features(job, self.train, self.checkpoint, self.progress)
+        if self.checkpoint is None:
+            examples = len(data["train"]) if "train" in data else stored["train"]["examples"]
+            self.job = with_batch_for(self.job, examples)
+
+    def source(self, key: str) -> Source:
+        return self._source_like(self.sample(key).data, self.files[key], self.sample(key).layout)
+
+    def _source_like(self, data: Any, files: list[str], layout: Layout | None = None) -> Source:
+        """The training data's start, which is seen first, decides how all data is read."""
+        job = self.job
+        model = class_with(BlockModel, job.model_class, "Joining files")
+        if not self.reading:
+            old: Any = self.old_model and self.old_model.model
+            self.reading = model.choose_reading(self.train or data, job.settings, old)
+        columns = model.columns_read(data, job.settings | self.reading)
+        width = len(data.columns) if data.format == "columns" else None
+        encoding = job.settings["encoding"]
+        aliases = data.aliases if width else {}
+        return Source(
+            files, data.format, encoding, columns, model.learns_trees, width, aliases, layout
+        )
+
+    def remove_stores(self, but: Path | None) -> None:
+        """Remove the encoded corpora under --out."""
+        home = Path(self.job.settings["out"], STORE_FOLDER)
+        for folder in home.glob("*"):
+            if folder != but and _STORE_NAME.fullmatch(folder.name):
+                shutil.rmtree(folder, ignore_errors=True)
+        if home.is_dir() and not any(home.iterdir()):
+            home.rmdir()
+
+    def _files(self, key: str) -> list[str]:
+        names = self.job.settings[key]
+        if issubclass(self.job.model_class, BlockModel | StagedModel):
+            found = paths.expand([names] if isinstance(names, str) else names)
+            return [path for path in found if not self._is_output(Path(path))] or found
+        if not isinstance(names, str):
+            class_with(BlockModel, self.job.model_class, f"{flag_of(key)} with several paths")
+        return [names]
+
+    def _is_output(self, path: Path) -> bool:
+        """Whether this job writes the file, which a folder of data may then hold."""
+        if path.name in RUN_FILES and (out := self.job.settings["out"]) is not None:
+            return path.parent.resolve() == Path(out).resolve()
+        folders = [each.name for each in path.parents[:2]]
+        return path.suffix in (".npy", ".h5") and any(map(_STORE_NAME.fullmatch, folders))
+
+    def _place(self, key: str) -> str:
+        files, names = self.files[key], self.job.settings[key]
+        if len(files) == 1:
+            return name_of(files[0])
+        return f"{names if isinstance(names, str) else names[0] + ' ...'} ({len(files):,} files)"
+
+    def _digest(self, key: str) -> str:
+        return (self.checkpoint or {}).get("fingerprints", {}).get(key, {}).get("digest", "")
+
+    def _was_read_whole(self, key: str) -> bool:
+        """A run that began with one file in memory has another kind of fingerprint."""
+        return len(self.files[key]) == 1 and not (self._digest(key) or DIGEST_PREFIX).startswith(
+            DIGEST_PREFIX
+        )
+
+    def _read(self, key: str) -> Any:
+        files, job = self.files[key], self.job
+        if len(files) > 1 and self.is_text(key):
+            return self.source(key).whole()
+        parts = [job.model_class.read(path, job.settings) for path in files]
+        if isinstance(parts[0], Extract):
+            return Extract.joined(parts)
+        if len(parts) == 1 and not self._digest(key).startswith(DIGEST_PREFIX):
+            return parts[0]
+        if any(isinstance(part, DenseSequences) for part in parts):
+            return DenseSequences.joined(parts)
+        return Extract.joined(list(map(self._source_like(parts[0], files).extract, parts)))
+
+    def _hold_out(self, share: float) -> None:
+        whole = self.train
+        if not isinstance(whole, Extract | DenseSequences):
+            whole = self._source_like(whole, []).extract(whole)
+        is_dev = held_out(0, len(whole), share)
+        if is_dev.all() or not is_dev.any():
+            raise too_few_to_share(whole.path, len(whole), share)
+        self.train, self.dev = whole.taken(~is_dev), whole.taken(is_dev)
+        self.progress.say(f"dev: {self.dev.describe()}, held out of train")
+
+    def _division(self, key: str, lengths: list[float], words: float) -> Division:
+        sample, source = self.sample(key), self.source(key)
+        model = class_with(BlockModel, self.job.model_class, "--encoded")
+        entries = model.entries_per_site(sample.data, self.job.settings | self.reading)
+        most = min(
+            _MOST_WORDS,
+            _MOST_ENTRIES / max(entries, 1),
+            _MOST_CHARACTERS / sample.characters_per_word,
+        )
+        size = min(max(words / _BLOCKS, _FEWEST_WORDS), most)
+        characters = size * sample.characters_per_word
+        parts = source.parts(lengths, characters)
+        return Division(source, parts, _SLACK * characters, _SLACK * size, words, entries)
+
+    def _store_name(self, divisions: dict[str, Division], stamps: list[Any]) -> str:
+        job = self.job
+        model = class_with(BlockModel, job.model_class, "--encoded")
+        names = {each.name for each in model.options if each.kind is not Path}
+        names = (names - model.search_state(job.settings).keys()) | {"model", "dev_share"}
+        facts = [
+            (__version__, STORE_VERSION),
+            {name: job.settings[name] for name in sorted(names)},
+            self.reading,
+            self.old_model and warm_start.fingerprint(self.old_model),
+            stamps,
+            [(len(each.source.files), each.source.format) for each in divisions.values()],
+            job.settings["encoding"],
+        ]
+        text = json.dumps(facts, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
