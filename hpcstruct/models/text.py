@@ -1,6 +1,7 @@
 """What the models of text share: reading corpora and writing predictions back into them."""
 
 import itertools
+import re
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,8 @@ KNOWLEDGE_OPTIONS = (
     ),
 )
 
+_EMPTY_NODE = re.compile(r"(?<![^\r\n]) *[0-9]+\.[0-9]+[\t ][^\r\n]*\r?\n?")
+
 
 class TextModel(Model):
     """A model whose sites are the words of a `Corpus`."""
@@ -48,7 +51,12 @@ class TextModel(Model):
         return open_unlabelled(path, settings.get("format"), settings.get("encoding"), plain)
 
     def render(self, data: Any, predicted: Array) -> str:
-        return data.render(self.annotate(data, predicted))
+        """A new tree takes away the old one's enhanced graph: its DEPS and its empty nodes."""
+        columns = self.annotate(data, predicted)
+        if "head" not in columns or data.format != "conllu" or "deps" not in data.columns:
+            return data.render(columns)
+        blank = Column(np.zeros(len(predicted), np.int32), ["_"])
+        return _EMPTY_NODE.sub("", data.render(columns | {"deps": blank}))
 
     @abstractmethod
     def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:

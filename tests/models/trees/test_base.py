@@ -138,3 +138,16 @@ def test_unusable_training_data_is_refused(tmp_path):
     many = [([0, 1], f"root r{number}") for number in range(MAX_RELATIONS)]
     with pytest.raises(InputError, match="the limit is 500"):
         build(treebank(tmp_path, *many))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_new_tree_takes_away_the_old_enhanced_graph(tmp_path, end):
+    gold = ROOT / "tests/inputs/trees/clean.conllu"
+    (tmp_path / "in").write_bytes(gold.read_bytes().replace(b"\n", end.encode()))
+    corpus = read_corpus(str(tmp_path / "in"))
+    model, examples = build(corpus)
+    text = model.render(corpus, parse(model, examples, np.zeros(model.weight_count, np.float32)))
+    rows = [line.split("\t") for line in text.split(end)]
+    kept = [line.split("\t") for line in gold.read_text().split("\n") if not line.startswith("6.1")]
+    assert [row[:6] + row[9:] for row in rows] == [row[:6] + row[9:] for row in kept]
+    assert {row[8] for row in rows if len(row) > 1} == {"_"}
