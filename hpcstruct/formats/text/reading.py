@@ -20,11 +20,11 @@ from hpcstruct.formats.text.scanning.decoding import (
 from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS
 
 TEXT_FORMATS = {
-    "conllu": "formats.text.conll:ConllLayout",
-    "conllx": "formats.text.conll:ConllLayout",
-    "jsonl": "formats.text.json_lines:JsonLayout",
-    "crfsuite": "formats.text.crfsuite:CrfsuiteLayout",
-    "columns": "formats.text.columns:ColumnLayout",
+    "conllu": "formats.text.layouts.conll:ConllLayout",
+    "conllx": "formats.text.layouts.conll:ConllLayout",
+    "jsonl": "formats.text.layouts.json_lines:JsonLayout",
+    "crfsuite": "formats.text.layouts.crfsuite:CrfsuiteLayout",
+    "columns": "formats.text.layouts.columns:ColumnLayout",
 }
 """Each format's `Layout`. The first that recognises a file reads it; `columns` takes any."""
 
