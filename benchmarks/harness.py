@@ -4,16 +4,22 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-DOCS = Path(__file__).parent.parent / "docs"
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+RELEASE = "8b71001"
+"""The commit of the last release."""
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hpcstruct-benchmarks")
 _BESIDE_PYTHON = Path(sys.executable).parent / "mpirun"
 MPIRUN = str(_BESIDE_PYTHON) if _BESIDE_PYTHON.exists() else "mpirun"
 # An installed package has its bytecode, so the commands that are timed should have theirs.
@@ -25,6 +31,20 @@ def corpus(name: str) -> Path:
     if not path.exists():
         sys.exit(f"{path} is missing. Set HPCSTRUCT_DATA to the folder of the corpora.")
     return path
+
+
+def release_env() -> dict[str, str]:
+    """The `env` under which `run` and `train` use the last release, which git extracts once."""
+    folder = CACHE / RELEASE
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            archive, files = Path(work, "release.tar"), Path(work, "files")
+            subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, RELEASE], check=True)
+            shutil.unpack_archive(archive, files)
+            files.rename(folder)
+    # Without a safe path, Python would prefer a package in the working directory.
+    return {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
 
 
 def command_line(name: str, *arguments: object, ranks: int = 1) -> list[str]:
@@ -50,6 +70,7 @@ class Run:
     log: str
     metrics: list[dict[str, Any]]
     peak_bytes: int
+    env: dict[str, str] | None
 
     @property
     def epoch_seconds(self) -> float:
@@ -58,7 +79,7 @@ class Run:
     def score(self, gold: Path, *flags: object) -> dict[str, float]:
         """Predict the gold file's labels and evaluate them."""
         predicted = self.out / f"predicted-{gold.name}"
-        run("predict", self.out / "model.h5", gold, "-o", predicted)
+        run("predict", self.out / "model.h5", gold, "-o", predicted, env=self.env)
         return json.loads(run("evaluate", gold, predicted, "--json", *flags))
 
 
@@ -80,7 +101,7 @@ def train(
         log = running.result()
     seconds = time.perf_counter() - started
     lines = (out / "metrics.jsonl").read_text().splitlines()
-    return Run(out, seconds, log, [json.loads(line) for line in lines], peak)
+    return Run(out, seconds, log, [json.loads(line) for line in lines], peak, env)
 
 
 def _memory_below(pid: int) -> int:
