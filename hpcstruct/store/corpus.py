@@ -2,11 +2,14 @@
 
 Its folder is named by a digest of everything that the encoding depends on. It is complete once
 it has `index.h5`, which holds the model's structure and the arrays' checksums. Until then, the
-folder `scratch` holds the work done so far.
+folder `scratch` holds the work done so far. Other jobs may have mapped a complete store, so it is
+never changed: a damaged one is marked, and another folder takes its place.
 """
 
 import contextlib
+import hashlib
 import os
+import secrets
 import shutil
 import time
 from collections.abc import Callable
@@ -28,9 +31,9 @@ from hpcstruct.store.dealing import Dealer
 from hpcstruct.store.lease import Lease
 from hpcstruct.store.paging import MappedExamples
 from hpcstruct.store.scratch import Scratch
-from hpcstruct.store.writing import sync_files, write_examples
+from hpcstruct.store.writing import write_examples
 
-_INDEX = "index"
+_INDEX, _DAMAGED = "index", "damaged"
 _POLL_SECONDS = 0.2
 
 
@@ -55,6 +58,14 @@ class Recipe:
         return [path for each in self.divisions.values() for path in each.source.files]
 
 
+def undamaged(folder: Path) -> Path:
+    """The folder, or the first of its successors that is not marked as damaged."""
+    while os.path.exists(folder / _DAMAGED):
+        name = hashlib.sha256(folder.name.encode()).hexdigest()
+        folder = folder.with_name(name[: len(folder.name)])
+    return folder
+
+
 class CorpusStore:
     """Every method is collective, unless its docstring says otherwise."""
 
@@ -68,12 +79,22 @@ class CorpusStore:
         self.is_complete = False
 
     def is_reachable(self) -> bool:
-        """Whether every node sees the folder and the files."""
+        """Whether every node sees rank 0's folder, and not just one of that name, and the data."""
+        team, token = self._team, self._folder / f"{_INDEX}.h5"
+        is_complete = team.broadcast(self.has_index())  # It may then be read-only.
         with self._dealer.in_step():
-            if self._team.is_root:
+            if team.is_root and not is_complete:
                 self._folder.mkdir(parents=True, exist_ok=True)
-        paths = [str(self._folder), self.recipe.files[0], self.recipe.files[-1]]
-        return all(self._team.gather_to_all(all(os.access(path, os.R_OK) for path in paths)))
+                (token := self._folder / f".seen-{secrets.token_hex(8)}").touch()
+        token = team.broadcast(token)
+        is_seen = os.access(token, os.R_OK)
+        for place in (0, -1):
+            path, size = self.recipe.files[place], self.recipe.stamps[place][1]
+            is_seen = is_seen and os.access(path, os.R_OK) and os.path.getsize(path) == size
+        is_seen = all(team.gather_to_all(is_seen))
+        if team.is_root and not is_complete:
+            token.unlink(missing_ok=True)
+        return is_seen
 
     def read(self) -> Tree:
         """The files' fingerprints by job key, from a complete store or else from reading them."""
@@ -132,18 +153,13 @@ class CorpusStore:
             if "dev" in blocks:
                 index["dev_blocks"] = blocks["dev"].map(len, "counting dev")
             with dealer.in_step():
-                if team.is_node_leader and not self.recipe.is_temporary:
-                    sync_files(self._folder)
-            with dealer.in_step():
                 if team.is_root:
                     self._complete(index | {"structure": model.state, "start": start}, model)
         self.is_complete = True
 
     def take_index(self) -> Tree:
         """Rank 0 alone calls it, once."""
-        index, self._index = self._index or self._kept.get_tree(_INDEX), None
-        if index is None:
-            raise self._damaged(self._folder / f"{_INDEX}.h5")
+        index, self._index = self._index or self._kept_tree(_INDEX), None
         return index
 
     def mapped(self, key: str, arrays: Tree, team: Team | None = None) -> MappedExamples:
@@ -154,9 +170,7 @@ class CorpusStore:
 
     def dev_block(self, number: int) -> Extract:
         """Not collective."""
-        if (tree := self._kept.get_tree(f"dev.{number}")) is None:
-            raise self._damaged(self._folder / f"dev.{number}.h5")
-        return Extract.from_stored(tree)
+        return Extract.from_stored(self._kept_tree(f"dev.{number}"))
 
     def has_index(self) -> bool:
         """Not collective."""
@@ -176,15 +190,15 @@ class CorpusStore:
         """The index, or None once this job may encode."""
         has_said = False
         with self._dealer.writing():
-            while (index := self._kept.get_tree(_INDEX)) is None:
+            while not self.has_index():
                 if self._lease.take(by_force=self.recipe.is_private):
-                    if (index := self._kept.get_tree(_INDEX)) is not None:
+                    if self.has_index():
                         self.release()
                         break
                     self._scratch.folder.mkdir(exist_ok=True)
                     for each in (self._scratch, self._kept):
                         each.discard(".*.partial")
-                    break
+                    return None
                 if self._lease.holder and not has_said:
                     self._dealer.progress.say(
                         f"Waiting while {self._lease.holder} encodes the data."
@@ -192,7 +206,13 @@ class CorpusStore:
                     has_said = True
                 self._dealer.heed_stop()
                 time.sleep(_POLL_SECONDS)
-        return index
+        return self._kept_tree(_INDEX)
+
+    def _kept_tree(self, name: str) -> Tree:
+        with self._dealer.writing():
+            if (tree := self._kept.get_tree(name)) is None:
+                raise self._damaged(self._folder / f"{name}.h5")
+        return tree
 
     def _refuse_changed_files(self) -> None:
         files = self.recipe.files
@@ -211,15 +231,14 @@ class CorpusStore:
 
     def _complete(self, index: Tree, model: BlockModel) -> None:
         examples = self.mapped("train", index["arrays"]["train"], Team()).examples
-        self._kept.put_tree(_INDEX, index | data_facts(model, examples))
+        self._kept.put_tree(_INDEX, index | data_facts(model, examples), is_synced=True)
         self.release()
         shutil.rmtree(self._scratch.folder, ignore_errors=True)
 
     def _damaged(self, path: Path) -> HpcstructError:
         with contextlib.suppress(OSError):
-            (self._folder / f"{_INDEX}.h5").unlink()
-            shutil.rmtree(self._scratch.folder)
+            (self._folder / _DAMAGED).touch()
         return HpcstructError(
-            f"{path}: the encoded corpus is damaged. The same command encodes it again, and goes "
-            "on from the last checkpoint."
+            f"{path}: the encoded corpus is damaged. The same command encodes it into a new "
+            f"folder, and goes on from the last checkpoint. Delete {self._folder} once no job runs."
         )

@@ -1,6 +1,7 @@
 """Dividing the tasks of loading among the ranks, with progress, errors and stop requests."""
 
 import contextlib
+import errno
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,11 +59,7 @@ class Dealer:
         try:
             yield
         except OSError as error:
-            raise HpcstructError(
-                f"{self.folder}: the encoded corpus cannot be written or read "
-                f"({error.strerror or error}). Make room there, or name another folder with "
-                "--encoded. The same command goes on from what is done."
-            ) from None
+            raise unusable(self.folder, error) from None
 
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:
@@ -75,3 +72,12 @@ class Dealer:
                 raise
             self.team.raise_together(error)
         self.team.raise_together(None)
+
+
+def unusable(folder: Path, error: OSError) -> HpcstructError:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return HpcstructError(
+        f"{folder}: the encoded corpus cannot be written or read ({error.strerror or error}). "
+        f"{'Make room there' if is_full else 'Try again'}, or name another folder with --encoded. "
+        "The same command goes on from what is done."
+    )

@@ -13,6 +13,7 @@ from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.hdf5 import crc32
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Pager
+from hpcstruct.store.dealing import unusable
 from hpcstruct.store.writing import CHUNK_BYTES, HEADER_BYTES, counted_by, file_of
 
 _ADVICE_BYTES = 1 << 17
@@ -31,7 +32,7 @@ class MappedExamples(Pager):
         team: Team,
         damaged: Callable[[Path], HpcstructError],
     ) -> None:
-        """`files` is the folder and the key. `damaged` discards the store and returns the error."""
+        """`files` is the folder and the key. `damaged` marks the store and returns the error."""
         self._paths = {name: file_of(*files, name) for name in arrays}
         self._arrays, self._team, self._damaged = arrays, team, damaged
         self._maps: dict[str, mmap.mmap] = {}
@@ -106,6 +107,8 @@ class MappedExamples(Pager):
                 self._maps[name] = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
         except (FileNotFoundError, ValueError):
             raise self._damaged(self._paths[name]) from None
+        except OSError as error:
+            raise unusable(self._paths[name].parent, error) from None
         # The array claims to be writable, or Numba would compile every kernel a second time.
         view = np.frombuffer(self._maps[name], np.uint8)
         data = view.ctypes.data + HEADER_BYTES, False

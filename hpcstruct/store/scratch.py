@@ -10,9 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.hdf5 import crc32, read_tree, write_tree
+from hpcstruct.formats.hdf5 import UnreadableFile, crc32, read_open_tree, write_tree
 
 _KIND = "encoded corpus"
 _CHECKSUM_BYTES = 4
@@ -56,15 +55,20 @@ class Scratch:
                 raise OSError(f"{file.name} is cut short")
             return array
 
-    def put_tree(self, name: str, tree: Tree) -> None:
+    def put_tree(self, name: str, tree: Tree, is_synced: bool = False) -> None:
         with self._replacing(f"{name}.h5") as file:
             write_tree(file, _KIND, tree)
+            if is_synced:
+                file.flush()
+                os.fsync(file.fileno())
 
     def get_tree(self, name: str) -> Tree | None:
-        """None if it is missing or damaged."""
+        """None if it is missing or damaged. A failure to read it is neither, and is raised."""
+        path = self.folder / f"{name}.h5"
         try:
-            return read_tree(self.folder / f"{name}.h5", _KIND)
-        except InputError:
+            # HDF5 would report a failed read as damage, so it gets the bytes from memory.
+            return read_open_tree(io.BytesIO(path.read_bytes()), path, _KIND)
+        except (FileNotFoundError, UnreadableFile):
             return None
 
     def discard(self, prefix: str) -> None:

@@ -99,6 +99,10 @@ class _Writer:
         self.done = min(self.done + team.size, count)
 
     def save(self) -> None:
+        """Record the blocks that are done, once every node has synced what it wrote of them."""
+        with self._dealer.in_step():
+            if self._team.is_node_leader:
+                sync_files(self._folder)
         with self._dealer.in_step():
             if self._team.is_root:
                 tails = {n: {"tail": np.frombuffer(t, np.uint8)} for n, t in self._tails.items()}
@@ -114,6 +118,7 @@ class _Writer:
             np.lib.format.write_array_header_1_0(header, fields)
             assert header.tell() == HEADER_BYTES
             self._write_at(name, 0, header.getvalue())
+        sync_files(self._folder)
         return self._described()
 
     def _described(self) -> Tree:
@@ -181,6 +186,6 @@ def _has_totals(name: str) -> bool:
 
 
 def sync_files(folder: Path) -> None:
-    for path in folder.glob("*.npy"):
+    for path in (*folder.glob("*.npy"), *folder.glob("*.h5")):
         with open(path, "rb") as file:
             os.fsync(file.fileno())

@@ -1,9 +1,12 @@
 """A store's reuse, its damage, stops while it is made, and the errors of its files."""
 
+import errno
 import gzip
 import os
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +19,7 @@ from hpcstruct.store.scratch import Scratch
 from hpcstruct.store.sources import Source
 from hpcstruct.train import main
 from tests.store.tiny import SENTENCES, shrink
-from tests.support import SAMPLE, call_command, launch, model_weights
+from tests.support import SAMPLE, TWO_NODES, call_command, launch, model_weights
 
 JOB = "--model", "beam-tagger", "--epochs", "1"
 
@@ -86,7 +89,64 @@ def test_damage_is_refused_and_then_mended(tmp_path, name):
     file.write_bytes(data[:500] if name == "cut short" else data)
     with pytest.raises(HpcstructError, match=f"{file.name}: the encoded corpus is damaged"):
         train("a", "--epochs", 2)
+    before = files_of(file.parent)
     assert train("a", "--epochs", 2) == 0
+    np.testing.assert_array_equal(model_weights("a"), model_weights("whole"))
+    assert files_of(file.parent) == before and "index.h5" in before
+
+
+def files_of(folder):
+    return {path.name: (path.stat().st_ino, path.read_bytes()) for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["index.h5", "dev.0.h5", "train.gold.npy"])
+def test_a_read_that_fails_once_changes_nothing(tmp_path, monkeypatch, capsys, name):
+    train("a", "--dev-share", 0.2)
+    (folder,) = tmp_path.glob("store/*")
+    before = files_of(folder)
+
+    def failing(path, *how, **more):
+        if str(path).endswith(name):
+            raise OSError(errno.EIO, "Input/output error")
+        return open(path, *how, **more)
+
+    with monkeypatch.context() as patch, pytest.raises(HpcstructError, match="Try again"):
+        patch.setattr(Path, "open", failing)
+        patch.setattr("hpcstruct.store.paging.open", failing, raising=False)
+        train("b", "--dev-share", 0.2)
+    assert train("b", "--dev-share", 0.2) == 0 and "reusing" in capsys.readouterr().out
+    assert files_of(folder) == before
+
+
+def test_blocks_are_synced_before_they_are_recorded(tmp_path, monkeypatch):
+    synced, records, put = {}, [], Scratch.put_tree
+
+    def sync(number):
+        synced[os.fstat(number).st_ino] = os.fstat(number).st_size
+
+    def record(scratch, name, *more, **how):
+        if name.endswith(".written") or name == "index":
+            files = [path.stat() for path in tmp_path.glob("store/*/*.*") if path.name[0] != "."]
+            records.append(all(synced.get(each.st_ino) == each.st_size for each in files))
+        put(scratch, name, *more, **how)
+
+    monkeypatch.setattr(os, "fsync", sync)
+    monkeypatch.setattr(Scratch, "put_tree", record)
+    monkeypatch.setattr(writing, "SECONDS_BETWEEN_SAVES", 0)
+    train("a", "--dev-share", 0.2)
+    assert len(records) > 8 and all(records)
+
+
+def test_a_folder_that_each_node_has_for_itself_is_not_shared(tmp_path):
+    line = ["-m", "tests.store.tiny", *JOB, "--train", tmp_path / "data", "--encoded", "store"]
+    line += ["--out", tmp_path / "a"]
+    assert launch([*line, "--out", "whole"], cwd=tmp_path).returncode == 0
+    (folder,) = tmp_path.glob("store/*")
+    for node in ("one", "two"):
+        (tmp_path / node / "store" / folder.name).mkdir(parents=True)
+    second = [":", "-n", 1, "-wdir", tmp_path / "two", sys.executable, *line]
+    done = launch([*line, *second], ranks=1, env=TWO_NODES, cwd=tmp_path / "one")
+    assert done.returncode == 0 and "some nodes cannot see" in done.stderr, done.stderr
     np.testing.assert_array_equal(model_weights("a"), model_weights("whole"))
 
 
@@ -211,7 +271,7 @@ def test_a_stop_inside_one_packed_file_keeps_its_blocks(tmp_path, monkeypatch):
     (tmp_path / "packed").write_bytes(gzip.compress((tmp_path / "data").read_bytes()))
     monkeypatch.setattr("hpcstruct.formats.text.scanning.decoding.CHUNK_BYTES", 2048)
     stored, put = [], Scratch.put_tree
-    monkeypatch.setattr(Scratch, "put_tree", lambda *a: stored.append(a[1]) or put(*a))
+    monkeypatch.setattr(Scratch, "put_tree", lambda *a, **k: stored.append(a[1]) or put(*a))
     assert main([*JOB, "--train", "packed", "--out", "a"], Team(), StopAfter(3)) == 75
     assert "train.0.3" in stored and "train.0.6" not in stored
     assert call_command("train", *JOB, "--train", "packed", "--out", "a") == 0
