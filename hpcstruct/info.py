@@ -66,6 +66,8 @@ def _show(facts: dict[str, Any], arguments: argparse.Namespace) -> None:
         "labels": " ".join(facts["labels"]),
         "settings": " ".join(f"{key}={value}" for key, value in settings.items()),
     }
+    if settings.get("dev_is_training"):
+        rows["dev"] += " (training scores, since the dev data was trained on)"
     if facts.get("temperature"):
         rows["dev"] += f"; probabilities use the temperature {facts['temperature']:.3g}"
     for name, text in rows.items():

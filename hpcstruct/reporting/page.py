@@ -57,6 +57,8 @@ def _runs_section(runs: Sequence[Run]) -> Element:
         planned = f" of {settings['epochs']:,}" if "epochs" in settings else ""
         ranks = dict.fromkeys(str(epoch["ranks"]) for epoch in run.epochs)
         dev = f"dev: {_short_path(settings['dev'])}" if settings.get("dev") else ""
+        if settings.get("dev_is_training"):
+            dev += " (trained on, so these are training scores)"
         scores: list[Element | str] = [
             tag("b" if name == run.metric else "span", f"{name} {score:.2f}", class_="score")
             for name, score in best["dev"].items()

@@ -16,7 +16,7 @@ from hpcstruct.store.corpus import Recipe
 from hpcstruct.training.caller import Caller
 from hpcstruct.training.data.dev import Dev
 from hpcstruct.training.data.inputs import Inputs
-from hpcstruct.training.history import History, describe_scores
+from hpcstruct.training.history import History, describe_scores, scored_on
 from hpcstruct.training.jackknife import Jackknife
 from hpcstruct.training.job.job import Job
 from hpcstruct.training.loop import Ending
@@ -163,7 +163,8 @@ class Coordinator:
     def _say_best(self) -> None:
         history = self.saver.history
         if history.best_epoch and not self._caller.is_stage:
-            scores = f", dev {describe_scores(history.best_scores)}" * bool(history.best_scores)
+            name, best = scored_on(self.inputs.job.settings), history.best_scores
+            scores = f", {name} {describe_scores(best)}" if best else ""
             place = "ready" if self._out is None else f"in {Path(self._out, MODEL)}"
             self._progress.say(f"The model is {place} (epoch {history.best_epoch}{scores}).")
 

@@ -6,6 +6,9 @@ from typing import Any
 from hpcstruct.core.types import Settings
 from hpcstruct.parallel.phases import PHASES
 
+DEV_IS_TRAINING = "dev_is_training"
+"""A run adds this setting if some of its dev data is trained on too."""
+
 
 @dataclass
 class History:
@@ -67,6 +70,11 @@ class History:
         if "patience" in limits:
             return f"the dev score has not improved for {_epochs(settings['patience'])}"
         return None
+
+
+def scored_on(settings: Settings) -> str:
+    """What the screen calls the scores on the dev data."""
+    return "training" if settings.get(DEV_IS_TRAINING) else "dev"
 
 
 def describe_scores(scores: dict[str, float]) -> str:

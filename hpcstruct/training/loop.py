@@ -15,7 +15,7 @@ from hpcstruct.parallel.online import OnlineStrategy
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training.data.dev import Dev
-from hpcstruct.training.history import describe_scores
+from hpcstruct.training.history import describe_scores, scored_on
 from hpcstruct.training.saving import Saver
 
 
@@ -122,7 +122,9 @@ class Loop:
         rate = self.task.example_count / max(seconds, 1e-9)
         parts = [f"{seconds:.2f} s", f"{rate:,.0f} examples/s"]
         parts += [f"objective {facts['objective']:,.3f}"] if "objective" in facts else []
-        parts += [f"dev {describe_scores(scores)}" + " (best)" * is_best] if scores else []
+        if scores:
+            mark = " (best)" if is_best else ""
+            parts.append(f"{scored_on(settings)} {describe_scores(scores)}{mark}")
         if epoch < settings["epochs"]:
             left = tqdm.format_interval(seconds * (settings["epochs"] - epoch))
             parts.append(f"about {left} left")

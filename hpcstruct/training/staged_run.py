@@ -10,7 +10,7 @@ from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
 from hpcstruct.training.caller import Caller
 from hpcstruct.training.data.inputs import Inputs
-from hpcstruct.training.history import describe_scores
+from hpcstruct.training.history import describe_scores, scored_on
 from hpcstruct.training.saving import CHECKPOINT_KIND
 from hpcstruct.training.stages import Stages
 
@@ -54,9 +54,9 @@ class StagedRun:
             self._progress.say("This run is already finished. --fresh starts it again.")
         scores = describe_scores(tree["training"]["dev"])
         place = "ready" if self._out is None else f"in {Path(self._out, MODEL)}"
-        self._progress.say(
-            f"The model is {place}{f' (dev, given its words: {scores})' * bool(scores)}."
-        )
+        if scores:
+            place += f" ({scored_on(self._inputs.job.settings)}, given its words: {scores})"
+        self._progress.say(f"The model is {place}.")
         if caller.wants_model:
             caller.model, caller.metrics = tree, self._saved["metrics"]
 

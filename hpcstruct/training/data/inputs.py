@@ -1,11 +1,12 @@
 """What rank 0 finds out about a job's data, and whether that goes to memory or to a store."""
 
+import contextlib
 import hashlib
 import json
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Tree
-from hpcstruct.formats import paths
 from hpcstruct.formats.arrays import array_format
 from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.dense import DenseSequences
@@ -28,11 +28,12 @@ from hpcstruct.runs.folder import RUN_FILES
 from hpcstruct.runs.progress import Progress
 from hpcstruct.store import sources
 from hpcstruct.store.blocks import Division, too_few_to_share
-from hpcstruct.store.corpus import Recipe
+from hpcstruct.store.corpus import Recipe, undamaged
 from hpcstruct.store.sources import Sample, Source
 from hpcstruct.training import identity
-from hpcstruct.training.data import warm_start
+from hpcstruct.training.data import splits, warm_start
 from hpcstruct.training.data.dense_selection import with_kept_features
+from hpcstruct.training.history import DEV_IS_TRAINING
 from hpcstruct.training.jackknife import with_tagged_columns
 from hpcstruct.training.job.job import Job, with_batch_for
 from hpcstruct.training.sizing.estimate import Loading
@@ -87,7 +88,7 @@ class Inputs:
         elif settings["patience"] and settings["dev"] is None:
             self.progress.warn("--patience does nothing without --dev, so all epochs will run")
         named = [key for key in KEYS if key not in self.in_memory and settings[key] is not None]
-        self.files = {key: self._files(key) for key in named}
+        self.files = self._files(named)
         self._samples: dict[str, Sample] = {}
 
     def sample(self, key: str) -> Sample:
@@ -120,8 +121,9 @@ class Inputs:
         divisions = {key: self._division(key, lengths[key], words[key]) for key in keys}
         stamps = sources.stamps([path for key in keys for path in self.files[key]])
         home, is_private = settings["encoded"], settings["encoded"] is None
+        name = self._store_name(divisions, stamps)
         return Recipe(
-            Path(home or Path(settings["out"], STORE_FOLDER), self._store_name(divisions, stamps)),
+            undamaged(Path(home or Path(settings["out"], STORE_FOLDER), name)),
             divisions,
             stamps,
             class_with(BlockModel, self.job.model_class, "--encoded"),
@@ -173,6 +175,7 @@ class Inputs:
             self._hold_out(job.settings["dev_share"])
         if self.train is not None and self.old_model is None:
             self.job = with_kept_features(job, self.train, self.checkpoint, self.progress)
+        self._mark_training_scores(data, found)
         if self.checkpoint is None:
             examples = len(data["train"]) if "train" in data else stored["train"]["examples"]
             self.job = with_batch_for(self.job, examples)
@@ -204,17 +207,33 @@ class Inputs:
         if home.is_dir() and not any(home.iterdir()):
             home.rmdir()
 
-    def _files(self, key: str) -> list[str]:
-        names = self.job.settings[key]
-        if issubclass(self.job.model_class, BlockModel | StagedModel):
-            found = paths.expand([names] if isinstance(names, str) else names)
-            return [path for path in found if not self._is_output(Path(path))] or found
-        if not isinstance(names, str):
-            class_with(BlockModel, self.job.model_class, f"{flag_of(key)} with several paths")
-        return [names]
+    def _files(self, keys: list[str]) -> dict[str, list[str]]:
+        model, given = self.job.model_class, {key: self.job.settings[key] for key in keys}
+        names = {key: [each] if isinstance(each, str) else each for key, each in given.items()}
+        if issubclass(model, BlockModel | StagedModel):
+            return splits.files_apart(names, self._is_output, self.progress)
+        for key in keys:
+            if not isinstance(given[key], str):
+                class_with(BlockModel, model, f"{flag_of(key)} with several paths")
+        return names
 
-    def _is_output(self, path: Path) -> bool:
+    def _mark_training_scores(self, data: Mapping[str, Dataset], found: Tree) -> None:
+        """Scores on data that is trained on must not pass for dev scores."""
+        shared = splits.shared_files(self.files.get("dev", []), self.files.get("train", []))
+        if found.keys() >= set(KEYS):
+            is_same = found["train"]["digest"] == found["dev"]["digest"]
+        else:
+            is_same = data.keys() >= set(KEYS) and _are_same(data["train"], data["dev"])
+        if shared or is_same:
+            self.progress.warn(
+                f"{shared[0] if shared else 'The dev data'} is trained on too, so its scores are "
+                "training scores. To measure accuracy, give --dev other data or use --dev-share."
+            )
+            self.job = replace(self.job, settings=self.job.settings | {DEV_IS_TRAINING: True})
+
+    def _is_output(self, name: str) -> bool:
         """Whether this job writes the file, which a folder of data may then hold."""
+        path = Path(name)
         if path.name in RUN_FILES and (out := self.job.settings["out"]) is not None:
             return path.parent.resolve() == Path(out).resolve()
         folders = [each.name for each in path.parents[:2]]
@@ -288,3 +307,10 @@ class Inputs:
         ]
         text = json.dumps(facts, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
         return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _are_same(one: Dataset, other: Dataset) -> bool:
+    """Whether they are copies. A program's own examples need not have a fingerprint."""
+    with contextlib.suppress(InputError):
+        return len(one) == len(other) and one.fingerprint() == other.fingerprint()
+    return False
