@@ -1,7 +1,10 @@
 """The ranks of a job and the operations that they share. `Team` itself is one lone process."""
 
 import contextlib
+import os
+import secrets
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -115,6 +118,23 @@ class Team:
         """Rank 0's tree on every rank, with one copy of its arrays per node."""
         assert tree is not None
         return tree
+
+    def sees(self, folder: Path) -> bool:
+        """Whether this rank sees rank 0's folder, and not merely one of the same name.
+
+        Only rank 0 does if it cannot write there.
+        """
+        token = folder / self.broadcast(f".seen-{secrets.token_hex(8)}")
+        if self.is_root:
+            with contextlib.suppress(OSError):
+                token.touch()
+        self.rest()
+        is_seen = self.is_root or os.path.exists(token)
+        self.rest()
+        if self.is_root:
+            with contextlib.suppress(OSError):
+                token.unlink()
+        return is_seen
 
     def abort(self, status: int) -> None:
         """End all ranks from this one. Not collective."""
