@@ -10,7 +10,7 @@ comma := ,
 MPI_EXTRA := $(if $(filter yes,$(MPICH)),mpich$(comma))
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: train test lint test-slurm bench
+.PHONY: train test lint test-numba test-slurm bench
 
 train: $(VENV)/.with-images
 	env mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
@@ -22,6 +22,14 @@ lint: $(VENV)/.with-test
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+# jit/ uses Numba's private parts. These are the ends of the range in pyproject.toml.
+test-numba:
+	for numba in 'numba==0.61.0' 'numba==0.68.*'; do \
+	    $(MAKE) VENV=$(VENV)/numba $(VENV)/numba/.with-test && \
+	    $(VENV)/numba/bin/python -m pip install --quiet "$$numba" && \
+	    $(VENV)/numba/bin/python -m pytest tests/jit || exit 1; \
+	done
 
 # Needs root, and Debian's slurm-wlm and munge.
 test-slurm: $(VENV)/.with-test

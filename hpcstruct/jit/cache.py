@@ -1,12 +1,12 @@
 """The kernels' machine code on disk: one checksummed file for each kernel and signature.
 
 There is no index, so any number of processes may fill one cache at once. A file that is missing
-or damaged only makes its kernel compile again. This module uses Numba's private parts,
-and if they have moved, kernels run without a cache.
+or damaged only makes its kernel compile again. This module uses Numba's private parts.
+
+Kernels are not compiled again after an edit to this file, so a new layout needs a new `_SUFFIX`.
 """
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import inspect
@@ -15,28 +15,31 @@ import os
 import pickle
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import llvmlite.binding
 import numba
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 
+from hpcstruct.core.lock import Lock
 from hpcstruct.jit import PORTABLE
 from hpcstruct.jit.sources import code_digest, digest, text_digest
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_SUFFIX = ".nbc"
 _CLAIMS = "claims"
 _PATIENCE_SECONDS = 120
 """A process that takes longer over one kernel may have been suspended."""
 
 
 def attach_cache(dispatcher: Any, function: Any, flags: dict[str, Any]) -> None:
-    numba_cache: type = type(getattr(dispatcher, "_cache", None))
-    if _is_known_interface(numba_cache):
-        with contextlib.suppress(OSError):  # a function typed at the prompt has no file
-            dispatcher._cache = _KernelCache(function, flags)
+    if os.path.isfile(function.__code__.co_filename):  # A function typed at the prompt has none.
+        dispatcher._cache = _KernelCache(function, flags)
 
 
 def cache_folder() -> Path | None:
@@ -49,91 +52,75 @@ def can_run(level: str) -> bool:
     return level in _portable_levels()
 
 
-@functools.cache
-def _is_known_interface(numba_cache: type) -> bool:
-    """Whether `_KernelCache` has all that Numba's empty cache has, with as many parameters."""
-
-    def outline(owner: type) -> set[tuple[str, int]]:
-        members = (each for each in inspect.getmembers(owner) if not each[0].startswith("_"))
-        return {
-            (name, len(inspect.signature(member).parameters) if callable(member) else 0)
-            for name, member in members
-        }
-
-    return outline(numba_cache) == outline(_KernelCache)
-
-
-class _KernelCache:
+class _KernelCache(NullCache):
     """Stands in for the cache of one of Numba's dispatchers."""
-
-    cache_path = None
 
     def __init__(self, function: Any, flags: dict[str, Any]) -> None:
         self._function = function
         self._flags = flags
-        self._claim: IO[bytes] | None = None
+        self._claim: Lock | None = None
         self._source = Path(function.__code__.co_filename)
         text_digest(self._source)  # Read the files now, before anyone can edit them.
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """If another process is compiling this kernel, wait for its result."""
-        if (found := self._load(signature, context)) is None:
-            with contextlib.suppress(Exception):
-                path = self._path(_roots()[-1], signature, context.codegen())
-                self._claim = _claim(path.parent.parent / _CLAIMS / path.stem)
-                if (found := self._load(signature, context)) is not None:
-                    self.flush()
-        return found
+        """If another process is compiling this kernel, wait for its result.
+
+        Each kernel has a lock of its own, so processes may compile different ones at once.
+        """
+        if (found := self._load(signature, context)) is not None:
+            return found
+        path = self._path(_roots()[-1], signature, context.codegen())
+        with contextlib.suppress(OSError):  # A cache that cannot be written is not waited for.
+            (claims := path.parent.parent / _CLAIMS).mkdir(exist_ok=True)
+            self._claim = Lock(claims / path.stem)
+            self._claim.take(_PATIENCE_SECONDS)
+        return self._load(signature, context)
 
     def _load(self, signature: Any, context: Any) -> Any:
         """Code for this processor is preferred. A process that names its own takes no other."""
-        for level in (None, *([] if numba.config.CPU_NAME else _portable_levels())):
-            for root in _roots():
-                with contextlib.suppress(Exception):
-                    from numba.core.compiler import CompileResult
-                    from numba.core.runtime import rtsys
-
-                    # Stored code needs only Numba's allocator. Setting up its whole compiler, as
-                    # Numba's own cache does, would take longer than all the package's imports.
-                    rtsys.initialize(context)
-                    path = self._path(root, signature, context.codegen(), level)
-                    contents = path.read_bytes()
-                    checksum, payload = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
-                    if checksum == _checksum(path, payload):
-                        stored_signature, parts = pickle.loads(payload)
-                        if stored_signature == signature:  # Distinct types can print alike.
-                            return CompileResult._rebuild(context, *parts)
+        levels = (None, *([] if numba.config.CPU_NAME else _portable_levels()))
+        for level, root in itertools.product(levels, _roots()):
+            try:
+                path = self._path(root, signature, context.codegen(), level)
+                contents = path.read_bytes()
+            except OSError:
+                continue
+            checksum, payload = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
+            if checksum != _checksum(path, payload):
+                continue
+            # Stored code needs only Numba's allocator. Setting up its whole compiler, as Numba's
+            # own cache does, would take longer than all the package's imports.
+            rtsys.initialize(context)
+            try:
+                stored_signature, parts = pickle.loads(payload)
+            except (ImportError, AttributeError):  # An argument's class has moved since.
+                continue
+            if stored_signature == signature:  # Distinct types can print alike.
+                return CompileResult._rebuild(context, *parts)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception), self._claim or contextlib.nullcontext():
-            from numba.core.serialize import dumps
-
-            # Such code holds addresses that are valid only in this process.
-            if compiled.library.has_dynamic_globals or compiled.lifted:
-                return
-            path = self._path(_roots()[-1], signature, compiled.codegen)
-            payload = dumps((signature, compiled._reduce()))
-            partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        # Such code holds addresses that are valid only in this process.
+        if compiled.library.has_dynamic_globals or compiled.lifted:
+            return
+        path = self._path(_roots()[-1], signature, compiled.codegen)
+        payload = dumps((signature, compiled._reduce()))
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        with contextlib.suppress(OSError):  # A full disk only costs the next run some compiling.
             try:
                 partial.write_bytes(_checksum(path, payload) + payload)
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
 
-    def enable(self) -> None: ...
-    def disable(self) -> None: ...
-
     def flush(self) -> None:
         """Let other processes go on, once the kernel is stored or has failed to compile."""
         if self._claim is not None:
-            self._claim.close()
+            self._claim.release()
             self._claim = None
 
     def _path(self, root: Path, signature: Any, codegen: Any, level: str | None = None) -> Path:
         """A portable `level` takes the place of this processor."""
-        from numba.core.serialize import dumps
-
         function, code = self._function, self._function.__code__
         # Functions of one name differ in their code or their closure. Line numbers are left out.
         after_docstring = code.co_consts[function.__doc__ is not None :]
@@ -147,23 +134,7 @@ class _KernelCache:
                 raise FileNotFoundError(root)
         target = machine, sys.implementation.cache_tag, sys.abiflags
         key = digest(repr((identity, dumps(closure), str(signature), target)))
-        return _folder(root, function.__module__, self._source) / f"{code.co_name}-{key}.nbc"
-
-
-def _claim(path: Path) -> IO[bytes]:
-    """An open file whose lock tells other processes to wait. A dead process holds no lock."""
-    path.parent.mkdir(exist_ok=True)
-    file, deadline = path.open("ab"), time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.05)
-            continue
-        except OSError:  # Some file systems have no locks.
-            pass
-        break
-    return file
+        return _folder(root, function.__module__, self._source) / f"{code.co_name}-{key}{_SUFFIX}"
 
 
 @functools.cache
@@ -178,7 +149,8 @@ def _portable_levels() -> list[str]:
 
 
 def _subfolder(processor: str) -> str:
-    return f"numba-{numba.__version__}-{processor}{'-checked' * bool(numba.config.BOUNDSCHECK)}"
+    name = f"numba-{numba.__version__}-{processor}"
+    return f"{name}-checked" if numba.config.BOUNDSCHECK else name
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:

@@ -3,7 +3,8 @@
 Numba gives every callee a Python wrapper, optimises it and generates its machine code, and then
 does the last two again inside each caller. It also compiles a callee anew for each constant and
 each width of integer that it is passed. Here a callee is compiled once, only as far as linking
-needs. This uses Numba's private parts, and if they have moved, kernels compile in the usual way.
+needs, which takes a quarter off the beam tagger's first run. This uses Numba's private parts, so
+`make test-numba` tests it on the lowest and the highest version that the package allows.
 """
 
 import contextlib
@@ -12,25 +13,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
-import numba
 from numba import types
-
-try:
-    from numba.core.codegen import JITCodeLibrary
-    from numba.core.compiler import Compiler
-    from numba.core.registry import CPUDispatcher
-
-    _USED = "_optimize_functions", "_optimize_final_module", "_get_module_for_linking"
-    IS_KNOWN = all(hasattr(JITCodeLibrary, name) for name in _USED)
-    IS_KNOWN &= all(hasattr(CPUDispatcher, name) for name in ("get_call_template", "_numba_type_"))
-except ImportError:
-    JITCodeLibrary = Compiler = CPUDispatcher = object
-    IS_KNOWN = False
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 
 
 def dispatcher_of(function: Any, flags: dict[str, Any]) -> Any:
-    if not IS_KNOWN:
-        return numba.njit(**flags)(function)
     flags = flags | {"nopython": True, "boundscheck": flags.get("boundscheck")}
     outer = _FromPython(function, {}, flags, pipeline_class=_Compiler)
     inner_flags = flags | {"no_cpython_wrapper": True}

@@ -12,6 +12,8 @@ import re
 from pathlib import Path
 
 _PACKAGE = Path(str(importlib.resources.files("hpcstruct")))
+STORAGE = _PACKAGE / "jit/cache.py"
+"""Every kernel's file imports this, but neither it nor its imports shape the machine code."""
 _IMPORT = re.compile(r"^ *from hpcstruct([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -42,7 +44,7 @@ def _files() -> dict[str, Path]:
 
 def hashed_files(source: Path) -> list[Path]:
     """`source` and the package's files that it imports, directly or through others."""
-    reached, seen = [source], {source}
+    reached, seen = [source], {source, STORAGE}
     for path in reached:
         reached += [found for found in _imports_of(path) if found not in seen]
         seen.update(_imports_of(path))

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from hpcstruct.jit.sources import hashed_files
+from hpcstruct.jit.sources import STORAGE, hashed_files
 from tests.support import ROOT, launch
 
 
@@ -35,7 +35,7 @@ def test_the_key_covers_every_file_that_a_kernel_s_file_imports():
     for source in with_kernels:
         hashed = set(hashed_files(source))
         missed |= {(file, other) for file in hashed for other in imports[file] - hashed}
-    assert missed == set()
+    assert missed == {(compiler, STORAGE)}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,7 @@ def test_the_key_covers_every_file_that_a_kernel_s_file_imports():
 def test_an_edit_to_an_imported_constant_reaches_a_cached_kernel(statement, tmp_path):
     package = tmp_path / "hpcstruct"
     shutil.copytree(ROOT / "hpcstruct/jit", package / "jit")
+    shutil.copytree(ROOT / "hpcstruct/core", package / "core")
     (package / "__init__.py").touch()
     (package / "probe").mkdir()
     (package / "probe/__init__.py").write_text("from hpcstruct.probe.values import VALUE\n")

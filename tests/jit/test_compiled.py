@@ -1,11 +1,14 @@
+import errno
 import os
 import runpy
 import sys
+from pathlib import Path
 
 import numba
 import pytest
 
 from hpcstruct import api
+from hpcstruct.core.lock import Lock
 from hpcstruct.jit import cache, sources
 from hpcstruct.jit.compiled import watch_compiling
 from tests.support import launch, run_command
@@ -82,14 +85,29 @@ def test_comments_and_docstrings_do_not_make_a_kernel_compile_again(call):
     assert call(3, '"Two."\n    return 3 * x') == (9, True)
 
 
-@pytest.mark.parametrize("moved", ["_reduce", "_rebuild", "load_overload"])
-def test_kernels_run_uncached_if_numba_s_private_parts_have_moved(moved, call, monkeypatch):
-    if moved == "load_overload":
-        changed = type("Changed", (numba.core.caching.NullCache,), {"prefetch": lambda self: None})
-        monkeypatch.setattr(numba.core.dispatcher, "NullCache", changed)
-    else:
-        monkeypatch.delattr(numba.core.compiler.CompileResult, moved)
+@pytest.mark.parametrize("part", ["_reduce", "_rebuild"])
+def test_a_fault_in_storing_or_loading_is_not_hidden(part, call, monkeypatch):
+    monkeypatch.delattr(numba.core.compiler.CompileResult, part)
+    with pytest.raises(AttributeError, match=part):
+        call(3), call(3)
+
+
+def test_a_full_disk_only_costs_compiling_again(call, monkeypatch, tmp_path):
+    def fail(path, _):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fail)
     assert [call(3), call(3)] == [(6, True), (6, True)]
+    assert not list((tmp_path / "cache").glob("*-code-*/*"))
+
+
+def test_a_kernel_that_fails_to_compile_is_left_for_others_to_try(call, tmp_path):
+    with pytest.raises(numba.TypingError):
+        call(3, "return x.missing")
+    (claim,) = (tmp_path / "cache/claims").iterdir()
+    with Lock(claim) as lock:
+        assert lock.take()
 
 
 def test_processes_that_start_together_compile_a_kernel_once(tmp_path):
