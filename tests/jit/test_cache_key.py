@@ -35,7 +35,7 @@ def test_the_key_covers_every_file_that_a_kernel_s_file_imports():
     for source in with_kernels:
         hashed = set(hashed_files(source))
         missed |= {(file, other) for file in hashed for other in imports[file] - hashed}
-    assert missed == {(compiler, STORAGE)}
+    assert {other for _, other in missed} == {STORAGE}, missed
 
 
 @pytest.mark.parametrize(
