@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from hpcstruct import __version__
 from hpcstruct.formats.text.sentences.corpus import counted
-from hpcstruct.formats.text.sentences.extract import describe_paths
+from hpcstruct.formats.text.sentences.origin import describe_paths
 from hpcstruct.parallel.phases import PHASES
 from hpcstruct.reporting.curves import curve_sections, duration, run_label
 from hpcstruct.reporting.markup import tag

@@ -35,7 +35,7 @@ def list_errors(found: Evaluation) -> list[dict[str, Any]]:
         errors.append(
             {
                 "kind": kind,
-                "line": gold.line_of(first) if hasattr(gold, "line_of") else None,
+                "line": gold.line_of(first) if gold.origin.unit == "line" else None,
                 "sentence": sentence,
                 "first": first - start + 1,
                 "last": end - start,

@@ -10,7 +10,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
 from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.grids.reading import holds_grids, read_labelled_grids
-from hpcstruct.formats.text.layouts.columns import ColumnCorpus
+from hpcstruct.formats.text.layouts.columns import keep_empty_columns
 from hpcstruct.formats.text.sentences.corpus import (
     COLUMN_NAMES,
     Column,
@@ -97,15 +97,15 @@ def score_files(
         return Evaluation(grids[0].describe(), site_scores(*sites), labels=labels)
     gold = read_sequences(gold_path, format, encoding)
     predicted = _read_predictions(predicted_path, format, encoding)
-    if isinstance(gold, ColumnCorpus) and isinstance(predicted, ColumnCorpus):
-        predicted.keep_empty_columns((len(gold.columns),) * gold.layout.has_empty_cells)
+    if gold.schema.has_empty_cells:
+        keep_empty_columns(predicted, (len(gold.columns),))
     if gold.format != predicted.format:
         cause = f"the format is {predicted.format}, but that of {gold.path} is {gold.format}"
         raise bad_file(predicted.path, cause, "Give two files of one format")
     return load(SCORERS[gold.format])(gold, predicted, label)
 
 
-def _read_predictions(path: str, format: str | None, encoding: str | None) -> Any:
+def _read_predictions(path: str, format: str | None, encoding: str | None) -> Corpus:
     """Try UTF-8 before the gold file's encoding, because `predict` always writes UTF-8."""
     try:
         return read_sequences(path, format)
@@ -157,14 +157,14 @@ def score_columns(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluat
     """If column files differ in width, the predictions are in the last column."""
     found = Evaluation("", gold=gold, predicted=predicted)
     is_appended = gold.format == "columns" and len(predicted.columns) != len(gold.columns)
-    words, usual = first_text_column(gold), gold.usual_label
+    words, usual = first_text_column(gold), gold.schema.usual_label
     if gold.format == "columns" and _has_labels_first(gold, words):
         words = usual
     if label is not None:
         label = gold.column_named(label, "Give --label one of")
     else:
         label = usual if is_appended else predicted_column(gold, predicted, words, found.notes)
-    answer = predicted.usual_label if is_appended else _answer(predicted, label)
+    answer = predicted.schema.usual_label if is_appended else _answer(predicted, label)
     # Where a column is missing, only those before the label are sure to keep their places.
     is_shared = words in predicted.columns and not (is_appended and int(words) > int(label))
     found.words = words if words != label else None
@@ -176,7 +176,7 @@ def score_columns(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluat
 
 def _has_labels_first(gold: Corpus, first: str) -> bool:
     """Words have far more different values than labels do."""
-    labels, last = gold.columns[first], gold.columns[gold.usual_label]
+    labels, last = gold.columns[first], gold.columns[gold.schema.usual_label]
     return 2 * len(labels.names) < len(last.names) or (
         mostly_chunk_tags(labels) and not mostly_chunk_tags(last)
     )

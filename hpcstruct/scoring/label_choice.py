@@ -14,7 +14,7 @@ def predicted_column(gold: Corpus, predicted: Corpus, words: str, notes: list[st
 
     `predict` copies every column but the model's, so a copy would score 100.
     """
-    usual = gold.usual_label
+    usual = gold.schema.usual_label
     is_comparable = np.array_equal(gold.offsets, predicted.offsets) and usual in predicted.columns
     if not is_comparable or _differs(gold, predicted, usual):
         return usual

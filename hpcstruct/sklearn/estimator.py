@@ -18,8 +18,9 @@ from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.sentences.attributes import AttributeSequences, Item
-from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.attributes import Item
+from hpcstruct.formats.text.sentences.column import Attributes, offsets_of
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.models.lists import as_sentences, listed
 from hpcstruct.models.sequences.chain.model import Chain
@@ -202,10 +203,10 @@ class CRF(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return self._find() is not None
 
-    def _dataset(self, name: str, X: Sequences, y: Labels | None) -> AttributeSequences:
+    def _dataset(self, name: str, X: Sequences, y: Labels | None) -> Corpus:
         try:
             pair = _sequences(name, X), _label_rows(y)
-            data = labelled(Chain, name, pair, AttributeSequences.format)
+            data = labelled(Chain, name, pair, "crfsuite")
         except InputError as error:
             raise ParameterError(*error.args) from None
         return _without_zeros(data) if (self.min_freq or 0) > 0 else data
@@ -259,15 +260,14 @@ def _train(caller: Caller, settings: dict[str, Any], ranks: int) -> Predictor:
         raise DivergedError(f"Training diverged. {advice}, or use algorithm='lbfgs'.") from error
 
 
-def _without_zeros(data: AttributeSequences) -> AttributeSequences:
+def _without_zeros(data: Corpus) -> Corpus:
     """CRFsuite's frequency is a sum of values, so a feature that is False does not count."""
-    is_kept = data.values != 0
-    return dataclasses.replace(
-        data,
-        starts=np.concatenate([[0], np.cumsum(is_kept)])[data.starts],
-        attributes=Column(data.attributes.ids[is_kept], data.attributes.names),
-        values=data.values[is_kept],
-    )
+    assert data.attributes is not None
+    starts, names, *_ = data.attributes
+    values = data.attributes.all_values()
+    is_kept = values != 0
+    kept = Column(names.ids[is_kept], names.names), values[is_kept]
+    return dataclasses.replace(data, attributes=Attributes.of(offsets_of(is_kept)[starts], *kept))
 
 
 def _iteration(line: Tree) -> Tree:

@@ -16,7 +16,7 @@ import hpcstruct
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.command import THREAD_VARIABLES
 from hpcstruct.core.errors import EXIT_BAD_INPUT, HpcstructError, InputError
-from hpcstruct.formats.text.sentences.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.mpi.launchers import ALONE
 from hpcstruct.sklearn.worker import DIVERGED, ERRORS, HISTORY, SETTINGS, write_sequences
@@ -39,12 +39,12 @@ _NEEDS_MPI = "Install one with `python -m pip install mpich`, load your cluster'
 
 
 def train_on_ranks(caller: Caller, settings: Mapping[str, Any], ranks: int) -> Predictor:
-    """The caller's data is `AttributeSequences`. However this ends, no rank or file is left."""
+    """However this ends, no rank or file is left."""
     launcher = _find_launcher()
     with tempfile.TemporaryDirectory(prefix="hpcstruct-") as name, _folder_remover(name):
         folder = Path(name)
         for key, data in caller.data.items():
-            assert isinstance(data, AttributeSequences)
+            assert isinstance(data, Corpus)
             write_sequences(folder, key, data)
         request = caller.wants_last_epoch, dict(settings)
         (folder / SETTINGS).write_text(json.dumps(request))

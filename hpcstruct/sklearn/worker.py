@@ -8,11 +8,10 @@ from pathlib import Path
 from hpcstruct import command
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import EXIT_FAILED
-from hpcstruct.formats.arrays import read_arrays, write_arrays
-from hpcstruct.formats.text.sentences.attributes import AttributeSequences
-from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.hdf5 import read_tree, write_tree
+from hpcstruct.formats.text.sentences.corpus import Corpus
+from hpcstruct.formats.text.sentences.packing import packed, unpacked
 from hpcstruct.learners.base import DivergedError
-from hpcstruct.models.sequences.features.vocabulary.names import pack_names, unpack_names
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.folder import MODEL
 from hpcstruct.training.caller import Caller
@@ -21,29 +20,12 @@ SETTINGS = "settings.json"
 HISTORY = "history.json"
 DIVERGED = "diverged.txt"
 ERRORS = "errors.txt"
-
-_NUMBERS = ("offsets", "importance", "starts", "values")
-
-
-def write_sequences(folder: Path, key: str, data: AttributeSequences) -> None:
-    arrays = {name: getattr(data, name) for name in _NUMBERS}
-    for name, column in (("attributes", data.attributes), ("labels", data.columns["label"])):
-        parts = {"ids": column.ids, **pack_names(column.names)}
-        arrays |= {f"{name}/{part}": array for part, array in parts.items()}
-    write_arrays(str(folder / f"{key}.h5"), arrays)
+_KIND = "encoded corpus"
 
 
-def _read_sequences(folder: Path, key: str) -> AttributeSequences:
-    arrays = read_arrays(str(folder / f"{key}.h5"))
-
-    def column(name: str) -> Column:
-        packed = {part: arrays[f"{name}/{part}"] for part in ("text", "lengths")}
-        return Column(arrays[f"{name}/ids"], unpack_names(packed))
-
-    numbers = {name: arrays[name] for name in _NUMBERS}
-    return AttributeSequences(
-        key, columns={"label": column("labels")}, attributes=column("attributes"), **numbers
-    )
+def write_sequences(folder: Path, key: str, data: Corpus) -> None:
+    with open(folder / f"{key}.h5", "w+b") as file:
+        write_tree(file, _KIND, packed(data))
 
 
 def main(argv: list[str], team: Team) -> int:
@@ -52,7 +34,7 @@ def main(argv: list[str], team: Team) -> int:
         caller.wants_last_epoch, settings = json.loads((folder / SETTINGS).read_text())
         threading.Thread(target=_end_with_parent, daemon=True).start()
         keys = [key for key in ("train", "dev") if (folder / f"{key}.h5").exists()]
-        caller.data = {key: _read_sequences(folder, key) for key in keys}
+        caller.data = {key: unpacked(read_tree(folder / f"{key}.h5", _KIND)) for key in keys}
     try:
         predictor = train_as(caller, None, settings)
     except DivergedError as error:

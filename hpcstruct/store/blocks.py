@@ -10,8 +10,9 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.memory import release_free_memory
 from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.sentences.corpus import counted, describe_size
-from hpcstruct.formats.text.sentences.extract import Extract, joined_fingerprint
+from hpcstruct.formats.text.sentences.corpus import Corpus, counted, describe_size
+from hpcstruct.formats.text.sentences.digests import joined_fingerprint
+from hpcstruct.formats.text.sentences.packing import packed, unpacked
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.store.dealing import Dealer
 from hpcstruct.store.scratch import Scratch
@@ -56,11 +57,12 @@ def read_blocks(key: str, division: Division, scratch: Scratch, dealer: Dealer) 
             return saved
         blocks = [Block(*fields) for fields in saved["blocks"]]
         for data in source.blocks(part, division.characters, division.words, saved["last_line"]):
-            sizes = len(data), int(data.offsets[-1]), data.digest(), data.has_values
+            has_values = data.attributes is not None and len(data.attributes.values) > 0
+            sizes = len(data), int(data.offsets[-1]), data.digest(), has_values
             blocks.append(Block(f"{name}.{len(blocks)}", *sizes))
-            scratch.put_tree(blocks[-1].name, data.stored())
+            scratch.put_tree(blocks[-1].name, packed(data))
             if len(blocks) > 1 and len(part) == 1:  # A packed file may have thousands.
-                last_line = int(data.by_word["lines"][-1])
+                last_line = data.line_of(-1)
                 scratch.put_tree(f"{name}.read", {"blocks": blocks, "last_line": last_line})
                 dealer.progress.count(sum(block.words for block in blocks), "words")
                 dealer.heed_stop()
@@ -163,11 +165,12 @@ class StoredBlocks(Blocks):
     def _wanted(self, block: Block) -> Array:
         return np.equal(held_out(block.first_sentence, block.sentences, self._share), self._is_dev)
 
-    def _loaded(self, number: int) -> Extract:
+    def _loaded(self, number: int) -> Corpus:
         block = self._blocks[number]
         if (tree := self._store.get_tree(block.name)) is None:
             raise OSError(f"{block.name}.h5 is missing or damaged")
-        data = Extract.from_stored(tree)
-        data.by_word["lines"] += block.lines_before
-        data = data.with_values() if self._has_values else data
+        data = unpacked(tree)
+        data.origin.lines[:] += block.lines_before
+        if self._has_values and data.attributes is not None:  # All blocks must be alike.
+            data.attributes = data.attributes._replace(values=data.attributes.all_values())
         return data.taken(self._wanted(block)) if self._share else data

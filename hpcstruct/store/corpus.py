@@ -18,8 +18,8 @@ from pathlib import Path
 
 from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.types import Examples, Settings, Tree
-from hpcstruct.formats.text.sentences.corpus import describe_size
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Corpus, describe_size
+from hpcstruct.formats.text.sentences.packing import packed, unpacked
 from hpcstruct.models.base import data_facts
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.mpi.team import Team
@@ -142,7 +142,7 @@ class CorpusStore:
                 return examples | {"costs": model.costs(examples)}
 
             def encode_dev(number: int) -> Examples:
-                self._kept.put_tree(f"dev.{number}", (data := blocks["dev"][number]).stored())
+                self._kept.put_tree(f"dev.{number}", packed(data := blocks["dev"][number]))
                 return model.encode(data)
 
             index: Tree = {"fingerprints": self._fingerprints, "arrays": {}, "sizes": {}}
@@ -168,9 +168,9 @@ class CorpusStore:
             (self._folder, key), arrays, window, team or self._team, self._damaged
         )
 
-    def dev_block(self, number: int) -> Extract:
+    def dev_block(self, number: int) -> Corpus:
         """Not collective."""
-        return Extract.from_stored(self._kept_tree(f"dev.{number}"))
+        return unpacked(self._kept_tree(f"dev.{number}"))
 
     def has_index(self) -> bool:
         """Not collective."""

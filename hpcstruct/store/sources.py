@@ -3,12 +3,12 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.formats.text.layouts.columns import ColumnCorpus
+from hpcstruct.formats.text.layouts.columns import keep_empty_columns
 from hpcstruct.formats.text.layouts.conll import declared_columns
 from hpcstruct.formats.text.reading import Layout, TextSource, no_sentences
 from hpcstruct.formats.text.scanning.decoding import (
@@ -18,8 +18,8 @@ from hpcstruct.formats.text.scanning.decoding import (
     read_chunks,
     unpacked_share,
 )
-from hpcstruct.formats.text.sentences.corpus import counted
-from hpcstruct.formats.text.sentences.extract import Extract, describe_paths
+from hpcstruct.formats.text.sentences.corpus import Corpus, counted
+from hpcstruct.formats.text.sentences.origin import describe_paths
 
 SAMPLE_CHARACTERS = 1 << 18
 _PACKED_BYTES = 1 << 20
@@ -80,7 +80,7 @@ class Source:
     has_trees: bool
     width: int | None
     """The number of columns, if they are known by their places."""
-    aliases: dict[str, str]
+    aliases: Mapping[str, str]
     layout: Layout | None
 
     @property
@@ -105,32 +105,32 @@ class Source:
 
     def blocks(
         self, part: list[Stretch], characters: float, words: float, done: int = 0
-    ) -> Iterator[Extract]:
+    ) -> Iterator[Corpus]:
         """The part's sentences, in blocks of at most about so many characters or words.
 
         In a part of one file, `done` is the last line of the blocks that are read already.
         """
-        held: list[Extract] = []
+        held: list[Corpus] = []
         for stretch in part:
             for extract in self._extracts(stretch, characters, done):
                 if held and sum(each.offsets[-1] for each in [*held, extract]) > words:
-                    yield Extract.joined(held)
+                    yield Corpus.joined(held)
                     held = []
                 held.append(extract)
         if held:
-            yield Extract.joined(held)
+            yield Corpus.joined(held)
 
-    def whole(self) -> Extract:
+    def whole(self) -> Corpus:
         stretches = map(Stretch, self.files)
         parts = [each for one in stretches for each in self._extracts(one, 64 * SAMPLE_CHARACTERS)]
-        return Extract.joined(parts)
+        return Corpus.joined(parts)
 
     def lines_in(self, stretch: Stretch) -> int:
         return sum(
             map(count_line_ends, read_chunks(stretch.path, self.encoding, span=stretch.span))
         )
 
-    def _extracts(self, stretch: Stretch, characters: float, done: int = 0) -> Iterator[Extract]:
+    def _extracts(self, stretch: Stretch, characters: float, done: int = 0) -> Iterator[Corpus]:
         """A file is read as the sample was, unless it names its columns or does not fit that."""
         start = TextSource(stretch.path, self.format, self.encoding, layout=self.layout)
         if not declared_columns(start.sample):
@@ -147,8 +147,8 @@ class Source:
         yield from self._placing_errors(extracts, stretch, start)
 
     def _placing_errors(
-        self, extracts: Iterator[Extract], stretch: Stretch, start: TextSource
-    ) -> Iterator[Extract]:
+        self, extracts: Iterator[Corpus], stretch: Stretch, start: TextSource
+    ) -> Iterator[Corpus]:
         """A range counts lines from its own start, so after an error it is read again."""
         try:
             yield from extracts
@@ -161,7 +161,7 @@ class Source:
 
     def _parts(
         self, stretch: Stretch, start: TextSource, characters: float, done: int = 0
-    ) -> Iterator[Extract]:
+    ) -> Iterator[Corpus]:
         """`start` is the file, opened at its beginning."""
         path, span = stretch
         if span is not None:
@@ -169,21 +169,21 @@ class Source:
             start = TextSource(path, self.format, None, chunks, start.layout, span.first_line)
         yield from map(self.extract, start.parts(characters, done))
 
-    def extract(self, data: Any) -> Extract:
-        if self.width is not None and isinstance(data, ColumnCorpus):
-            data.keep_empty_columns((self.width,))
+    def extract(self, data: Corpus) -> Corpus:
+        if self.width is not None and data.format == "columns":
+            keep_empty_columns(data, (self.width,))
             if len(data.columns) != self.width:
                 found = counted(len(data.columns), "column")
                 cause = f"{found} found, but the files before it have {self.width}"
                 raise data.refusal(0, cause, "Name only files with the same columns")
-            if data.aliases and self.aliases and data.aliases != self.aliases:
-                cause = f"its columns are {', '.join(data.aliases)}, unlike the files' before it"
+            if (aliases := data.schema.aliases) and self.aliases and aliases != self.aliases:
+                cause = f"its columns are {', '.join(aliases)}, unlike the files' before it"
                 raise data.refusal(0, cause, "Name only files with the same columns")
         for name in self.columns:
             if name not in data.columns:
                 cause = f"there is no column {name}, which the files before it have"
                 raise data.refusal(0, cause, "Name only files with the same columns")
-        return Extract.of(data, self.columns, self.has_trees)
+        return data.select(self.columns, self.has_trees)
 
     def _cut(self, path: str, count: int) -> list[Stretch]:
         """A packed file cannot be entered in the middle, and UTF-16 has other line ends."""

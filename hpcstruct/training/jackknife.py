@@ -13,7 +13,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import UnreadableFile, read_tree
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted
-from hpcstruct.formats.text.sentences.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import StagedModel, TagReadingModel, class_with, having
 from hpcstruct.models.lessons import Lesson, fold_lessons
@@ -124,7 +124,7 @@ class Jackknife:
         spans = zip(pairwise(train.offsets.tolist()), is_wanted, strict=True)
         sentences = [forms[first:end] for (first, end), wanted in spans if wanted]
         labels = Column(tags.ids[np.repeat(is_wanted, np.diff(train.offsets))], tags.names)
-        return ListedCorpus(train.path, sentences, labels.values())
+        return listed_corpus(train.path, sentences, labels.values())
 
     def _with_tags(self, title: str, corpus: Corpus, tags: Column) -> Corpus:
         gold = corpus.columns[self._column]

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
@@ -17,7 +17,7 @@ from hpcstruct.formats.text.scanning.decoding import (
     name_of,
     read_chunks,
 )
-from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS
+from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS, Corpus
 
 TEXT_FORMATS = {
     "conllu": "formats.text.layouts.conll:ConllLayout",
@@ -52,8 +52,8 @@ class Layout(Protocol):
     def recognises(cls, sample: str) -> bool:
         """Whether a file whose first block is `sample` is in this format."""
 
-    def parse(self, path: str, texts: Iterable[str], first_line: int) -> Any:
-        """The `Dataset` of one or more consecutive blocks, which keep their own line ends."""
+    def parse(self, path: str, texts: Iterable[str], first_line: int) -> Corpus:
+        """The sentences of one or more consecutive blocks, which keep their own line ends."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class TextBlock:
     text: str
     first_line: int
 
-    def parse(self) -> Any:
+    def parse(self) -> Corpus:
         return self.layout.parse(self.path, [self.text], self.first_line)
 
 
@@ -107,15 +107,14 @@ class TextSource:
         self._texts = itertools.chain([sample], texts)
         self._wordless_end = ""
 
-    def read(self) -> Any:
-        """The `Dataset` of the whole file."""
+    def read(self) -> Corpus:
         data = self.layout.parse(self.path, (block.text for block in self._all_blocks()), 1)
         if not len(data):
             raise no_sentences(self.path)
         return data
 
-    def parts(self, characters: float, done: int = 0) -> Iterator[Any]:
-        """Consecutive `Dataset`s that are not empty, each from about so many characters.
+    def parts(self, characters: float, done: int = 0) -> Iterator[Corpus]:
+        """Consecutive parts that are not empty, each from about so many characters.
 
         `done` is the last word's line in a part that an earlier reading gave. The rest follow.
         """
@@ -153,8 +152,8 @@ class TextSource:
             write(self._wordless_end)
 
 
-def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Any:
-    """A whole file as a `Corpus`, or as its format's own `Dataset`. An empty one is refused."""
+def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Corpus:
+    """A whole file. An empty one is refused."""
     return TextSource(path, format, encoding).read()
 
 

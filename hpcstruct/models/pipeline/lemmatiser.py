@@ -12,8 +12,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.pipeline.entries import pack_entries, unpack_entries
 from hpcstruct.models.pipeline.treebank import BLANK, field_of, table
 from hpcstruct.models.stored import StoredModel
@@ -95,7 +94,7 @@ def apply_script(script: str, form: str) -> str:
     return unicodedata.normalize("NFC", lemma) if stem.strip() else form
 
 
-def survey(treebank: Extract, tags: Column) -> tuple[Tree, Extract | None]:
+def survey(treebank: Corpus, tags: Column) -> tuple[Tree, Corpus | None]:
     """The state, and each distinct word once with its script, if there is a choice of scripts."""
     rows = zip(
         *(c.values() for c in (treebank.columns["form"], treebank.columns["lemma"], tags)),
@@ -125,7 +124,7 @@ def _distinct(forms: Column, tags: Column) -> tuple[list[tuple[str, str]], Array
     return [(forms.names[a], tags.names[b]) for a, b in zip(words, labels, strict=True)], ids
 
 
-def _table(path: str, pairs: list[tuple[str, str]], more: dict[str, Column]) -> Extract:
+def _table(path: str, pairs: list[tuple[str, str]], more: dict[str, Column]) -> Corpus:
     forms, tags = (Column.of(each) for each in zip(*pairs, strict=True))
     columns = {"form": forms, "coarse": field_of(tags, 0), "tag": tags}
     return table(path, np.ones(len(pairs), np.int64), columns | more, _TEMPLATES.split())

@@ -13,8 +13,7 @@ from hpcstruct.core.table import load
 from hpcstruct.core.types import Settings, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
 from hpcstruct.formats.text.notes import note
-from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models import MODELS, stored
 from hpcstruct.models.lessons import Lesson, fold_lessons
 from hpcstruct.models.pipeline import lemmatiser, segmenter, splitter
@@ -46,7 +45,7 @@ class Curriculum:
     """`saved` gets the pipeline's `state`, and under `models` each stage's model file."""
 
     def __init__(
-        self, train: Extract, dev: Extract | None, settings: Settings, keys: Tree, saved: Tree
+        self, train: Corpus, dev: Corpus | None, settings: Settings, keys: Tree, saved: Tree
     ) -> None:
         """`keys` has each stage's job keys."""
         self._train, self._dev, self._settings, self._keys = train, dev, settings, keys
@@ -71,7 +70,7 @@ class Curriculum:
     def lessons(self) -> list[Lesson]:
         train, names = self._train, ("lemma", *TAG_COLUMNS)
         missing = [name.upper() for name in names if not is_filled(train.columns[name])]
-        missing += ["HEAD"] * ("heads" not in train.by_word)
+        missing += ["HEAD"] * (not train.has_trees)
         missing += ["raw text (# text or SpaceAfter)"] * (train.columns["gap"].names == [UNKNOWN])
         if len(missing) == len(names) + 2:
             raise bad_file(train.path, "there is nothing but words", "Give an annotated treebank")
@@ -92,7 +91,7 @@ class Curriculum:
             if (letters := splitter.lesson_data(train)) is not None:
                 lessons.append(self._lesson("splitter", splitter.COLUMNS, lambda: (letters, None)))
 
-        def units(treebank: Extract | None) -> Extract | None:
+        def units(treebank: Corpus | None) -> Corpus | None:
             if treebank is None or UNKNOWN in treebank.columns["gap"].names:
                 return None
             return segmenter.lesson_data(treebank, state, ambiguous)
@@ -111,17 +110,17 @@ class Curriculum:
         guesses = None
         if len(train) > 1 and 1 < len(coarse.names) < len(self._tags.names):
             plain = guided(train, None, coarse)
-            plain_dev = dev_tags and guided(dev, None, field_of(dev_tags, 0))
+            plain_dev = guided(dev, None, field_of(dev_tags, 0)) if dev and dev_tags else None
             guide = self._lesson("guide", "form", lambda: (plain, plain_dev))
             guesses = self._jackknifed("guesses", coarse)
             lessons += [guide, *self._folds(guide, plain, guesses)]
         words = guided(train, guesses, self._tags)
 
-        def data() -> tuple[Extract, Extract | None]:
-            return words, guided(dev, self._guesses(dev), dev_tags) if dev_tags else None
+        def data() -> tuple[Corpus, Corpus | None]:
+            return words, guided(dev, self._guesses(dev), dev_tags) if dev and dev_tags else None
 
         lessons.append(tagger := self._lesson("tagger", "form,guess" if guesses else "form", data))
-        if len(train) > 1 and "heads" in train.by_word:
+        if len(train) > 1 and train.has_trees:
             lessons += self._folds(tagger, words, self._jackknifed("tags", self._tags))
         return lessons
 
@@ -129,7 +128,7 @@ class Curriculum:
         """A column that the folds fill in, and that the checkpoint holds."""
         return Column(self._saved.setdefault(key, gold.ids.copy()), gold.names)
 
-    def _folds(self, whole: Lesson, words: Extract, tags: Column) -> list[Lesson]:
+    def _folds(self, whole: Lesson, words: Corpus, tags: Column) -> list[Lesson]:
         folds = min(self._settings["jackknife"], len(words))
         return fold_lessons(whole, words.offsets, folds, words.taken, tags)
 
@@ -147,13 +146,13 @@ class Curriculum:
         return [self._lesson("lemmatiser", lemmatiser.COLUMNS, lambda: (words, None))]
 
     def _parsing(self) -> list[Lesson]:
-        if "heads" not in self._train.by_word:
+        if not self._train.has_trees:
             return []
 
-        def data() -> tuple[Extract, Extract | None]:
+        def data() -> tuple[Corpus, Corpus | None]:
             tags = Column(self._saved.get("tags", self._tags.ids), self._tags.names)
             train, dev = self._as_predicted(self._train, tags), self._dev
-            if dev is None or "heads" not in dev.by_word:
+            if dev is None or not dev.has_trees:
                 return train, None
             tags = Column(np.zeros(dev.offsets[-1], np.int32), tags.names)
             if tagger := self._trained("tagger"):
@@ -162,7 +161,7 @@ class Curriculum:
 
         return [self._lesson("parser", None, data)]
 
-    def _as_predicted(self, treebank: Extract, tags: Column) -> Extract:
+    def _as_predicted(self, treebank: Corpus, tags: Column) -> Corpus:
         """The treebank with these tags, and with the lemmas that follow from them."""
         columns = {name: field_of(tags, place) for place, name in enumerate(self._columns)}
         if "lemmatiser" in self._state:
@@ -172,7 +171,7 @@ class Curriculum:
             columns["lemma"] = stage.lemmas(forms, tags, stage.scripts(forms, tags, model))
         return treebank.with_columns(columns)
 
-    def _tags_of(self, treebank: Extract) -> Column:
+    def _tags_of(self, treebank: Corpus) -> Column:
         if not self._columns:
             return Column(np.zeros(treebank.offsets[-1], np.int32), [BLANK])
         return joined([treebank.columns[name] for name in self._columns])

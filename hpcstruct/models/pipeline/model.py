@@ -10,8 +10,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
-from hpcstruct.formats.text.sentences.extract import Extract
-from hpcstruct.formats.text.sentences.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.jit import CACHE_LINE
 from hpcstruct.models import stored
@@ -70,7 +69,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
             self._splitter = Splitter(state["splitter"])
 
     @classmethod
-    def read(cls, path: str, settings: Settings) -> Extract:
+    def read(cls, path: str, settings: Settings) -> Corpus:
         corpus = super().read(path, settings)
         require_treebank(corpus)
         return treebank_of(corpus, corpus.render({}))
@@ -102,17 +101,17 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
     @classmethod
     def from_lists(
         cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
-    ) -> Extract:
+    ) -> Corpus:
         if answers is not None:
             remedy = "Give only the sentences, with each word as a dict of CoNLL-U fields"
             raise bad_file(name, "a pipeline takes no pair (X, y)", remedy)
-        return treebank_of(ListedCorpus(name, sentences_to_learn(name, inputs)), "")
+        return treebank_of(listed_corpus(name, sentences_to_learn(name, inputs)), "")
 
     def batch_of(self, name: str, inputs: list[Any]) -> Batch:
         def corpus_of(sentences: list[Any]) -> Corpus:
             if isinstance(first_word(sentences), str):
                 sentences = [[{"form": word} for word in sentence] for sentence in sentences]
-            return ListedCorpus(name, sentences)
+            return listed_corpus(name, sentences)
 
         return sentence_batch(name, inputs, corpus_of)
 
@@ -134,9 +133,9 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         plain = PlainUse("conllu", takes_raw=self._segmenter is not None)
         return open_unlabelled(path, settings.get("format"), settings.get("encoding"), plain)
 
-    def encode(self, data: Any) -> Examples:
+    def encode(self, data: Corpus) -> Examples:
         require_treebank(data)
-        words = table(data.path, np.diff(data.offsets), {"form": data.columns["form"]})
+        words: Any = table(data.path, np.diff(data.offsets), {"form": data.columns["form"]})
         return {"offsets": data.offsets, "words": words}
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
@@ -146,17 +145,17 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
             own = words if is_own.all() else words.taken(is_own)
             out[np.repeat(is_own, np.diff(words.offsets))] = self._predicted(own, weights)
 
-    def annotate(self, corpus: Any, predicted: Array) -> dict[str, Column]:
+    def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
         columns = self._morphology(corpus.columns["form"], predicted)
         if "parser" in self._models:
             columns["head"] = Column.of_numbers(predicted[:, HEAD])
             columns["deprel"] = Column(predicted[:, RELATION], self._relations)
         return columns
 
-    def score(self, data: Any, predicted: Array) -> dict[str, float]:
+    def score(self, data: Corpus, predicted: Array) -> dict[str, float]:
         found = self.annotate(data, predicted)
         scores = column_scores(data.columns, found)
-        if "head" in found and "heads" in data.by_word:
+        if "head" in found and data.has_trees:
             gold = data.heads(), data.columns["deprel"]
             scores |= attachment_scores(*gold, predicted[:, HEAD], found["deprel"])
         return scores
@@ -165,10 +164,10 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         self._tokens("", weights)  # A model without a segmenter is refused before any reading.
         return raw.cut_into_blocks(chunks, lambda text: self._tokens(text, weights), waits)
 
-    def raw_as_conllu(self, block: Any, weights: Array, with_offsets: bool) -> list[str]:
+    def raw_as_conllu(self, block: raw.RawBlock, weights: Array, with_offsets: bool) -> list[str]:
         return raw.as_conllu(block, self._analysed(block.text, weights), with_offsets)
 
-    def raw_as_lists(self, block: Any, weights: Array) -> list[list[Tree]]:
+    def raw_as_lists(self, block: raw.RawBlock, weights: Array) -> list[list[Tree]]:
         return raw.as_lists(block, self._analysed(block.text, weights))
 
     def _tokens(self, text: str, weights: Array) -> Tokens:
@@ -193,7 +192,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         columns = self._all_columns(words, self._predicted(words, weights))
         return raw.Analysis(tokens, texts, counts, columns)
 
-    def _predicted(self, words: Extract, weights: Array) -> Array:
+    def _predicted(self, words: Corpus, weights: Array) -> Array:
         forms, out = words.columns["form"], np.zeros((words.offsets[-1], self.outputs), np.int32)
         if tagger := self._stage("tagger", weights):
             guide = self._stage("guide", weights)
@@ -207,7 +206,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         return out
 
     def _parsed(
-        self, parser: Any, words: Extract, columns: dict[str, Column]
+        self, parser: Any, words: Corpus, columns: dict[str, Column]
     ) -> tuple[Array, Array]:
         """Heads and relations. A later piece's root depends on that of the sentence's first."""
         is_first = np.isin(np.arange(words.offsets[-1]), words.offsets)
@@ -230,7 +229,7 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
             columns["lemma"] = self._lemmatiser.lemmas(forms, tags, predicted[:, SCRIPT])
         return columns
 
-    def _all_columns(self, corpus: Any, predicted: Array) -> dict[str, Column]:
+    def _all_columns(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
         return _blanks(corpus.columns["form"]) | self.annotate(corpus, predicted)
 
     def _labels_of(self, stage: str) -> list[str]:

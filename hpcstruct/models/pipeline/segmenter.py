@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.sentences.corpus import Column, composed
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.column import Column, composed
+from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.models.pipeline.treebank import NO_GAP, PARAGRAPH, SPACE, table
 from hpcstruct.models.pipeline.units import Units, find_units, role_of, unspaced_scripts
 from hpcstruct.models.stored import StoredModel
@@ -68,13 +68,13 @@ class Segmenter:
         return Tokens(units.starts[opens], units.ends[np.append(opens[1:], True)], *marks)
 
 
-def survey(treebank: Extract) -> Tree:
+def survey(treebank: Corpus) -> Tree:
     text, starts, _ = _running_text(treebank)
     has_spaces = any(len(token.split()) > 1 for token in treebank.columns["token"].names)
     return {"unspaced": list(unspaced_scripts(text, starts)), "has_spaces": has_spaces}
 
 
-def lesson_data(treebank: Extract, state: Tree, ambiguous: Collection[str]) -> Extract:
+def lesson_data(treebank: Corpus, state: Tree, ambiguous: Collection[str]) -> Corpus:
     """`ambiguous` are the tokens, in lower case, that are multiword only sometimes."""
     text, starts, words = _running_text(treebank)
     units = find_units(text, tuple(state["unspaced"]))
@@ -102,7 +102,7 @@ def cut_out(text: str, starts: Array, ends: Array) -> Column:
     return composed(Column.of(list(parts)))
 
 
-def _running_text(treebank: Extract) -> tuple[str, Array, Array]:
+def _running_text(treebank: Corpus) -> tuple[str, Array, Array]:
     """The text, where each token starts in it, and each token's first word."""
     tokens, gaps = (np.array(treebank.columns[name].values(), object) for name in ("token", "gap"))
     # Text whose sentences have no space between them is often stored a sentence a line.
@@ -126,7 +126,7 @@ def _follows_space(units: Units) -> Array:
     return np.append(True, units.starts[1:] > units.ends[:-1])
 
 
-def _table(path: str, text: str, units: Units, is_first: Array, more: dict[str, Column]) -> Extract:
+def _table(path: str, text: str, units: Units, is_first: Array, more: dict[str, Column]) -> Corpus:
     is_spaced, plain = _follows_space(units), cut_out(text, units.starts, units.ends)
     both = plain.names + [" " + name for name in plain.names]
     forms = Column(plain.ids + len(plain.names) * is_spaced, both).renumbered()

@@ -11,8 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.pipeline.entries import pack_entries, unpack_entries
 from hpcstruct.models.pipeline.treebank import table
 from hpcstruct.models.stored import StoredModel
@@ -69,7 +68,7 @@ class Splitter:
         return Column(words.ids[places + np.arange(len(places))], words.names).renumbered(), counts
 
 
-def survey(treebank: Extract) -> Tree | None:
+def survey(treebank: Corpus) -> Tree | None:
     """None if there is no multiword token."""
     if "" not in treebank.columns["token"].names:
         return None
@@ -84,7 +83,7 @@ def survey(treebank: Extract) -> Tree | None:
     return {"entries": pack_entries(entries)}
 
 
-def lesson_data(treebank: Extract) -> Extract | None:
+def lesson_data(treebank: Corpus) -> Corpus | None:
     """Each distinct token once, since unseen tokens resemble rare ones. None if none is cut."""
     commonest: dict[str, tuple[str, ...]] = {}
     for token, words in _splits(treebank):
@@ -101,7 +100,7 @@ def lesson_data(treebank: Extract) -> Extract | None:
     )
 
 
-def _splits(treebank: Extract) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _splits(treebank: Corpus) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each token with its words, in lower case, the commonest first."""
     tokens, forms = (list(map(str.lower, treebank.columns[n].values())) for n in ("token", "form"))
     firsts = [word for word, token in enumerate(tokens) if token]
@@ -121,7 +120,7 @@ def _cased_like(token: str, words: list[str]) -> list[str]:
     return [words[0].capitalize() if token[0].isupper() else words[0], *words[1:]]
 
 
-def _table(path: str, tokens: list[str], more: dict[str, Column]) -> Extract:
+def _table(path: str, tokens: list[str], more: dict[str, Column]) -> Corpus:
     tokens = list(map(str.lower, tokens))
     cuts = [(token, place) for token in tokens for place in range(len(token))]
     columns = {

@@ -4,12 +4,9 @@ A guide first guesses each word's UPOS. With few labels it learns their sequence
 guesses show the full tagger the words to come (stacking: Wolpert 1992).
 """
 
-from typing import Any
-
 import numpy as np
 
-from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.pipeline.treebank import table
 
 # Where endings pile up, as in Hungarian, those before the last carry features too.
@@ -22,7 +19,7 @@ _GUESSES = """
 """
 
 
-def guided(words: Any, guesses: Column | None, labels: Column | None = None) -> Extract:
+def guided(words: Corpus, guesses: Column | None, labels: Column | None = None) -> Corpus:
     """The words with the guide's `guesses`, if there are any, and with the `labels` to learn."""
     columns = {"form": words.columns["form"], "guess": guesses, "label": labels}
     given = {name: column for name, column in columns.items() if column is not None}

@@ -10,8 +10,9 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.scanning.decoding import split_lines
-from hpcstruct.formats.text.sentences.corpus import Column, Corpus
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.column import offsets_of
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, Schema
+from hpcstruct.formats.text.sentences.origin import Origin
 
 TAG_COLUMNS = ("upos", "xpos", "feats")
 BLANK = "_"
@@ -24,7 +25,7 @@ _NEW_PARAGRAPH = re.compile(r"#\s*new(par|doc)\b")
 _NO_SPACE = "SpaceAfter=No"
 
 
-def treebank_of(corpus: Corpus, text: str) -> Extract:
+def treebank_of(corpus: Corpus, text: str) -> Corpus:
     """The corpus, read from `text`, with two more columns that describe its surface.
 
     A token's first word has the token's text in `token`, and what precedes it in `gap`. The other
@@ -32,10 +33,9 @@ def treebank_of(corpus: Corpus, text: str) -> Extract:
     """
     require_treebank(corpus)
     names = ["form", "lemma", *TAG_COLUMNS, "head", "deprel"]
-    treebank = Extract.of(corpus, names, has_trees=is_filled(corpus.columns["head"]))
+    treebank = corpus.select(names, has_trees=is_filled(corpus.columns["head"]))
     tokens, gaps = _surface(corpus, split_lines(unicodedata.normalize("NFC", text)))
-    treebank.columns |= {"token": Column.of(tokens), "gap": Column.of(gaps)}
-    return treebank
+    return treebank.with_columns({"token": Column.of(tokens), "gap": Column.of(gaps)})
 
 
 def require_treebank(corpus: Corpus) -> None:
@@ -54,17 +54,14 @@ def is_filled(column: Column) -> bool:
 
 def table(
     path: str, lengths: Array, columns: Mapping[str, Column], templates: Sequence[str] = ()
-) -> Extract:
+) -> Corpus:
     """Sequences for a stage to label, or to learn the column `label` from.
 
     `templates` stand in for a tagger's built-in features, and read the other columns in order.
     """
-    facts = {"format": "conllu", "word_column": "form", "usual_label": "label", "aliases": {}}
-    by_sentence = {"lengths": lengths, "files": np.zeros(len(lengths), np.int32)}
-    by_word = {"lines": np.arange(lengths.sum()) + 1}
-    return Extract(
-        facts | {"templates": list(templates)}, [path], by_sentence, by_word, {**columns}
-    )
+    offsets = offsets_of(lengths)
+    origin = Origin.of(path, offsets, np.arange(offsets[-1]) + 1)
+    return Corpus(offsets, dict(columns), Schema("conllu", "form", templates=templates), origin)
 
 
 def field_of(tags: Column, place: int) -> Column:
@@ -78,7 +75,7 @@ def joined(columns: Sequence[Column]) -> Column:
 
 
 def _surface(corpus: Corpus, lines: list[str]) -> tuple[list[str], list[str]]:
-    tokens, places = corpus.columns["form"].values(), (corpus.lines - 1).tolist()
+    tokens, places = corpus.columns["form"].values(), (corpus.origin.lines - 1).tolist()
     is_tight = [_NO_SPACE in misc.split("|") for misc in corpus.columns["misc"].values()]
     gaps, has_text, last = [NO_GAP] * len(tokens), False, None
     for first, end in pairwise(corpus.offsets.tolist()):

@@ -12,10 +12,10 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.dense import DenseSequences, read_sequences
+from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.text.notes import note
-from hpcstruct.formats.text.sentences.corpus import Column, counted, quoted
-from hpcstruct.formats.text.sentences.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted, quoted
+from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.models.abilities import ChunkingModel, FixedLabelModel, ListModel, RankingModel
 from hpcstruct.models.base import SCALES
 from hpcstruct.models.blocks import BlockModel, Blocks, Size
@@ -170,24 +170,24 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         return scales
 
     @classmethod
-    def read(cls, path: str, settings: Settings) -> Any:
+    def read(cls, path: str, settings: Settings) -> Corpus:
         return read_sequences(path, settings.get("format"), settings.get("encoding"))
 
     @classmethod
-    def choose_reading(cls, sample: Any, settings: Settings, old: Self | None) -> Tree:
+    def choose_reading(cls, sample: Corpus, settings: Settings, old: Self | None) -> Tree:
         if old is not None:
             _check_kind(old.input, sample)
             return {"input": old.input.state}
         return {"input": load(INPUTS[sample.format]).choose(sample, settings, cls.has_edges).state}
 
     @classmethod
-    def columns_read(cls, data: Any, settings: Settings) -> list[str]:
+    def columns_read(cls, data: Corpus, settings: Settings) -> list[str]:
         reader = _input_of(settings["input"])
         _check_kind(reader, data)
         return reader.columns_read(data)
 
     @classmethod
-    def entries_per_site(cls, sample: Any, settings: Settings) -> float:
+    def entries_per_site(cls, sample: Corpus, settings: Settings) -> float:
         reader = _input_of(settings["input"])
         edges = len(reader.atom_counts(EDGE)) * cls.has_edges
         return edges + reader.entries_per_site(sample)
@@ -217,10 +217,10 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
     @classmethod
     def from_lists(
         cls, name: str, inputs: list[Any], answers: list[Any] | None, format: str | None
-    ) -> Any:
+    ) -> Corpus:
         sentences = sentences_to_learn(name, inputs)
         if answers is None:
-            return ListedCorpus(name, sentences)
+            return listed_corpus(name, sentences)
         labels = as_sentences(f"the answers of {name}", answers)
         check_lengths(name, sentences, labels)
         return dataset_of(name, sentences, labels, format)
@@ -235,16 +235,16 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         return [[self.input.made_up_site()] * 2]
 
     def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
-        if isinstance(batch.dataset, DenseSequences):
+        if batch.dataset.format == "arrays":
             return batch.split(self.render(batch.dataset, predicted))
         return batch.split(list(map(self.labels.__getitem__, predicted[:, 0].tolist())))
 
-    def encode(self, data: Any) -> Examples:
+    def encode(self, data: Corpus) -> Examples:
         _check_kind(self.input, data)
         nodes = self.nodes.encode(self.input.nodes(data))
         return {"offsets": data.offsets, **stored_sites("node", nodes), **self.lists(data)}
 
-    def lists(self, data: Any) -> Examples:
+    def lists(self, data: Corpus) -> Examples:
         if self.dictionary is None or not isinstance(self.input, TemplateInput):
             return {}
         return {"lists": self.dictionary.lists(self.input.words(data))}
@@ -262,10 +262,10 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
     def open_input(self, path: str, settings: Settings) -> Source:
         return self.input.open(path, settings)
 
-    def render(self, data: Any, predicted: Array) -> Any:
+    def render(self, data: Corpus, predicted: Array) -> Any:
         return self.input.render(data, Column(predicted[:, 0], self.labels))
 
-    def tally(self, data: Any, predicted: Array) -> Tally:
+    def tally(self, data: Corpus, predicted: Array) -> Tally:
         gold = self.gold(data)
         ratios = label_ratios(gold, Column(predicted[:, 0], self.labels), data.offsets)
         text = first_non_tag(data, gold, "there is no chunk F1")
@@ -292,7 +292,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         others = self.weight_count - (self.nodes.end - self.nodes.table.first)
         return Size(nodes.weights + others, nodes.features)
 
-    def gold(self, data: Any) -> Column:
+    def gold(self, data: Corpus) -> Column:
         _check_kind(self.input, data)
         return gold_column(self.input, data)
 
@@ -323,7 +323,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         return chunks_of(Column(self.n_best(examples, example, weights, 1)[0][0], self.labels))
 
     def with_fixed_labels(
-        self, data: Any, examples: Examples, weights: Array, fixed: Column | None
+        self, data: Corpus, examples: Examples, weights: Array, fixed: Column | None
     ) -> Examples:
         if fixed is None:
             fixed = fixed_labels.labels_in(data, self.input.label_column(data), self.labels)
@@ -357,7 +357,7 @@ def _input_of(state: Tree) -> SequenceInput:
     return load(INPUTS[state["format"]])(state)
 
 
-def _check_kind(reader: SequenceInput, data: Any) -> None:
+def _check_kind(reader: SequenceInput, data: Corpus) -> None:
     if data.format not in reader.formats:
         cause = f"this was read as {data.describe()}, but the model takes {reader.title}"
         raise bad_file(data.path, cause, "Give such a file, or name its format with --format")

@@ -6,7 +6,6 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Settings, Tree
-from hpcstruct.formats.text.layouts.columns import ColumnCorpus
 from hpcstruct.formats.text.notes import warn
 from hpcstruct.formats.text.sentences import keys
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counts_words, quoted
@@ -23,13 +22,13 @@ def choose_columns(data: Corpus, settings: Settings) -> Tree:
     label = (
         data.column_named(settings["label"], "Choose --label from") if settings["label"] else None
     )
-    label = label or (data.usual_label if len(names) > 1 else names[0])
+    label = label or (data.schema.usual_label if len(names) > 1 else names[0])
     others, counters = [name for name in names if name != label], []
     if settings["input_columns"]:
         chosen = settings["input_columns"].split(",")
         inputs = [data.column_named(name, "Choose --input-columns from") for name in chosen]
     elif data.format != "columns":
-        inputs = [data.word_column] if others else []
+        inputs = [data.schema.word_column] if others else []
     else:
         # A template's column numbers are those of the file, so with one no column is left out.
         counters = [name for name in others if counts_words(data, name)]
@@ -55,7 +54,7 @@ def choose_columns(data: Corpus, settings: Settings) -> Tree:
     state = {"format": data.format, "width": len(names), "label": label, "inputs": inputs}
     if counters:
         state["counters"] = counters
-    if isinstance(data, ColumnCorpus) and data.layout.has_empty_cells:
+    if data.schema.has_empty_cells:
         state["has_empty_cells"] = True
     return state
 

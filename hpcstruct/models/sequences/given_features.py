@@ -8,12 +8,10 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.dense import DenseSequences, DenseSource
-from hpcstruct.formats.text.sentences.attributes import AttributeSequences
-from hpcstruct.formats.text.sentences.corpus import Column, counted
-from hpcstruct.models.sequences.features.one_sentence import KeyedSentence
+from hpcstruct.formats.dense import DenseSource
+from hpcstruct.formats.text.sentences.column import Attributes
+from hpcstruct.formats.text.sentences.corpus import FEATURES, Column, Corpus, counted
 from hpcstruct.models.sequences.features.vocabulary.names import name_keys, pack_names, unpack_names
-from hpcstruct.models.sequences.features.vocabulary.pairs import NO_VALUES
 from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
 from hpcstruct.models.sequences.inputs import SequenceInput
 
@@ -23,7 +21,7 @@ class AttributeInput(SequenceInput):
     title = "CRFsuite data"
 
     @classmethod
-    def choose(cls, data: AttributeSequences, settings: Settings, has_edges: bool) -> Self:
+    def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
         _refuse_column_options(data, settings, cls.title)
         return cls({"format": data.format})
 
@@ -33,16 +31,9 @@ class AttributeInput(SequenceInput):
     def open(self, path: str, settings: Settings) -> Source:
         return super().open(path, {**settings, "format": settings.get("format") or "crfsuite"})
 
-    def label_column(self, data: AttributeSequences) -> str:
-        return "label"
-
-    def importance(self, data: AttributeSequences) -> Array:
-        return data.importance
-
-    def nodes(self, data: AttributeSequences | KeyedSentence) -> Keyed:
-        if isinstance(data, KeyedSentence):
-            return data.keyed
-        return _keyed(data.starts, data.attributes, data.values if data.has_values else NO_VALUES)
+    def nodes(self, data: Corpus) -> Keyed:
+        assert data.attributes is not None
+        return _keyed(data.attributes)
 
     def node_names(self, origins: Tree) -> list[str]:
         return unpack_names(origins)
@@ -55,12 +46,12 @@ class DenseInput(SequenceInput):
     title = "arrays (npz or HDF5)"
 
     @classmethod
-    def choose(cls, data: DenseSequences, settings: Settings, has_edges: bool) -> Self:
+    def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
         _refuse_column_options(data, settings, cls.title)
-        width, kept = data.features.shape[1], settings.get("kept_features")
+        width, kept = data.numbers[FEATURES].shape[1], settings.get("kept_features")
         columns = list(range(width)) if kept is None else list(map(int, kept))
         state = {"format": data.format, "width": width, "columns": columns}
-        return cls({**state, "has_text_labels": data.has_text_labels})
+        return cls({**state, "has_text_labels": data.schema.has_text_labels})
 
     def describe(self) -> str:
         return f"y from {counted(len(self.state['columns']), 'column')} of X"
@@ -71,39 +62,38 @@ class DenseInput(SequenceInput):
     def made_up_site(self) -> Any:
         return [0.5] * self.state["width"]
 
-    def label_column(self, data: DenseSequences) -> str:
-        return "y"
-
-    def render(self, data: DenseSequences, labels: Column) -> Array:
+    def render(self, data: Corpus, labels: Column) -> Array:
         names = labels.names if self.state["has_text_labels"] else list(map(int, labels.names))
         return np.array(names)[labels.ids]
 
-    def nodes(self, data: DenseSequences) -> Keyed:
-        columns, (sites, width) = self.state["columns"], data.features.shape
+    def nodes(self, data: Corpus) -> Keyed:
+        columns, (sites, width) = self.state["columns"], data.numbers[FEATURES].shape
         if width != self.state["width"]:
             cause = f"X has {counted(width, 'column')}, but the model takes {self.state['width']:,}"
             raise bad_file(data.path, cause, "Give the features that it was trained on")
         matrix = np.ones((sites, len(columns) + 1), np.float32)
-        matrix[:, :-1] = data.features[:, columns]
+        matrix[:, :-1] = data.numbers[FEATURES][:, columns]
         is_set = matrix != 0
         ids = np.broadcast_to(np.arange(len(columns) + 1, dtype=np.int32), matrix.shape)[is_set]
         names = [*(f"X[{column}]" for column in columns), "bias"]
         starts = np.concatenate([[0], np.cumsum(is_set.sum(axis=1))])
-        values = matrix[is_set]
-        return _keyed(starts, Column(ids, names), NO_VALUES if (values == 1).all() else values)
+        return _keyed(Attributes.of(starts, Column(ids, names), matrix[is_set]))
 
     def node_names(self, origins: Tree) -> list[str]:
         return unpack_names(origins)
 
 
-def _keyed(starts: Array, features: Column, values: Array) -> Keyed:
+def _keyed(attributes: Attributes) -> Keyed:
+    starts, features, values, keys = attributes
+
     def origins(entries: Array) -> Tree:
         return pack_names([features.names[number] for number in features.ids[entries].tolist()])
 
-    return Keyed(starts, features.ids, name_keys(features.names), values, origins)
+    keys = name_keys(features.names) if keys is None else keys
+    return Keyed(starts, features.ids, keys, values, origins)
 
 
-def _refuse_column_options(data: Any, settings: Settings, title: str) -> None:
+def _refuse_column_options(data: Corpus, settings: Settings, title: str) -> None:
     for key in ("template", "label", "input_columns", "vectors", "lexicon"):
         if settings.get(key):
             cause = f"{flag_of(key)} is for files of columns, but this was read as {title}"

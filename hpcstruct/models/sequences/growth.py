@@ -1,12 +1,11 @@
 """Growing a tagger or a chain: build one from the new data alone, then unite the two."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import SequenceModel
@@ -23,15 +22,14 @@ def survey_alike(old: Tagger, blocks: Blocks, settings: Settings) -> tuple[Tagge
     """A model of the new data alone, which reads it as the old one would."""
     data = blocks[0]
     reading = old.choose_reading(data, settings, old)
-    has_text = isinstance(data, DenseSequences) and data.has_text_labels
-    if has_text and not old.input.state["has_text_labels"]:
+    if data.schema.has_text_labels and not old.input.state["has_text_labels"]:
         cause = "y holds text, but the model's labels are numbers"
         raise bad_file(data.path, cause, "Number the labels as in the model's data")
     return old.survey(blocks, {**settings, **reading, "pruning": old.state.get("pruning", {})})
 
 
 def joined_labels(
-    model: SequenceModel, data: Any, old: list[str], new: list[str]
+    model: SequenceModel, data: Blocks, old: list[str], new: list[str]
 ) -> tuple[list[str], Array]:
     """The old names and then the others, and each new name's number."""
     joined = Column.of([*old, *new])

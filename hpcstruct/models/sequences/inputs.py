@@ -8,7 +8,7 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.base import Source
-from hpcstruct.formats.text.layouts.columns import ColumnCorpus
+from hpcstruct.formats.text.layouts.columns import keep_empty_columns
 from hpcstruct.formats.text.sentences.corpus import (
     COLUMN_NAMES,
     Column,
@@ -47,18 +47,18 @@ class SequenceInput(ABC):
 
     @classmethod
     @abstractmethod
-    def choose(cls, data: Any, settings: Settings, has_edges: bool) -> Self:
+    def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
         """`has_edges` says whether the model can use features of label pairs."""
 
     @abstractmethod
     def describe(self) -> str:
         """What is predicted from what."""
 
-    @abstractmethod
-    def label_column(self, data: Any) -> str:
+    def label_column(self, data: Corpus) -> str:
         """Where the labels are in `data.columns`, or would be."""
+        return data.schema.usual_label
 
-    def columns_read(self, data: Any) -> list[str]:
+    def columns_read(self, data: Corpus) -> list[str]:
         return list(data.columns)
 
     def open(self, path: str, settings: Settings) -> Source:
@@ -75,27 +75,27 @@ class SequenceInput(ABC):
         """None unless words alone are enough."""
         return None
 
-    def render(self, data: Any, labels: Column) -> Any:
+    def render(self, data: Corpus, labels: Column) -> Any:
         return data.render({self.label_column(data): labels})
 
-    def importance(self, data: Any) -> Array:
+    def importance(self, data: Corpus) -> Array:
         """Float64 [sequences]: how many times each counts in training."""
-        return np.ones(len(data))
+        return np.ones(len(data)) if data.importance is None else data.importance
 
     @abstractmethod
-    def nodes(self, data: Any) -> Keyed:
+    def nodes(self, data: Corpus) -> Keyed:
         """The features of each site's label."""
 
-    def entries_per_site(self, data: Any) -> float:
+    def entries_per_site(self, data: Corpus) -> float:
         return len(self.atom_counts(NODE)) or len(self.nodes(data).ids) / int(data.offsets[-1])
 
-    def node_origins(self, data: Any, entries: Array) -> Tree:
+    def node_origins(self, data: Corpus, entries: Array) -> Tree:
         return self.nodes(data).origins(entries)
 
     @abstractmethod
     def node_names(self, origins: Tree) -> list[str]: ...
 
-    def edges(self, data: Any) -> Keyed:
+    def edges(self, data: Corpus) -> Keyed:
         """The features of each site's label together with the one before."""
         return _edges_of(Plan([Template((EDGE,), ())]), [], data.offsets)
 
@@ -138,7 +138,7 @@ class TemplateInput(SequenceInput):
                 settings["template"], has_edges
             )
         else:
-            own = spelt_out(getattr(data, "templates", []))  # A pipeline's stages have their own.
+            own = spelt_out(list(data.schema.templates))
             templates = own or builtin_templates(len(state["inputs"]))
             templates += word_classes.default_templates(tables, []) + [EDGE] * has_edges
         return cls({**state, "templates": templates})
@@ -225,13 +225,14 @@ class TemplateInput(SequenceInput):
         if data.format == "columns":
             return self._locate_by_place(data)
         label, inputs = self.state["label"], self.state["inputs"]
-        if self.state["format"] == "columns" and {label, *inputs} <= data.aliases.keys():
-            return data.aliases[label], [data.aliases[name] for name in inputs]
+        aliases = data.schema.aliases
+        if self.state["format"] == "columns" and {label, *inputs} <= aliases.keys():
+            return aliases[label], [aliases[name] for name in inputs]
         if self.state["format"] == data.format and all(name in data.columns for name in inputs):
             return label, inputs
         if data.format == "jsonl" and len(inputs) == 1:
             is_named = self.state["format"] != "columns"
-            return label if is_named else data.usual_label, [data.word_column]
+            return label if is_named else data.schema.usual_label, [data.schema.word_column]
         cause = f"this is {data.describe()}, but the model learnt {self.describe()}"
         if data.format == "conllu" and self.state["format"] == "columns":
             cause = "this is CoNLL-U, but the model was trained on a column file"
@@ -243,8 +244,8 @@ class TemplateInput(SequenceInput):
         full = [*inputs, label]
         if self.state["format"] == "columns":
             full = list(map(str, range(self.state["width"])))
-        if isinstance(data, ColumnCorpus) and self.state.get("has_empty_cells"):
-            data.keep_empty_columns((len(full), len(full) - 1))
+        if self.state.get("has_empty_cells"):
+            keep_empty_columns(data, (len(full), len(full) - 1))
         width = len(data.columns)
         counters = self.state.get("counters", [])
         for absent in ([], [label], counters, [*counters, label]):

@@ -10,7 +10,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
-from hpcstruct.formats.text.sentences.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.models.abilities import ListModel, RankingModel, TagReadingModel
 from hpcstruct.models.base import MarginModel
 from hpcstruct.models.blocks import BlockModel, Blocks, Encoder
@@ -56,7 +56,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         self._has_warned = False
 
     @classmethod
-    def columns_read(cls, data: Any, settings: Settings) -> list[str]:
+    def columns_read(cls, data: Corpus, settings: Settings) -> list[str]:
         _check_format(data)
         return list(dict.fromkeys(["form", *_chosen_columns(settings), "head", "deprel"]))
 
@@ -115,13 +115,13 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         if answers is not None:
             remedy = "Give only the sentences, with head and deprel among each word's fields"
             raise bad_file(name, "a parser takes no pair (X, y)", remedy)
-        return ListedCorpus(name, sentences)
+        return listed_corpus(name, sentences)
 
     def batch_of(self, name: str, inputs: list[Any]) -> Batch:
         def corpus_of(sentences: list[Any]) -> Corpus:
             if isinstance(first_word(sentences), str):
                 sentences = [[{"form": word} for word in sentence] for sentence in sentences]
-            return ListedCorpus(name, sentences)
+            return listed_corpus(name, sentences)
 
         return sentence_batch(name, inputs, corpus_of)
 

@@ -17,11 +17,11 @@ from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.arrays import array_format
 from hpcstruct.formats.base import Dataset
-from hpcstruct.formats.dense import DenseSequences
 from hpcstruct.formats.text import notes
 from hpcstruct.formats.text.reading import Layout
 from hpcstruct.formats.text.scanning.decoding import name_of
-from hpcstruct.formats.text.sentences.extract import DIGEST_PREFIX, Extract
+from hpcstruct.formats.text.sentences.corpus import Corpus
+from hpcstruct.formats.text.sentences.digests import DIGEST_PREFIX
 from hpcstruct.models.abilities import StagedModel, class_with
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.runs.folder import RUN_FILES
@@ -193,7 +193,7 @@ class Inputs:
         columns = model.columns_read(data, job.settings | self.reading)
         width = len(data.columns) if data.format == "columns" else None
         encoding = job.settings["encoding"]
-        aliases = data.aliases if width else {}
+        aliases = data.schema.aliases if width else {}
         return Source(
             files, data.format, encoding, columns, model.learns_trees, width, aliases, layout
         )
@@ -259,17 +259,15 @@ class Inputs:
         if len(files) > 1 and self.is_text(key):
             return self.source(key).whole()
         parts = [job.model_class.read(path, job.settings) for path in files]
-        if isinstance(parts[0], Extract):
-            return Extract.joined(parts)
         if len(parts) == 1 and not self._digest(key).startswith(DIGEST_PREFIX):
             return parts[0]
-        if any(isinstance(part, DenseSequences) for part in parts):
-            return DenseSequences.joined(parts)
-        return Extract.joined(list(map(self._source_like(parts[0], files).extract, parts)))
+        if any(part.original is None for part in parts):  # Arrays and a pipeline's treebanks.
+            return Corpus.joined(parts)
+        return Corpus.joined(list(map(self._source_like(parts[0], files).extract, parts)))
 
     def _hold_out(self, share: float) -> None:
         whole = self.train
-        if not isinstance(whole, Extract | DenseSequences):
+        if whole.original is not None:
             whole = self._source_like(whole, []).extract(whole)
         is_dev = held_out(0, len(whole), share)
         if is_dev.all() or not is_dev.any():

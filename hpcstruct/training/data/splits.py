@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.formats import paths
-from hpcstruct.formats.text.sentences.extract import describe_paths
+from hpcstruct.formats.text.sentences.origin import describe_paths
 from hpcstruct.runs.progress import Progress
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -11,7 +11,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Examples
 from hpcstruct.formats.hdf5 import array_bytes
-from hpcstruct.formats.text.sentences.extract import Extract
+from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.learners.gradient import FEATURE_GAINS
 from hpcstruct.models.base import Model
 from hpcstruct.models.blocks import BlockModel
@@ -83,7 +83,7 @@ def project(job: Job) -> Projection:
     return Projection(job, loading, sizes, words, sampled, dev_words + words - kept, *times)
 
 
-def _sample(division: Division) -> tuple[Extract, int]:
+def _sample(division: Division) -> tuple[Corpus, int]:
     """The starts of evenly spaced parts of the corpus, and an estimate of all its words."""
     parts, source = division.parts, division.source
     count = min(math.ceil(COUNTED_WORDS * len(parts) / division.total_words), len(parts))
@@ -99,8 +99,8 @@ def _sample(division: Division) -> tuple[Extract, int]:
             if is_cut_short := words > 2 * COUNTED_WORDS:
                 break
         if is_cut_short:
-            return Extract.joined(samples), round(division.total_words)
-    return Extract.joined(samples), round(words * _bytes_of(parts) / _bytes_of(chosen))
+            return Corpus.joined(samples), round(division.total_words)
+    return Corpus.joined(samples), round(words * _bytes_of(parts) / _bytes_of(chosen))
 
 
 def _bytes_of(parts: list[list[sources.Stretch]]) -> int:
@@ -110,7 +110,7 @@ def _bytes_of(parts: list[list[sources.Stretch]]) -> int:
     )
 
 
-def _first_halves(data: Extract) -> np.ndarray:
+def _first_halves(data: Corpus) -> np.ndarray:
     """Half the sentences, in long runs, since neighbouring sentences share their rare words."""
     run = max(len(data) // 64, 1)
     return np.repeat(held_out(0, len(data) // run + 1, 0.5), run)[: len(data)]

@@ -4,21 +4,22 @@ import copy
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.layouts.conll import declared_columns
+from hpcstruct.formats.text.layouts.fields import FieldText
 from hpcstruct.formats.text.layouts.refusals import foreign_layout, wrong_layout
 from hpcstruct.formats.text.scanning.fields import (
     Cells,
     Lines,
-    Table,
     sentence_openers,
     tabulate,
     usual,
 )
-from hpcstruct.formats.text.sentences.corpus import Corpus, counted
+from hpcstruct.formats.text.sentences.corpus import Corpus, Schema, counted
 
 _DOCUMENT_START = b"-DOCSTART-"
 _COMMENT = re.compile(r"# +[^\s#]|#\t|###")
@@ -58,14 +59,17 @@ class ColumnLayout:
     def recognises(cls, sample: str) -> bool:
         return True
 
-    def parse(self, path: str, texts: Iterable[str], first_line: int) -> "ColumnCorpus":
-        return ColumnCorpus(path, self, self.tabulate(path, texts, first_line), first_line)
-
-    def tabulate(self, path: str, texts: Iterable[str], first_line: int) -> Table:
+    def parse(self, path: str, texts: Iterable[str], first_line: int) -> Corpus:
+        """The columns are named 0, 1 and so on. Those of a `global.columns` line are aliases."""
         if self._fault:
             raise wrong_layout(path, *self._fault)
         find_words = functools.partial(self._find_words, path)
-        return tabulate(texts, first_line, self.at_spaces, self.width, find_words)
+        table = tabulate(texts, first_line, self.at_spaces, self.width, find_words)
+        places = {str(place): place for place in range(self.width)}
+        aliases = dict(zip(self.names, places, strict=False))
+        schema = Schema.of_fields("columns", places)
+        schema = schema._replace(aliases=aliases, has_empty_cells=self.has_empty_cells)
+        return _ColumnText(table, places, self, first_line).corpus(path, schema)
 
     def _weigh_empty_cells(self, lines: Lines, rows: Array) -> None:
         """Two tabs in a row are an empty cell if every row then has all the columns.
@@ -113,25 +117,24 @@ class ColumnLayout:
         return self._is_numbered or bool(pattern.match(text))
 
 
-class ColumnCorpus(Corpus):
-    """Its columns are named 0, 1 and so on. Those of a `global.columns` line are aliases."""
+@dataclass(frozen=True)
+class _ColumnText(FieldText):
+    layout: ColumnLayout
+    first_line: int
 
-    def __init__(self, path: str, layout: ColumnLayout, table: Table, first_line: int) -> None:
-        places = {str(place): place for place in range(layout.width)}
-        super().__init__(path, "columns", table, places)
-        self.aliases = dict(zip(layout.names, places, strict=False))
-        self.layout, self._first_line = layout, first_line
 
-    def keep_empty_columns(self, widths: tuple[int, ...]) -> None:
-        """Read every cell as a column, if that gives one of `widths`.
+def keep_empty_columns(corpus: Corpus, widths: tuple[int, ...]) -> None:
+    """Read every cell of a column file as a column, if that gives one of `widths`.
 
-        A file alone cannot show whether a cell that is always empty is a column; a model can.
-        """
-        if self.layout.width < self.layout.cell_count and self.layout.cell_count in widths:
-            layout = copy.copy(self.layout)
-            layout.width, layout.has_empty_cells = layout.cell_count, True
-            table = layout.tabulate(self.path, [self._table.data.decode()], self._first_line)
-            ColumnCorpus.__init__(self, self.path, layout, table, self._first_line)
+    A file alone cannot show whether a cell that is always empty is a column; a model can.
+    """
+    if not isinstance(text := corpus.original, _ColumnText):
+        return
+    if text.layout.width < text.layout.cell_count and text.layout.cell_count in widths:
+        layout = copy.copy(text.layout)
+        layout.width, layout.has_empty_cells = layout.cell_count, True
+        wider = layout.parse(corpus.path, [text.table.data.decode()], text.first_line)
+        vars(corpus).update(vars(wider))
 
 
 def word_widths(lines: Lines) -> Array:

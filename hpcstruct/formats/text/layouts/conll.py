@@ -8,9 +8,10 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
+from hpcstruct.formats.text.layouts.fields import FieldText
 from hpcstruct.formats.text.layouts.refusals import wrong_layout
 from hpcstruct.formats.text.scanning.fields import Cells, Lines, sentence_openers, tabulate, usual
-from hpcstruct.formats.text.sentences.corpus import COLUMN_NAMES, Corpus, quoted
+from hpcstruct.formats.text.sentences.corpus import COLUMN_NAMES, Corpus, Schema, quoted
 
 _WIDTH = 1 + len(COLUMN_NAMES)
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
@@ -49,10 +50,10 @@ class ConllLayout:
         find_words = functools.partial(_find_words, path, width)
         table = tabulate(texts, first_line, self._at_spaces, width, find_words)
         places = {name: place for place, name in enumerate(self._names, 1)}
-        corpus = Corpus(path, "conllu", table, places)
+        schema = Schema.of_fields("conllu", places)
         if tuple(self._names) != COLUMN_NAMES:
-            corpus.aliases = {str(place): name for name, place in places.items()}
-        return corpus
+            schema = schema._replace(aliases={str(place): name for name, place in places.items()})
+        return FieldText(table, places).corpus(path, schema)
 
 
 def declared_columns(sample: str) -> list[str]:

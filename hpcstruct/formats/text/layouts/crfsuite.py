@@ -9,11 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.core.types import Array
+from hpcstruct.core.errors import bad_file
 from hpcstruct.formats.text.scanning.decoding import LINE_END, split_lines
-from hpcstruct.formats.text.sentences.attributes import LARGEST_VALUE, AttributeSequences, numbering
-from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS, Column, quoted
+from hpcstruct.formats.text.sentences.attributes import (
+    LARGEST_VALUE,
+    SCHEMA,
+    GivenAttributes,
+    numbering,
+)
+from hpcstruct.formats.text.sentences.column import Attributes, Column
+from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS, Corpus, quoted
+from hpcstruct.formats.text.sentences.origin import Origin
 
 _WEIGHT = "@weight"
 _NUMBER = re.compile(r" *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)? *")
@@ -23,26 +29,16 @@ _LIKE_AN_ATTRIBUTE = re.compile(r"[^=:]+[=:].|__[BE]OS__$")
 _SAMPLE_LINES = 1000
 
 
-@dataclass(eq=False)
-class CrfsuiteData(AttributeSequences):
-    """Attribute sequences, with their file's text so that predictions can be written into it."""
-
-    lines: Array  # int64 [items]
+@dataclass(frozen=True)
+class _CrfsuiteText(GivenAttributes):
+    pieces: list[str]
     first_line: int
-    texts: list[str]
 
-    def line_of(self, item: int) -> int:
-        return int(self.lines[item])
-
-    def refusal(self, item: int, cause: str, remedy: str) -> InputError:
-        return bad_file(self.path, cause, remedy, self.line_of(item))
-
-    def render(self, changes: Mapping[str, Column]) -> str:
-        """The text as it was read, with the labels replaced."""
+    def render(self, corpus: Corpus, changes: Mapping[str, Column]) -> str:
         labels = changes["label"]
         names = [name.replace("\\", "\\\\").replace(":", "\\:") for name in labels.names]
-        pieces = LINE_END.split("".join(self.texts))
-        places = (2 * (self.lines - self.first_line)).tolist()
+        pieces = LINE_END.split("".join(self.pieces))
+        places = (2 * (corpus.origin.lines - self.first_line)).tolist()
         for place, label in zip(places, labels.ids.tolist(), strict=True):
             _, tab, attributes = pieces[place].partition("\t")
             pieces[place] = names[label] + tab + attributes
@@ -74,7 +70,7 @@ class CrfsuiteLayout:
             return False  # The last fields are labels.
         return is_ragged or 2 * sum(map(bool, map(_LIKE_AN_ATTRIBUTE.match, fields))) > len(fields)
 
-    def parse(self, path: str, texts: Iterable[str], first_line: int) -> CrfsuiteData:
+    def parse(self, path: str, texts: Iterable[str], first_line: int) -> Corpus:
         reader = _Reader(path, first_line)
         for text in texts:
             reader.add(text)
@@ -120,7 +116,7 @@ class _Reader:
         fields = "\t".join(rests).split("\t") if rests else []
         self._fields.append(np.fromiter(map(self._numbers.__getitem__, fields), np.int32))
 
-    def finish(self) -> CrfsuiteData:
+    def finish(self) -> Corpus:
         self._end_sequence()
         fields = np.concatenate(self._fields)
         starts = np.cumsum([0, *self._field_counts])
@@ -131,32 +127,27 @@ class _Reader:
             remedy = "Give CRFsuite data: a label, then attributes, with tabs between"
             raise bad_file(self._path, "no line has an attribute", remedy, self._lines[0])
         values = np.ones(len(names), np.float32)
-        labels = Column.of(self._labels).mapped(lambda name: _ESCAPE.sub(r"\1", name.strip()))
-        data = CrfsuiteData(
-            self._path,
-            np.array(self._offsets),
-            np.array(self._importance),
-            {"label": labels},
-            starts,
-            Column(ids, names),
-            values,
-            np.array(self._lines, np.int64),
-            self._first_line,
-            self._texts,
-        )
         for number, field in enumerate(names):
             if ":" in field or "\\" in field:
                 names[number], text = _split_field(field)
                 value = _number(text) if text else 1.0
                 if not abs(value) <= LARGEST_VALUE:
-                    raise data.refusal(
-                        data.item_of(int(np.argmax(ids == number))),
-                        f"the value {quoted(text)} in {quoted(field)} is not a finite number",
-                        r"Write name:0.5 for a value, and \: for a colon in a name",
-                    )
+                    item = np.searchsorted(starts, np.argmax(ids == number), side="right") - 1
+                    cause = f"the value {quoted(text)} in {quoted(field)} is not a finite number"
+                    remedy = r"Write name:0.5 for a value, and \: for a colon in a name"
+                    raise bad_file(self._path, cause, remedy, self._lines[item])
                 values[number] = value
-        data.values = values[ids]
-        return data
+        labels = Column.of(self._labels).mapped(lambda name: _ESCAPE.sub(r"\1", name.strip()))
+        offsets = np.array(self._offsets)
+        return Corpus(
+            offsets,
+            {"label": labels},
+            SCHEMA,
+            Origin.of(self._path, offsets, np.array(self._lines, np.int64)),
+            attributes=Attributes.of(starts, Column(ids, names), values[ids]),
+            importance=np.array(self._importance),
+            original=_CrfsuiteText(self._texts, self._first_line),
+        )
 
     def _end_sequence(self) -> None:
         length = len(self._lines) - self._offsets[-1]

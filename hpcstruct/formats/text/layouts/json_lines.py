@@ -1,6 +1,5 @@
 """JSON Lines with a sentence in each object, as Hugging Face data sets are saved."""
 
-import functools
 import hashlib
 import itertools
 import json
@@ -12,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.core.types import Array
 from hpcstruct.formats.text.layouts.refusals import wrong_layout
 from hpcstruct.formats.text.scanning.decoding import LINE_END, split_lines
-from hpcstruct.formats.text.sentences.corpus import Column, Corpus, LazyColumns, counted, quoted
+from hpcstruct.formats.text.sentences.column import Column, LazyColumns
+from hpcstruct.formats.text.sentences.corpus import Corpus, Original, Schema, counted, quoted
+from hpcstruct.formats.text.sentences.origin import Origin
 
 _WORD_KEYS = ("tokens", "words")
 _LABEL_KEYS = ("ner_tags", "labels", "tags")
@@ -46,15 +46,15 @@ class JsonLayout:
     def recognises(cls, sample: str) -> bool:
         return _START.match(sample) is not None
 
-    def parse(self, path: str, texts: Iterable[str], first_line: int) -> "JsonCorpus":
-        return JsonCorpus(path, self, list(texts), first_line)
+    def parse(self, path: str, texts: Iterable[str], first_line: int) -> Corpus:
+        return _JsonText(path, self, list(texts), first_line).corpus()
 
 
-class JsonCorpus(Corpus):
-    """Its columns are named by their keys. An object without words is no sentence."""
+class _JsonText(Original):
+    """The columns are named by their keys. An object without words is no sentence."""
 
     def __init__(self, path: str, layout: JsonLayout, texts: list[str], first_line: int) -> None:
-        self.path, self.format, self.aliases = path, "jsonl", {}
+        self._path = path
         self._texts, self._first_line, self._layout = texts, first_line, layout
         self._lists: dict[str, list[Any]] = {key: [] for key in layout.keys}
         self._lines: list[int] = []
@@ -63,39 +63,30 @@ class JsonCorpus(Corpus):
                 self._lines.append(number)
                 for key, lists in self._lists.items():
                     lists.append(record.get(key))
-        self.offsets = np.cumsum([0, *map(len, self._lists[layout.words])])
-        self.columns = LazyColumns(layout.keys, self._column)
-        self._refuse_long_sentences("Put each sentence in an object of its own")
 
-    @property
-    def word_column(self) -> str:
-        return self._layout.words
+    def corpus(self) -> Corpus:
+        words, *others = self._layout.keys
+        offsets = np.cumsum([0, *map(len, self._lists[words])])
+        usual = next((key for key in [*_LABEL_KEYS, *others[::-1]] if key in others), "labels")
+        lines = np.repeat(np.array(self._lines, np.int64), np.diff(offsets))
+        columns = LazyColumns(self._layout.keys, self._column)
+        origin = Origin.of(self._path, offsets, lines)
+        corpus = Corpus(offsets, columns, Schema("jsonl", words, usual), origin, original=self)
+        corpus.refuse_long_sentences("Put each sentence in an object of its own")
+        return corpus
 
-    @property
-    def usual_label(self) -> str:
-        keys = self._layout.keys[1:]
-        return next((key for key in [*_LABEL_KEYS, *keys[::-1]] if key in keys), "labels")
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.offsets.astype("<i8").tobytes())
+    def fingerprint(self, corpus: Corpus) -> str:
+        digest = hashlib.sha256(corpus.offsets.astype("<i8").tobytes())
         for lists in self._lists.values():
             text = unicodedata.normalize("NFC", json.dumps(lists, ensure_ascii=False))
             digest.update(text.encode(errors="replace"))
         return digest.hexdigest()
 
-    @functools.cached_property
-    def lines(self) -> Array:
-        return np.repeat(np.array(self._lines, np.int64), np.diff(self.offsets))
-
-    def heads(self) -> Array:
-        cause = "this is JSON Lines, which has no HEAD column"
-        raise bad_file(self.path, cause, "Give a CoNLL-U or CoNLL-X treebank")
-
-    def render(self, changes: Mapping[str, Column]) -> str:
+    def render(self, corpus: Corpus, changes: Mapping[str, Column]) -> str:
         """The objects with the keys in `changes` set, and all other keys as they were."""
         pieces = LINE_END.split("".join(self._texts))
         values = {key: self._json_values(key, column) for key, column in changes.items()}
-        spans = itertools.pairwise(self.offsets.tolist())
+        spans = itertools.pairwise(corpus.offsets.tolist())
         for line, (start, end) in zip(self._lines if changes else [], spans, strict=False):
             place = 2 * (line - self._first_line)
             record = json.loads(pieces[place]) | {key: values[key][start:end] for key in values}
@@ -120,18 +111,18 @@ class JsonCorpus(Corpus):
             if record is None or not isinstance(record.get(words), list):
                 cause = f"there is no list {words!r}"
                 cause = "the line is not a JSON object" if record is None else cause
-                raise wrong_layout(self.path, number, line.strip(), cause, _EXAMPLE)
+                raise wrong_layout(self._path, number, line.strip(), cause, _EXAMPLE)
             yield number, record
 
     def _column(self, key: str) -> Column:
         """A key is checked only when it is used, since a list may fit the words by chance."""
         for line, values, words in zip(
-            self._lines, self._lists[key], self._lists[self.word_column], strict=True
+            self._lines, self._lists[key], self._lists[self._layout.words], strict=True
         ):
             if _length(values) != len(words) or not _is_flat(values):
                 found = counted(_length(values), "value") if _is_flat(values) else "no plain values"
                 cause = f"{quoted(key)} has {found} for {counted(len(words), 'word')}"
-                raise bad_file(self.path, cause, "Give a string or a number for each word", line)
+                raise bad_file(self._path, cause, "Give a string or a number for each word", line)
         return Column.of(list(itertools.chain.from_iterable(self._lists[key]))).mapped(_as_text)
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text.layouts.conll import COLUMN_NAMES
+from hpcstruct.formats.text.layouts.fields import FieldText
 from hpcstruct.formats.text.scanning.decoding import count_line_ends, split_lines
 from hpcstruct.formats.text.scanning.fields import Lines, sentence_openers, tabulate
-from hpcstruct.formats.text.sentences.corpus import MAX_SENTENCE_WORDS, Corpus
+from hpcstruct.formats.text.sentences.corpus import COLUMN_NAMES, MAX_SENTENCE_WORDS, Corpus, Schema
 
 _BLANK_COLUMNS = "\t_" * (len(COLUMN_NAMES) - 1)
 _LINES_IN_A_BLOCK = 500
@@ -57,10 +57,9 @@ class PlainBlock:
 
         table = tabulate(["\n".join(rows) + "\n"], 1, False, width, find_words)
         lines = np.array(numbers)[np.cumsum(table.opens_sentence) - 1]
-        table = dataclasses.replace(table, lines=lines)
-        corpus = Corpus(self.path, self.format, table, places)
-        corpus.given_texts = list(map(dict(self.lines).__getitem__, numbers))
-        return corpus
+        texts = list(map(dict(self.lines).__getitem__, numbers))
+        text = FieldText(dataclasses.replace(table, lines=lines), places, given_texts=texts)
+        return text.corpus(self.path, Schema.of_fields(self.format, places))
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.sentences.corpus import Column, describe_size
+from hpcstruct.formats.text.sentences.column import Attributes, Column
+from hpcstruct.formats.text.sentences.corpus import Corpus, Original, Schema
+from hpcstruct.formats.text.sentences.origin import Origin
 
+SCHEMA = Schema("crfsuite")
 LARGEST_VALUE = 1e38
 Item = Mapping[str, Any] | Iterable[str]
 
@@ -27,87 +29,47 @@ def numbering() -> dict[Any, int]:
     return defaultdict(itertools.count().__next__)
 
 
-@dataclass(eq=False)
-class AttributeSequences:
-    """Sequences of items, each a list of entries. An entry is an attribute with its value.
-
-    Sequence i has the items offsets[i]:offsets[i + 1], and item j has the entries
-    starts[j]:starts[j + 1].
-    """
-
-    format: ClassVar[str] = "crfsuite"
-
-    path: str
-    offsets: Array  # int64 [sequences + 1]
-    importance: Array  # float64 [sequences]: each sequence's weight in training
-    columns: dict[str, Column]  # `label`, if there are labels
-    starts: Array  # int64 [items + 1]
-    attributes: Column  # each entry's name; names may repeat
-    values: Array  # float32 [entries]
-
-    @classmethod
-    def of(
-        cls,
-        sequences: Sequence[Sequence[Item]],
-        labels: Sequence[Sequence[str]] | None = None,
-        path: str = "sequences",
-    ) -> Self:
-        """From lists of names or dicts, read as python-crfsuite reads them.
-
-        Empty sequences are left out.
-        """
-        lengths = list(map(len, sequences))
-        if labels is not None and lengths != list(map(len, labels)):
-            raise bad_file(path, "items and labels differ in number", "Give each item one label")
-        items = list(_flat(sequences))
-        try:
-            sizes, attributes, values = _distinct_entries(items)
-        except (TypeError, ValueError, OverflowError):
-            raise _first_fault(path, sequences) from None
-        data = cls(
-            path,
-            np.array([0, *itertools.accumulate(lengths)]),
-            np.ones(len(lengths) - lengths.count(0)),
-            {} if labels is None else {"label": Column.of(list(_flat(labels)))},
-            np.array([0, *itertools.accumulate(sizes)]),
-            attributes,
-            values,
-        )
-        if not abs(values).max(initial=0) <= LARGEST_VALUE:
-            entry = int(np.argmin(abs(values) <= LARGEST_VALUE))
-            cause = f"feature {attributes.names[attributes.ids[entry]]!r} is {values[entry]}"
-            raise data.refusal(data.item_of(entry), cause, "Give every feature a finite value")
-        data.offsets = np.unique(data.offsets) if 0 in lengths else data.offsets
-        data.values = values.astype(np.float32)
-        return data
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    @property
-    def has_values(self) -> bool:
-        """Whether some value is not 1."""
-        return not (self.values == 1).all()
-
-    def describe(self) -> str:
-        return describe_size(self.format, len(self), self.offsets[-1])
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for numbers in (self.offsets, self.importance, self.starts, self.values):
-            digest.update(numbers.astype("<f8").data)
-        for column in (*self.columns.values(), self.attributes):
+class GivenAttributes(Original):
+    def fingerprint(self, corpus: Corpus) -> str:
+        attributes, digest = corpus.attributes, hashlib.sha256()
+        assert attributes is not None and corpus.importance is not None
+        for each in (corpus.offsets, corpus.importance, attributes.starts, attributes.all_values()):
+            digest.update(each.astype("<f8").data)
+        for column in (*corpus.columns.values(), attributes.names):
             distinct = Column.of(column.names)
             digest.update(distinct.ids[column.ids].astype("<i4").data)
             digest.update("\t".join(distinct.names).encode("utf-8", "surrogatepass"))
         return digest.hexdigest()
 
-    def item_of(self, entry: int) -> int:
-        return int(np.searchsorted(self.starts, entry, side="right")) - 1
 
-    def refusal(self, item: int, cause: str, remedy: str) -> InputError:
-        sequence = np.searchsorted(self.offsets, item, side="right") - 1
-        return bad_file(f"{self.path}[{sequence}][{item - self.offsets[sequence]}]", cause, remedy)
+def attribute_corpus(
+    sequences: Sequence[Sequence[Item]],
+    labels: Sequence[Sequence[str]] | None = None,
+    path: str = "sequences",
+) -> Corpus:
+    """From lists of names or dicts, read as python-crfsuite reads them.
+
+    Empty sequences are left out.
+    """
+    lengths = list(map(len, sequences))
+    if labels is not None and lengths != list(map(len, labels)):
+        raise bad_file(path, "items and labels differ in number", "Give each item one label")
+    try:
+        sizes, names, values = _distinct_entries(list(_flat(sequences)))
+    except (TypeError, ValueError, OverflowError):
+        raise _first_fault(path, sequences) from None
+    offsets = np.array([0, *itertools.accumulate(filter(None, lengths))])
+    starts = np.array([0, *itertools.accumulate(sizes)])
+    columns = {} if labels is None else {"label": Column.of(list(_flat(labels)))}
+    data = Corpus(offsets, columns, SCHEMA, Origin.of_lists(path, lengths))
+    if not abs(values).max(initial=0) <= LARGEST_VALUE:
+        entry = int(np.argmin(abs(values) <= LARGEST_VALUE))
+        cause = f"feature {names.names[names.ids[entry]]!r} is {values[entry]}"
+        item = int(np.searchsorted(starts, entry, side="right")) - 1
+        raise data.refusal(item, cause, "Give every feature a finite value")
+    data.attributes = Attributes.of(starts, names, values.astype(np.float32))
+    data.importance, data.original = np.ones(len(data)), GivenAttributes()
+    return data
 
 
 def _distinct_entries(items: list[Any]) -> tuple[Iterable[int], Column, Array]:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +13,8 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.formats.dense import DenseSequences
-from hpcstruct.formats.text.sentences.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import FEATURES, Column, Corpus, quoted
+from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel, ExportingModel
 from hpcstruct.models.base import (
@@ -124,7 +123,7 @@ class Chain(
         model = cls(state | cls.search_state(settings))
         model.share_indexes(blocks)
 
-        def encode(block: Any) -> Examples:
+        def encode(block: Corpus) -> Examples:
             nodes = stored_sites("node", model.nodes.encode(data.nodes(block)))
             edges = stored_sites("edge", model.edges.encode(data.edges(block)))
             whole = {"offsets": block.offsets, "importance": data.reader.importance(block)}
@@ -142,10 +141,10 @@ class Chain(
         self.edges.share_index(blocks)
 
     @classmethod
-    def dense_features(cls, data: Any, settings: Settings) -> Array | None:
-        return data.features if isinstance(data, DenseSequences) else None
+    def dense_features(cls, data: Corpus, settings: Settings) -> Array | None:
+        return data.numbers.get(FEATURES)
 
-    def encode(self, data: Any) -> Examples:
+    def encode(self, data: Corpus) -> Examples:
         if self.input.edges_vary:
             edges = self.edges.encode(self.input.edges(data))
         else:
@@ -155,12 +154,12 @@ class Chain(
     @functools.cached_property
     def _usual_edges(self) -> Sites:
         """The edges of a sequence of two sites, which are all that there are unless they vary."""
-        return self.edges.encode(self.input.edges(SimpleNamespace(offsets=np.array([0, 2]))))
+        return self.edges.encode(self.input.edges(listed_corpus("", [["a", "b"]])))
 
     def describe(self) -> str:
         return super().describe() + tag_scheme.describe(self.state["scheme"])
 
-    def tally(self, data: Any, predicted: Array) -> Tally:
+    def tally(self, data: Corpus, predicted: Array) -> Tally:
         gold, unknown = self.gold(data), self.state["unknown_label"]
         if not partial_labels.is_partial(gold.names, unknown):
             return super().tally(data, predicted)
@@ -292,7 +291,7 @@ class Chain(
     def as_crfsuite(self, weights: Array) -> bytes:
         return load("models.sequences.chain.crfsuite:exported_bytes")(self, weights)
 
-    def fit_temperature(self, data: Any, weights: Array) -> float | None:
+    def fit_temperature(self, data: Corpus, weights: Array) -> float | None:
         return fit_temperature(self, data, weights)
 
     def explain(
@@ -336,7 +335,7 @@ def _from_labels(data: Labelled, settings: Settings) -> tuple[Tree, Encoder]:
     labels, scheme, gold = tag_scheme.choose(data.blocks, data.gold, data.names, wanted)
     count = len(scheme["states"])
 
-    def gold_pairs(block: Any) -> Array:
+    def gold_pairs(block: Corpus) -> Array:
         states = gold(block)
         return np.roll(states, 1) * count + states
 

@@ -5,34 +5,24 @@ hashes all its entries, and no attribute's name is put together in Python.
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.sentences.attributes import LARGEST_VALUE, AttributeSequences
+from hpcstruct.formats.text.sentences.attributes import LARGEST_VALUE, SCHEMA
+from hpcstruct.formats.text.sentences.column import Attributes, Column
+from hpcstruct.formats.text.sentences.corpus import Corpus
+from hpcstruct.formats.text.sentences.origin import Origin
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.models.sequences.features.vocabulary.names import hash_span, key_of, points_of
-from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
 
 _PLAIN = frozenset({str, bool, int, float, np.float32, np.float64, np.bool_})
 _COLON = np.array([ord(":")], np.uint32)
 _flat = itertools.chain.from_iterable
 
 
-class KeyedSentence(NamedTuple):
-    """Stands in for `AttributeSequences` in labelling."""
-
-    offsets: Array
-    keyed: Keyed
-    format: str = AttributeSequences.format
-
-    def refusal(self, item: int, cause: str, remedy: str) -> InputError:
-        return bad_file(f"data[0][{item}]", cause, remedy)
-
-
-def keyed_sentence(items: list[Any]) -> KeyedSentence | None:
+def keyed_sentence(items: list[Any]) -> Corpus | None:
     """None unless the items are flat dicts of text and numbers that a batch would accept."""
     if set(map(type, items)) != {dict}:
         return None
@@ -55,8 +45,9 @@ def keyed_sentence(items: list[Any]) -> KeyedSentence | None:
     if not _hash_entries(points, reals, keys, values):
         return None
     starts = np.array([0, *itertools.accumulate(map(len, items))])
-    keyed = Keyed(starts, np.arange(len(keys), dtype=np.int32), keys, values, lambda _: {})
-    return KeyedSentence(np.array([0, len(items)]), keyed)
+    nameless = Column(np.arange(len(keys), dtype=np.int32), [])
+    offsets, origin = np.array([0, len(items)]), Origin.of_lists("data", [len(items)])
+    return Corpus(offsets, {}, SCHEMA, origin, {}, Attributes(starts, nameless, values, keys))
 
 
 @kernel

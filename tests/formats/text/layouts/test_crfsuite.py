@@ -21,8 +21,9 @@ TEXT = (
 
 
 def items_of(data):
-    entries = list(zip(data.attributes.values(), data.values.tolist(), strict=True))
-    return [entries[start:end] for start, end in pairwise(data.starts)]
+    names, values = data.attributes.names.values(), data.attributes.all_values().tolist()
+    entries = list(zip(names, values, strict=True))
+    return [entries[start:end] for start, end in pairwise(data.attributes.starts)]
 
 
 def test_names_values_escapes_and_weights(tmp_path):

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.records import Records
-from hpcstruct.formats.text.sentences.attributes import AttributeSequences
+from hpcstruct.formats.text.sentences.attributes import attribute_corpus
 from hpcstruct.learners.base import Problem
 from hpcstruct.learners.lbfgs import Lbfgs
 from hpcstruct.models.sequences.chain.model import Chain
@@ -180,15 +180,15 @@ def test_feature_dicts_are_read_as_python_crfsuite_reads_them():
         ["bias", "w=b"],
         {},
     ]
-    data = AttributeSequences.of([items], [["A", "B", "A"]])
+    data = attribute_corpus([items], [["A", "B", "A"]])
     entries = list(zip(data.attributes.values(), data.values.tolist(), strict=True))
     found = [dict(entries[start:end]) for start, end in itertools.pairwise(data.starts)]
     assert found == pycrfsuite.ItemSequence(items).items()
     model, examples = Chain.build(data, settings_of(Chain, pairs="all"))
-    unlabelled = model.encode(AttributeSequences.of([items]))
+    unlabelled = model.encode(attribute_corpus([items]))
     assert predict(model, unlabelled, train_perceptron(model, examples)).T.tolist() == [[0, 1, 0]]
     with pytest.raises(InputError, match=r"sequences\[1\]\[0\]: feature 'n' is nan"):
-        AttributeSequences.of([items, [{"n": float("nan")}]])
+        attribute_corpus([items, [{"n": float("nan")}]])
 
 
 def test_allowed_labels_confine_inference(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hpcstruct import api
-from hpcstruct.formats.text.sentences.listed import ListedCorpus
+from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.models.sequences.inputs import TemplateInput
 from tests.formats.text.test_published import PUBLISHED
 
@@ -12,7 +12,7 @@ from tests.formats.text.test_published import PUBLISHED
 def features(*lines):
     state = {"format": "columns", "width": 2, "label": "1", "inputs": ["0"], "templates": lines}
     reader = TemplateInput(state)
-    keyed = reader.nodes(ListedCorpus("data", [["Éa-12", "b+c"], ["Zed"]]))
+    keyed = reader.nodes(listed_corpus("data", [["Éa-12", "b+c"], ["Zed"]]))
     return reader.node_names(keyed.origins(np.arange(len(keyed.ids))))
 
 
