@@ -1,11 +1,9 @@
 """Write a chain that was trained on named features as a CRFsuite model."""
 
-import os
 import sys
 from typing import TYPE_CHECKING
 
 from hpcstruct import command
-from hpcstruct.core.errors import bad_file
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
@@ -21,13 +19,9 @@ def main(argv: list[str], team: "Team") -> int:
 
     from hpcstruct.api.predictor import load
     from hpcstruct.formats.output import refuse_terminal
-    from hpcstruct.models.stored import model_file
 
-    predictor, output = load(arguments.model), arguments.output
-    if os.path.exists(output) and model_file(arguments.model).samefile(output):
-        raise bad_file(output, "this is the model itself", "Choose another name")
-    refuse_terminal(output, ".crfsuite")
-    predictor.export(output)
+    refuse_terminal(arguments.output, ".crfsuite")
+    load(arguments.model).export(arguments.output)
     return 0
 
 

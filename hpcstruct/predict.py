@@ -1,13 +1,11 @@
 """Label files with a trained model. The output is the input with the predictions filled in."""
 
 import functools
-import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcstruct import command
-from hpcstruct.core.errors import bad_file
+from hpcstruct.core.guard import refuse_losses
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
@@ -34,13 +32,14 @@ def main(argv: list[str], team: "Team") -> int:
     if team.broadcast(team.on_root(lambda: many_files.is_many(inputs, output))):
         tasks = team.broadcast(team.on_root(lambda: many_files.plan_tasks(inputs, output, file)))
         digest = team.broadcast(team.on_root(lambda: many_files.digest_of(file)))
+    else:
+        team.on_root(lambda: refuse_losses([output or "-"], [file]))
     progress = Progress("lines", team.is_root, sys.stderr)
     with (
         team.memory_scope(),
         watch_compiling(lambda: progress.say("Compiling; later runs reuse the result.")),
     ):
         loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
-        team.on_root(lambda: _spare(file, output))
         request = Request(inputs[0], **arguments, **usual_reading(loaded.training))
         if loaded.probability_warning and (request.marginals or request.n_best or request.spans):
             progress.warn(loaded.probability_warning)
@@ -50,12 +49,6 @@ def main(argv: list[str], team: "Team") -> int:
         else:
             many_files.label_files(tasks, label, request, digest, team, progress.say)
     return 0
-
-
-def _spare(model: Path, output: str | None) -> None:
-    """Arrays are written as .h5 too, so the slip is an easy one."""
-    if output is not None and os.path.exists(output) and model.samefile(output):
-        raise bad_file(output, "this is the model itself", "Choose another name")
 
 
 def _parser() -> command.Parser:

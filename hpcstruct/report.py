@@ -36,12 +36,15 @@ def _parser() -> command.Parser:
 
 
 def _write_report(arguments: argparse.Namespace) -> None:
-    from hpcstruct.formats.output import text_writer
+    from hpcstruct.formats.output import check_output, text_writer
     from hpcstruct.formats.text.sentences.corpus import counted
     from hpcstruct.reporting.page import render_page
-    from hpcstruct.reporting.runs import read_runs
+    from hpcstruct.reporting.runs import metrics_file, read_runs
     from hpcstruct.runs.progress import Progress
 
+    # `runs/*` may name an earlier report too, which is not read.
+    read = [file for file in map(metrics_file, arguments.runs) if ".jsonl" in file.suffixes]
+    check_output(arguments.output, read)
     progress = Progress("lines", stream=sys.stderr)
     runs = read_runs(arguments.runs, progress.warn)
     with text_writer(arguments.output) as write:

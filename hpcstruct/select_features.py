@@ -100,6 +100,7 @@ def _carry_out(
     with contextlib.ExitStack() as cleanup:
         if settings["out"] is not None:
             folder = RunFolder(settings["out"], progress.warn)
+            team.on_root(lambda: folder.spare([request.path]))
             team.on_root(lambda: cleanup.enter_context(folder))
             cleanup.enter_context(giving_up_on_silence(stop, team, settings["out"]))
             stop.set_budget(settings["time_budget"])

@@ -7,12 +7,12 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from hpcstruct.api.data import (
-    FilePath,
     fixed_column,
     is_path,
     labelled,
@@ -21,10 +21,12 @@ from hpcstruct.api.data import (
 )
 from hpcstruct.api.ranks import collectively, keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.guard import FilePath, is_run_file, refuse_inputs
 from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
-from hpcstruct.formats.hdf5 import read_open_tree, write_tree
+from hpcstruct.formats.crfsuite_model.file import is_crfsuite_model
+from hpcstruct.formats.hdf5 import read_open_tree, read_tree, write_tree
 from hpcstruct.formats.output import open_output
 from hpcstruct.formats.text.notes import withheld
 from hpcstruct.formats.text.sentences.listed import kind_of
@@ -54,6 +56,9 @@ class Predictor:
 
     Under a launcher a rank predicts alone, unless all make the same call with `collective`.
     """
+
+    _sources: tuple[Path, ...] = ()
+    """The file that it was loaded from, if any."""
 
     def __init__(
         self, tree: Tree, structure: Structure | None = None, history: list[Tree] | None = None
@@ -166,6 +171,7 @@ class Predictor:
         paths, usual = (os.fspath(path), os.fspath(output)), usual_reading(self._tree["training"])
         request = Request(*paths, format, encoding, keep_labels, offsets=offsets, **usual)
         with collectively(collective) as team:
+            team.on_root(lambda: refuse_inputs([paths[1]], self._sources))
             label_file(self._loaded, request, team)
 
     def score(self, data: Any, *, collective: bool = False) -> dict[str, float]:
@@ -197,14 +203,19 @@ class Predictor:
 
     def save(self, path: FilePath) -> None:
         """Write a `model.h5`, whole or not at all. One rank may call it, or all."""
-        with open_output(os.fspath(path)) as file:
+        if is_run_file(path):
+            with contextlib.suppress(InputError):  # The run may have stored this very model there.
+                if np.array_equal(read_tree(path, "model")["weights"], self._weights):
+                    return
+        refuse_inputs([path], filter(is_crfsuite_model, self._sources))
+        with open_output(os.fspath(path), "model") as file:
             file.write(self._as_bytes())
 
     def export(self, path: FilePath) -> None:
         """Write a chain that was trained on named features as a CRFsuite model."""
-        data = having(ExportingModel, self._model, "export").as_crfsuite(self._weights)
+        refuse_inputs([path], self._sources)
         with open_output(os.fspath(path)) as file:
-            file.write(data)
+            file.write(having(ExportingModel, self._model, "export").as_crfsuite(self._weights))
 
     def __repr__(self) -> str:
         return f"<Predictor {self._model.name}: {self._model.describe()}>"
@@ -266,8 +277,12 @@ def load(path: FilePath, structure: Structure | type[Structure] | None = None) -
     """
     with keyword_errors():
         tree = stored.read_model_tree(os.fspath(path), may_be_own=structure is not None)
-    if structure is None:
-        return Predictor(tree)
+    predictor = Predictor(tree, None if structure is None else _instance(structure, tree, path))
+    predictor._sources = (stored.model_file(os.fspath(path)).absolute(),)
+    return predictor
+
+
+def _instance(structure: Structure | type[Structure], tree: Tree, path: FilePath) -> Structure:
     kind = structure if isinstance(structure, type) else type(structure)
     if not issubclass(kind, Structure):
         raise InputError(f"{kind.__name__} is no Structure. Give the class that was trained.")
@@ -280,4 +295,4 @@ def load(path: FilePath, structure: Structure | type[Structure] | None = None) -
         except TypeError as error:
             cause = f"{kind.__name__} cannot be made from its stored state ({error})"
             raise bad_file(path, cause, "Give an instance in place of the class") from None
-    return Predictor(tree, structure)
+    return structure

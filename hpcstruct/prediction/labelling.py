@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.base import Block, Source
-from hpcstruct.formats.output import text_writer
-from hpcstruct.formats.text.reading import RAW_TEXT
+from hpcstruct.formats.dense import DenseSource
+from hpcstruct.formats.grids.arrays import split_part
+from hpcstruct.formats.output import check_output, text_writer
+from hpcstruct.formats.text.reading import RAW_TEXT, TextSource
 from hpcstruct.formats.text.scanning.decoding import encoding_if_needed
 from hpcstruct.formats.text.sentences.corpus import words_of
 from hpcstruct.formats.text.unlabelled import RawSource
@@ -74,6 +77,11 @@ def label_file(loaded: StoredModel, request: Request, team: Team) -> None:
     def open_files() -> Any:
         source = open_as_trained(model, request)
         writer = text_writer if analyses or chunker else source.writer
+        if not os.path.isdir(request.input):
+            # Only an output that is the whole input, with predictions, may take its place.
+            is_copy = writer != text_writer and isinstance(source, TextSource | DenseSource)
+            is_in_place = is_copy and request.output not in (None, "-")
+            check_output(request.output, [] if is_in_place else [split_part(request.input)[0]])
         if isinstance(source, RawSource):
             reader = having(RawTextModel, model, "Raw text")
             blocks = reader.raw_blocks(source.chunks, not source.is_stream, weights)

@@ -4,27 +4,28 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpcstruct.core.atomic import replacing
 from hpcstruct.core.errors import HpcstructError, InputError, bad_file
+from hpcstruct.core.guard import refuse_losses
 from hpcstruct.formats.grids.image_files import SUFFIXES
-from hpcstruct.formats.output import open_output
 from hpcstruct.formats.paths import expand, is_pattern
 from hpcstruct.formats.text.sentences.corpus import counted
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction.labelling import Request
 
 RECEIPTS = ".hpcstruct-done"
-"""The hidden folder, within the output's, that has a receipt for each finished file."""
+"""The hidden folder, within the output's, that has a receipt for each output."""
 
 _FAILURES_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Task:
-    """One input, its output, and the receipt that is written once the output is whole."""
+    """One input, its output, and the receipt, which gets its digests once the output is whole."""
 
     input: str
     output: Path
@@ -63,9 +64,7 @@ def plan_tasks(given: list[str], folder: str | None, model: Path) -> list[Task]:
         raise InputError("Many files are written to a folder. Name one with -o.")
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise bad_file(folder, "this is a file, but there are many inputs", "Give -o a folder")
-    # A folder of inputs may hold the outputs of an earlier run.
-    found, home = expand(given), Path(folder).resolve()
-    inputs = [n for n in found if n in given or not Path(n).resolve().is_relative_to(home)] or found
+    inputs = [file for name in given for file in _files_to_label(name, Path(folder).resolve())]
     for name in inputs:
         if not os.path.isfile(name):
             is_pipe = name == "-" or os.path.exists(name)
@@ -74,22 +73,33 @@ def plan_tasks(given: list[str], folder: str | None, model: Path) -> list[Task]:
     names = {os.path.abspath(name): name for name in inputs}
     folders = [os.path.abspath(name) for name in given if os.path.isdir(name)]
     root = os.path.commonpath([*map(os.path.dirname, names), *folders])
-    taken = {os.path.realpath(path): name for path, name in names.items()}
-    taken[os.path.realpath(model)] = "the model"
-    tasks = []
+    tasks: dict[str, Task] = {}
     for path, name in names.items():
         relative = Path(path).relative_to(root)
         if relative.suffix.lower() in SUFFIXES:
             relative = relative.with_suffix(".png")  # Masks are PNG files.
-        output = Path(folder, relative)
-        if other := taken.get(os.path.realpath(output)):
-            cause = f"the output of {name} would replace {other}"
-            raise bad_file(output, cause, "Give -o a folder apart from the inputs")
-        taken[os.path.realpath(output)] = f"that of {name}"
-        task = Task(name, output, Path(folder, RECEIPTS, relative), os.path.getsize(path))
-        _spare_other_output(task)
-        tasks.append(task)
-    return tasks
+        task = Task(
+            name, Path(folder, relative), Path(folder, RECEIPTS, relative), os.path.getsize(path)
+        )
+        if (other := tasks.setdefault(os.path.realpath(task.output), task)) is not task:
+            cause = f"the output of {name} would replace that of {other.input}"
+            raise bad_file(task.output, cause, "Rename one of them")
+    refuse_losses([task.output for task in tasks.values()], [*inputs, model])
+    for task in tasks.values():
+        _spare_other_file(task)
+    return list(tasks.values())
+
+
+def _files_to_label(name: str, home: Path) -> list[str]:
+    """A folder or a pattern may take in earlier outputs, which are known by their receipts."""
+
+    def is_output(path: Path) -> bool:
+        return path.is_relative_to(home) and (home / RECEIPTS / path.relative_to(home)).is_file()
+
+    found = expand([name])
+    if home in Path(name).resolve().parents:  # Whatever is named within `home` is meant.
+        return found
+    return [file for file in found if not is_output(Path(file).resolve())] or found
 
 
 def label_files(
@@ -112,9 +122,9 @@ def label_files(
 
     def finish(task: Task, workers: Team) -> None:
         # The input's digest is taken first, so that a change during the work shows next time.
-        before = workers.on_root(lambda: _prepare(task))
+        facts = {"method": method, "input": workers.on_root(lambda: _begin(task))}
         label(dataclasses.replace(request, input=task.input, output=str(task.output)), workers)
-        workers.on_root(lambda: _write_receipt(task, {"method": method, "input": before}))
+        workers.on_root(lambda: _write_receipt(task, facts | {"output": digest_of(task.output)}))
 
     own = team.together(lambda: [t for t in tasks[team.rank :: team.size] if not is_finished(t)])
     left = [task for each in team.gather_to_all(own) for task in each]
@@ -129,6 +139,8 @@ def label_files(
                 finish(task, workers)
             except InputError as error:  # Any other, such as a full disk, would recur.
                 failures.append(str(error))
+                if workers.is_root and not task.output.exists():
+                    task.receipt.unlink(missing_ok=True)
 
     team.together(work)
     _report(sorted({text for each in team.gather_to_all(failures) for text in each}), team)
@@ -146,34 +158,41 @@ def _dealt(tasks: list[Task], ranks: int) -> list[list[Task]]:
     return hands
 
 
-def _spare_other_output(task: Task) -> None:
-    """An earlier command may have given this name to the output of another input."""
+def _spare_other_file(task: Task) -> None:
+    """The output's name may be that of a user's own file, or of another input's output."""
+    if not task.output.exists():
+        return
+    if not task.receipt.exists():
+        cause = f"predict has no receipt for this file, and the output of {task.input} would"
+        raise bad_file(task.output, f"{cause} replace it", "Remove it, or choose another folder")
     receipt = task.read_receipt()
     source = str(receipt.get("source", ""))
     is_other = os.path.isfile(source) and not os.path.samefile(source, task.input)
-    if is_other and task.output.exists() and receipt.get("input") != digest_of(task.input):
+    if is_other and receipt.get("input") != digest_of(task.input):
         cause = f"this is the output of {source}, and that of {task.input} would replace it"
         raise bad_file(task.output, cause, "Give both in one command, or choose another folder")
 
 
-def _prepare(task: Task) -> str | None:
-    try:
-        for path in task.output, task.receipt:
-            path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = f"the folder cannot be made ({error.strerror})"
-        raise HpcstructError(f"{error.filename}: {cause}. Write elsewhere.") from None
+def _begin(task: Task) -> str | None:
+    """The input's digest. A receipt comes first, so that no kill leaves an output without one."""
+    if not task.output.exists():
+        _write_receipt(task, {})
     return digest_of(task.input)
 
 
-def _write_receipt(task: Task, facts: dict[str, object]) -> None:
-    facts |= {"source": os.path.abspath(task.input), "output": digest_of(task.output)}
-    with open_output(str(task.receipt)) as file:
-        file.write(json.dumps(facts).encode())
+def _write_receipt(task: Task, facts: Mapping[str, object]) -> None:
+    try:
+        for path in task.output, task.receipt:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(task.receipt, syncs=False) as file:
+            file.write(json.dumps({**facts, "source": os.path.abspath(task.input)}).encode())
+    except OSError as error:
+        cause = f"writing failed ({error.strerror})"
+        raise HpcstructError(f"{task.output}: {cause}. Write elsewhere.") from None
 
 
 def _report(failures: list[str], team: Team) -> None:
     if failures:
-        lines = [*failures[:_FAILURES_SHOWN], *["..."] * (len(failures) > _FAILURES_SHOWN)]
+        lines = failures[:_FAILURES_SHOWN] + (["..."] if len(failures) > _FAILURES_SHOWN else [])
         lines.append("Any other files are labelled, and the same command will skip them.")
         team.raise_together(InputError("\n".join(lines)))

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.guard import CHECKPOINT, METRICS, MODEL
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.hdf5 import read_tree
 from hpcstruct.formats.text.scanning.decoding import read_lines
-from hpcstruct.runs.folder import CHECKPOINT, METRICS, MODEL
 from hpcstruct.training.history import History
 
 _LARGEST = 1e100
@@ -46,6 +46,10 @@ class Run:
         return sum(epoch["phases"].get(phase, 0) for epoch in self.epochs)
 
 
+def metrics_file(path: str) -> Path:
+    return Path(path, METRICS) if os.path.isdir(path) else Path(path)
+
+
 def read_runs(paths: Sequence[str], warn: Callable[[str], None]) -> list[Run]:
     """`runs/*` may name logs and other folders too: those are left out, with a warning."""
     files: dict[str, Path] = {}
@@ -53,7 +57,7 @@ def read_runs(paths: Sequence[str], warn: Callable[[str], None]) -> list[Run]:
     for path in paths:
         if not os.path.exists(path):
             raise bad_file(path, "there is no such run", "Give the folder named by train's --out")
-        file = Path(path, METRICS) if os.path.isdir(path) else Path(path)
+        file = metrics_file(path)
         if file.is_file() and ".jsonl" in file.suffixes:
             files.setdefault(os.path.realpath(file), Path(os.path.abspath(file)))
         else:

@@ -4,30 +4,33 @@ import contextlib
 import errno
 import json
 import os
-import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from hpcstruct.core.atomic import replacing
 from hpcstruct.core.errors import HpcstructError, InputError, bad_file
+from hpcstruct.core.guard import (
+    CHECKPOINT,
+    METRICS,
+    MODEL,
+    PREVIOUS_CHECKPOINT,
+    RUN_FILES,
+    refuse_inputs,
+)
 from hpcstruct.core.memory import format_bytes, free_disk
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.hdf5 import UnreadableFile, read_tree, write_tree
 from hpcstruct.runs.ownership import Ownership, restart_count
 
-MODEL = "model.h5"
-CHECKPOINT = "checkpoint.h5"
-PREVIOUS_CHECKPOINT = "checkpoint.previous.h5"
-METRICS = "metrics.jsonl"
 ROLL_CALL_PREFIX = ".roll-call-"
 FRESH_ONCE = "HPCSTRUCT_FRESH_ONCE"
 """Names a job that may be requeued. Its --fresh counts only until it has cleared the folder."""
 
-# `clear` removes these in order, so the newest checkpoint survives if it is interrupted.
-RUN_FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
 _CLEARED_BY = ".cleared-by"
-_PARTIAL = ".hpcstruct-{}.partial"
+_PARTIAL_STEM = "hpcstruct-run"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -58,11 +61,11 @@ class RunFolder:
                 undo.callback(self._ownership.release)
                 # Removing partial files also stops an older job that has just passed its
                 # ownership check: its rename then fails.
-                for partial in self.path.glob(_PARTIAL.format("*")):
+                for partial in self.path.glob(".hpcstruct-*.partial"):
                     partial.unlink(missing_ok=True)
                 for roll_call in self.path.glob(f"{ROLL_CALL_PREFIX}*"):
                     shutil.rmtree(roll_call, ignore_errors=True)
-                with self._partial_file():  # prove that the folder can be written
+                with tempfile.TemporaryFile(dir=self.path):  # The folder can be written.
                     undo.pop_all()
         except OSError as error:
             is_file = isinstance(error, FileExistsError)
@@ -74,6 +77,10 @@ class RunFolder:
 
     def __exit__(self, *_: object) -> None:
         self._ownership.release()
+
+    def spare(self, inputs: list[str]) -> None:
+        """Refuse a run whose own files would take the place of its data."""
+        refuse_inputs(self._files(), inputs)
 
     def require_space(self, size: int) -> None:
         """Raise unless the disk has room for the run's files to total `size` bytes.
@@ -169,25 +176,17 @@ class RunFolder:
         The file that it replaces is renamed to `keep_as`, if that is given.
         """
         target = self.path / name
-        with self._explaining(target), self._partial_file() as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+
+        def make_way() -> None:
             self._ownership.check()
             if keep_as is not None and target.exists():
                 target.replace(self.path / keep_as)
-            os.replace(file.name, target)
-            self._sync_names()
 
-    @contextlib.contextmanager
-    def _partial_file(self) -> Iterator[BinaryIO]:
-        partial = self.path / _PARTIAL.format(secrets.token_hex(8))
-        try:
-            with open(partial, "x+b") as file:
-                yield file
-        finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+        with (
+            self._explaining(target),
+            replacing(target, stem=_PARTIAL_STEM, before_rename=make_way) as file,
+        ):
+            yield file
 
     @contextlib.contextmanager
     def _explaining(self, target: Path) -> Iterator[None]:
@@ -202,11 +201,3 @@ class RunFolder:
                 f"{target}: cannot be written ({error.strerror or error}). {remedy} and run the "
                 "same command again: it goes on from the last checkpoint, if there is one."
             ) from None
-
-    def _sync_names(self) -> None:
-        with contextlib.suppress(OSError):  # not every file system can sync a folder
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)

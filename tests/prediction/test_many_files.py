@@ -1,11 +1,14 @@
 """`predict` on many files, against `predict` on each."""
 
 import gzip
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from hpcstruct.core.errors import InputError
+from hpcstruct.prediction import many_files
 from tests.formats.text.test_published import PLAIN, trained
 from tests.support import call_command, run_command
 
@@ -72,3 +75,40 @@ def test_nothing_is_overwritten(home):
     shutil.move("in", "moved")
     call_command("predict", "model.h5", "moved/a/x.txt", "-o", "out")
     assert (home / "out/x.txt").read_text() == PLAIN
+
+
+def test_a_file_without_a_receipt_is_no_earlier_output(home):
+    (home / "in/gold/a").mkdir(parents=True)
+    (home / "in/gold/a/x.txt").write_text("Jon\tB-LOC\n")
+    with pytest.raises(InputError, match=r"would replace in/gold/a/x\.txt, which is being read"):
+        call_command("predict", "model.h5", "in", "-o", "in/gold")
+    with pytest.raises(InputError, match=r"x\.txt: predict has no receipt"):
+        call_command("predict", "model.h5", "in/a", "in/b", "-o", "in/gold")
+    assert os.listdir(home / "in/gold") == ["a"]
+    assert (home / "in/gold/a/x.txt").read_text() == "Jon\tB-LOC\n"
+
+
+def test_inputs_within_the_output_folder_are_labelled(home, capsys):
+    (home / "extra.txt").write_text(PLAIN)
+    for said in "3 files to label; 0 already", "0 files to label; 3 already":
+        call_command("predict", "model.h5", "in/b", "extra.txt", "-o", "in")
+        assert said in capsys.readouterr().err
+    assert (home / "in/in/b/x.txt").read_text() == PLAIN * 2
+    (home / "in/in/b/new.txt").write_text(PLAIN)
+    call_command("predict", "model.h5", "in/in/b", "extra.txt", "-o", "in")
+    assert "3 files to label; 1 already" in capsys.readouterr().err
+
+
+def test_a_kill_just_after_an_output_leaves_it_known_as_one(home, monkeypatch):
+    def digest_of_inputs(path, digest_of=many_files.digest_of):
+        if "out" in Path(path).parts:
+            raise KeyboardInterrupt
+        return digest_of(path)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(many_files, "digest_of", digest_of_inputs)
+        call_command("predict", "model.h5", "in", "-o", "in/out")
+    assert list((home / "in/out").glob("[ab]/*"))
+    call_command("predict", "model.h5", "in", "-o", "in/out")
+    assert outputs(home / "in/out") == [PLAIN, PLAIN * 2, PLAIN * 3]
+    assert not (home / "in/out/out").exists()

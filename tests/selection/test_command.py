@@ -74,7 +74,7 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
     [
         (["--reduced", "x.xlsx"], "names no format"),
         (["--reduced", "nowhere/x.csv"], "cannot be written"),
-        (["--reduced", "tied.npy"], "the matrix itself"),
+        (["--reduced", "tied.npy"], "tied.npy, which is being read"),
         (["--time-budget", 5], "Add --out"),
         (["--dataset", "X"], "no named arrays"),
         (["--memory", "100"], "at least 1M"),

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.guard import refuse_losses
 from hpcstruct.core.types import Array
 from hpcstruct.formats.grids import manmade
 from hpcstruct.formats.grids.base import PICTURES_PER_BLOCK, Grids, Picture
 from hpcstruct.formats.grids.image_files import SUFFIXES, mask_as_png, read_image, read_mask
-from hpcstruct.formats.output import open_output, refuse_terminal
+from hpcstruct.formats.output import check_output, open_output, refuse_terminal
 
 _LAYOUT = "Put each image in FOLDER/images, and a mask of the same name in FOLDER/masks"
 
@@ -77,10 +78,12 @@ class ImageSource:
         inputs = (self._root, home, home / "images", home / "masks")
         if Path(output).resolve() in [path.resolve() for path in inputs]:
             raise bad_file(output, "the output would replace the input", "Write elsewhere")
+        annotated = [*self._files.values(), *(home / f"masks/{name}.png" for name in self._files)]
         if not self._root.is_dir():
             if Path(output).suffix.lower() not in ("", ".png"):
                 raise bad_file(output, "a mask is written as PNG", "End its name in .png")
-            return
+            return check_output(output, annotated)
+        refuse_losses([f"{output}/{name}.png" for name in self._files], annotated)
         try:
             Path(output).mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from scipy import sparse
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.arrays import write_arrays
-from hpcstruct.formats.output import open_output
+from hpcstruct.formats.output import check_output, open_output
 from hpcstruct.selection.matrices.base import Matrix
 from hpcstruct.selection.matrices.tables.cells import protect
 
@@ -21,10 +20,7 @@ def check_target(path: str, source: str) -> None:
     """Check the output path before the selection runs, so that no work is lost to a bad path."""
     if _suffix(path) not in _WRITERS:
         raise bad_file(path, "its ending names no format", f"Use one of {', '.join(_WRITERS)}")
-    if os.path.isdir(path) or not os.access(Path(path).parent, os.W_OK):
-        raise bad_file(path, "it cannot be written", "Name a file in a writable folder")
-    if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-        raise bad_file(path, "this is the matrix itself", "Choose another name")
+    check_output(path, [source])
 
 
 def write_columns(path: str, matrix: Matrix, columns: list[int]) -> None:

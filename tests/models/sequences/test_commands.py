@@ -130,7 +130,7 @@ def test_labels_fixed_in_arrays_are_kept(tmp_path, monkeypatch, dense_run):
 def test_arrays_keep_off_the_model_pipes_and_terminals(monkeypatch, dense_run):
     out = dense_run[0]
     path, model = out.parent / "train.npz", (out / "model.h5").read_bytes()
-    with pytest.raises(InputError, match="this is the model itself"):
+    with pytest.raises(InputError, match="which is being read"):
         call_command("predict", out, path, "-o", out / "model.h5")
     assert (out / "model.h5").read_bytes() == model
     with pytest.raises(InputError, match="standard input: arrays cannot be read from a pipe"):
