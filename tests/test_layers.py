@@ -1,6 +1,7 @@
 """The import rules of docs/architecture.md."""
 
 import ast
+import re
 
 from tests.support import ROOT
 
@@ -22,6 +23,8 @@ LAYERS = [
     "training",
     "reporting",
 ]
+FOOTING = {("core", "lock"), ("core", "atomic")}
+"""These import nothing else of the package, so even `jit` may use them."""
 
 
 def imports():
@@ -45,7 +48,9 @@ def inner_imports():
     found = {
         (source, folders_of(name[1:]))
         for source, name in imports()
-        if name[0] == "hpcstruct" and name[1:] not in [(), ("__version__",)]
+        if name[0] == "hpcstruct"
+        and name[1:] not in [(), ("__version__",)]
+        and name[1:3] not in FOOTING
     }
     assert len(found) > 100
     return found
@@ -63,6 +68,12 @@ def test_every_folder_has_a_layer():
 
 def test_imports_point_down():
     assert {edge for edge in inner_imports() if height(edge[1]) > height(edge[0])} == set()
+
+
+def test_the_footing_rests_on_itself():
+    for folder, file in FOOTING:
+        text = (PACKAGE / folder / f"{file}.py").read_text()
+        assert set(re.findall(r"hpcstruct\.(\w+)\.(\w+)", text)) <= FOOTING
 
 
 def test_learners_and_mpi_know_no_model():

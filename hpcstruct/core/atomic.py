@@ -1,7 +1,6 @@
 """The one way to write a file: it is either whole or as it was before."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import re
@@ -15,7 +14,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial", re.DOTALL)
+from hpcstruct.core.lock import Lock
+
+_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8,16}\.partial", re.DOTALL)
 _STARTED = time.time()
 
 
@@ -36,20 +37,16 @@ def replacing(
     stem = stem or _short_name(target.name)
     for leftover in _partial_files(target.parent).pop(stem, ()):
         _remove_if_abandoned(leftover)
-    partial = target.with_name(f".{stem}.{secrets.token_hex(4)}.partial")
-    with contextlib.ExitStack() as cleanup:
-        file = cleanup.enter_context(open(partial, "x+b"))
-        cleanup.enter_context(_removed_afterwards(partial))
-        with contextlib.suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        with contextlib.suppress(OSError):
-            shutil.copymode(target, partial)
-        yield file
-        file.flush()
-        if syncs:
-            os.fsync(file.fileno())
-        else:
-            os.close(os.dup(file.fileno()))  # NFS sends the data, and reports faults, on closing.
+    partial = target.with_name(f".{stem}.{secrets.token_hex(8)}.partial")
+    with _removed_afterwards(partial), Lock(partial) as lock:
+        lock.take()
+        with open(partial, "r+b") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, partial)
+            yield file
+            if syncs:
+                file.flush()
+                os.fsync(file.fileno())
         if before_rename is not None:
             before_rename()
         os.replace(partial, target)
@@ -83,16 +80,9 @@ def _partial_files(folder: Path) -> dict[str, list[Path]]:
 
 def _remove_if_abandoned(partial: Path) -> None:
     """A running writer locks its file. Where locks fail, another rank's is spared by its age."""
-    with contextlib.suppress(OSError), open(partial, "r+b") as file:
-        if os.fstat(file.fileno()).st_mtime >= _STARTED:
-            return
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return
-        except OSError:
-            pass
-        partial.unlink()
+    with contextlib.suppress(OSError), Lock(partial, create=False) as lock:
+        if partial.stat().st_mtime < _STARTED and lock.take():
+            partial.unlink()
 
 
 @contextlib.contextmanager

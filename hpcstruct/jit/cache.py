@@ -15,7 +15,6 @@ import os
 import pickle
 import sys
 import tempfile
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from hpcstruct.core.atomic import replacing
 from hpcstruct.core.lock import Lock
 from hpcstruct.jit import PORTABLE
 from hpcstruct.jit.sources import code_digest, digest, text_digest
@@ -105,13 +105,9 @@ class _KernelCache(NullCache):
             return
         path = self._path(_roots()[-1], signature, compiled.codegen)
         payload = dumps((signature, compiled._reduce()))
-        partial = path.with_suffix(f".{uuid.uuid4().hex}")
-        with contextlib.suppress(OSError):  # A full disk only costs the next run some compiling.
-            try:
-                partial.write_bytes(_checksum(path, payload) + payload)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+        # A full disk only costs the next run some compiling.
+        with contextlib.suppress(OSError), replacing(path, syncs=False) as file:
+            file.write(_checksum(path, payload) + payload)
 
     def flush(self) -> None:
         """Let other processes go on, once the kernel is stored or has failed to compile."""

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hpcstruct.core.errors import HpcstructError, bad_file
+from hpcstruct.core.guard import OWNER_FILE
 
-OWNER_FILE = ".owner"
 PATIENCE_SECONDS = 10.0
 """How long to wait for the lock: a killed job holds it until its last write returns."""
 

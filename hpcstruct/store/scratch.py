@@ -2,14 +2,12 @@
 
 import contextlib
 import io
-import os
-import secrets
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from hpcstruct.core.atomic import replacing
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import UnreadableFile, crc32, read_open_tree, write_tree
 
@@ -27,7 +25,7 @@ class Scratch:
     def put(self, name: str, array: Array) -> None:
         array = np.ascontiguousarray(array)
         self._headers.pop(name, None)
-        with self._replacing(f"{name}.npy") as file:
+        with replacing(self.folder / f"{name}.npy", syncs=False) as file:
             np.lib.format.write_array_header_1_0(
                 file, np.lib.format.header_data_from_array_1_0(array)
             )
@@ -56,11 +54,8 @@ class Scratch:
             return array
 
     def put_tree(self, name: str, tree: Tree, is_synced: bool = False) -> None:
-        with self._replacing(f"{name}.h5") as file:
+        with replacing(self.folder / f"{name}.h5", syncs=is_synced) as file:
             write_tree(file, _KIND, tree)
-            if is_synced:
-                file.flush()
-                os.fsync(file.fileno())
 
     def get_tree(self, name: str) -> Tree | None:
         """None if it is missing or damaged. A failure to read it is neither, and is raised."""
@@ -74,16 +69,6 @@ class Scratch:
     def discard(self, prefix: str) -> None:
         for path in self.folder.glob(f"{prefix}*"):
             path.unlink(missing_ok=True)
-
-    @contextlib.contextmanager
-    def _replacing(self, name: str) -> Iterator[BinaryIO]:
-        partial = self.folder / f".{secrets.token_hex(8)}.partial"
-        try:
-            with open(partial, "x+b") as file:
-                yield file
-            os.replace(partial, self.folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _checksum(data: Any) -> bytes:

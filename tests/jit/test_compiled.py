@@ -2,7 +2,6 @@ import errno
 import os
 import runpy
 import sys
-from pathlib import Path
 
 import numba
 import pytest
@@ -93,11 +92,10 @@ def test_a_fault_in_storing_or_loading_is_not_hidden(part, call, monkeypatch):
 
 
 def test_a_full_disk_only_costs_compiling_again(call, monkeypatch, tmp_path):
-    def fail(path, _):
-        path.touch()
+    def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fail)
+    monkeypatch.setattr(os, "replace", fail)
     assert [call(3), call(3)] == [(6, True), (6, True)]
     assert not list((tmp_path / "cache").glob("*-code-*/*"))
 
