@@ -1,6 +1,5 @@
 """Scoring a file of predictions against a gold file, whatever their format."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +10,7 @@ from hpcstruct.core.table import load
 from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.grids.reading import holds_grids, read_labelled_grids
 from hpcstruct.formats.text.layouts.columns import keep_empty_columns
+from hpcstruct.formats.text.scanning.decoding import encoding_if_needed
 from hpcstruct.formats.text.sentences.corpus import (
     COLUMN_NAMES,
     Column,
@@ -96,23 +96,14 @@ def score_files(
         labels = LabelPair.of_numbers(*sites)
         return Evaluation(grids[0].describe(), site_scores(*sites), labels=labels)
     gold = read_sequences(gold_path, format, encoding)
-    predicted = _read_predictions(predicted_path, format, encoding)
+    # `predict` always writes UTF-8, whatever the gold file's encoding.
+    predicted = read_sequences(predicted_path, format, encoding_if_needed(predicted_path, encoding))
     if gold.schema.has_empty_cells:
         keep_empty_columns(predicted, (len(gold.columns),))
     if gold.format != predicted.format:
         cause = f"the format is {predicted.format}, but that of {gold.path} is {gold.format}"
         raise bad_file(predicted.path, cause, "Give two files of one format")
     return load(SCORERS[gold.format])(gold, predicted, label)
-
-
-def _read_predictions(path: str, format: str | None, encoding: str | None) -> Corpus:
-    """Try UTF-8 before the gold file's encoding, because `predict` always writes UTF-8."""
-    try:
-        return read_sequences(path, format)
-    except InputError:
-        if encoding is None or not os.path.isfile(path):
-            raise
-        return read_sequences(path, format, encoding)
 
 
 def score_treebanks(gold: Corpus, predicted: Corpus, label: str | None) -> Evaluation:

@@ -4,7 +4,6 @@ import bz2
 import codecs
 import contextlib
 import io
-import json
 import lzma
 import os
 import re
@@ -45,8 +44,11 @@ _NOT_TEXT = {
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
     rb"\s*<(?i:!doctype html|html>)": (_WEB_PAGE, "Download the raw file instead"),
 }
-_TO_WIDE_LINE_FEED = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|\0\0)(?:..)*?(?=\n\0|(\0\0)?\0\n)")
-_BYTE_ORDERS = ("-le", "-be")
+_MARKS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",  # The first starts with a UTF-16 mark.
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+    (codecs.BOM_UTF8,): "utf-8-sig",
+}
 _SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in the wrong byte order.
 # Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number
 # can then be counted in the decoded text.
@@ -258,10 +260,7 @@ def _look_ahead(stream: Any) -> tuple[bytes, io.BufferedReader]:
 
 
 def _choose_encoding(head: bytes, named: str | None) -> str:
-    """A file that shows its Unicode form overrides --encoding, which may be meant for another.
-
-    Without a byte-order mark the byte order is a guess, so a named byte order is trusted more.
-    """
+    """A byte-order mark overrides --encoding, which may be meant for another file."""
     named = "utf-8" if named is None else named
     try:
         "a".encode(named)
@@ -270,23 +269,16 @@ def _choose_encoding(head: bytes, named: str | None) -> str:
             f"--encoding is {named!r}, which is not a text encoding. "
             "Use a name such as utf-8, cp1252, latin-1 or gb18030."
         ) from None
-    head = head if b"\n" in head else head.replace(b"\r", b"\n")
-    # The call needs a mark or an ASCII character to start with, and a line feed is one.
-    # A stray zero byte beside one of many line feeds does not make the text wide.
-    line_feed = 2 * head.count(0) >= head.count(b"\n") and _TO_WIDE_LINE_FEED.match(head)
-    found = json.detect_encoding(head[line_feed.end() :] if line_feed else head)
-    both_give_order = all(
-        each.endswith(_BYTE_ORDERS) for each in (found, codecs.lookup(named).name)
-    )
-    return named if found == "utf-8" or both_give_order else found
+    return next((name for marks, name in _MARKS.items() if head.startswith(marks)), named)
 
 
 def _check_text(name: str, encoding: str, text: str, first_line: int) -> None:
     if (place := text.find("\0")) >= 0:
-        remedy = "Give a text file; if this is one, name its --encoding, such as utf-16-le"
-        line = first_line + count_line_ends(text[:place])
-        raise bad_file(name, "this is binary data (a zero byte), not text", remedy, line)
-    for sign in _UNDECODABLE + _SWAPPED_LINE_FEED * encoding.startswith("utf-16-"):
+        cause = "there are zero bytes, as in binary data or in UTF-16 without a byte-order mark"
+        remedy = "Remove them, or name the file's --encoding, such as utf-16-le or utf-32-le"
+        raise bad_file(name, cause, remedy, first_line + count_line_ends(text[:place]))
+    is_ordered = codecs.lookup(encoding).name.startswith("utf-16-")
+    for sign in (_UNDECODABLE, _SWAPPED_LINE_FEED) if is_ordered else (_UNDECODABLE,):
         if (place := text.find(sign)) >= 0:
             raise _wrong_encoding(name, encoding, first_line + count_line_ends(text[:place]))
 

@@ -30,8 +30,9 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("chunk_bytes", [1, 7, 4096])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", *WIDE])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), *(("\ufeff", each) for each in ["utf-8", *WIDE])]
+)
 def test_any_unicode_file_reads_alike(saved, monkeypatch, encoding, mark, line_end, chunk_bytes):
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
     written = CLEAN.replace("\n", line_end)
@@ -75,14 +76,22 @@ def test_a_wrong_encoding_is_refused_at_its_line(saved, monkeypatch, chunk_bytes
     assert read_text(path, "cp1252") == "one\ntwo\ncafé au lait\n"
 
 
-@pytest.mark.parametrize("first_word", ["Привет", "日本", "一", "\U0001f600"])
+@pytest.mark.parametrize("first_word", ["word", "Привет", "日本", "一", "\U0001f600"])
 @pytest.mark.parametrize("encoding", WIDE)
-def test_unmarked_text_in_other_scripts_is_read(saved, encoding, first_word):
+def test_wide_text_without_a_mark_needs_its_encoding_named(saved, encoding, first_word):
     written = f"{first_word} O\n{CLEAN}"
     path = saved(written.encode(encoding))
     assert read_text(path, encoding) == written
-    assert read_text(path) == written
-    assert read_text(path, encoding[:6]) == written
+    with pytest.raises(InputError, match=r"line 1: there are zero bytes.*--encoding"):
+        read_text(path)
+    with pytest.raises(InputError, match=r"line 1: .*--encoding"):
+        read_text(path, encoding[:6])
+
+
+@pytest.mark.parametrize("name", ["utf-16-be", "UTF-16BE"])
+def test_the_wrong_byte_order_is_refused(saved, name):
+    with pytest.raises(InputError, match=r"line 1: the text is not UTF-16-?BE"):
+        read_text(saved("one\ntwo\n".encode("utf-16-le")), name)
 
 
 @pytest.mark.parametrize("chunk_bytes", [5, 4096])
@@ -127,8 +136,8 @@ def test_what_is_not_text_is_named(saved, tmp_path):
             read_text(str(tmp_path / name))
     for data, cause in [
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary data"),
-        (b"a\n" * 400 + bytes(100), "line 401: this is binary data"),
-        (b"ab O\nc\0\tO\nd O\ne O\n", "line 2: this is binary data"),
+        (b"a\n" * 400 + bytes(100), "line 401: there are zero bytes"),
+        (b"ab O\nc\0\tO\nd O\ne O\n", "line 2: there are zero bytes"),
         (b"\n<!DOCTYPE html>\n<html>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ]:
@@ -150,13 +159,7 @@ def test_closed_standard_input_is_refused(monkeypatch):
         read_text("-")
 
 
-@pytest.mark.parametrize("line", [b"ab\0\n", b"abc\0\n"])
-def test_a_stray_zero_byte_is_not_taken_for_utf_16(saved, line):
-    with pytest.raises(InputError, match="line 5: this is binary data"):
-        read_text(saved(b"a O\n" * 4 + line + b"a O\n"))
-
-
-@pytest.mark.parametrize("encoding", WIDE[:2])
-@pytest.mark.parametrize("end", ["\n", "\r"])
-def test_wide_text_without_a_mark_may_start_with_any_script(saved, encoding, end):
-    assert read_text(saved(f"日本 A{end}語 B{end}".encode(encoding))) == "日本 A\n語 B\n"
+@pytest.mark.parametrize("text", [b"\0ab\n", b"a\0b\n", b"ab\0\n", b"abcd\0\0\0\nefgh"])
+def test_a_stray_zero_byte_is_named_and_not_taken_for_wide_text(saved, text):
+    with pytest.raises(InputError, match=r"line 1: there are zero bytes.*--encoding"):
+        read_text(saved(text))
