@@ -24,9 +24,8 @@ _KIND_NAMES = {
 class Option:
     """`name` is the job key. Parts that share a name must agree on its `kind`.
 
-    A `Path` option's value is a string, so that settings stay storable. `default` is also the
-    value of runs that began before the option existed, so a tuned one belongs in a preset. A `dict`
-    option holds the job keys of one stage.
+    A `Path` option's value is a string, so that settings stay storable. A `dict` option holds
+    the job keys of one stage. `migrations.py` says what runs did before an option existed.
     """
 
     name: str

@@ -42,9 +42,10 @@ class Sgd(SparseLearner):
         Option(
             "schedule",
             str,
-            "gentle",
+            PER_FEATURE,
             "how the step size falls: gentle is gain / (1 + epochs / 2), inverse is gain / steps; "
-            "per-feature is gentle, with smaller gains for common features and for large values",
+            "per-feature is gentle, with smaller gains for a chain's common features and large "
+            "values",
             choices=(PER_FEATURE, "gentle", "fixed", "inverse"),
         ),
     )

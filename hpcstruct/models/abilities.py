@@ -1,7 +1,7 @@
 """What a model may offer beyond training and predicting. It subclasses those that it has."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from hpcstruct.core.errors import InputError
@@ -122,6 +122,22 @@ class ChunkingModel(Ability):
     @abstractmethod
     def chunks(self, examples: Examples, example: int, weights: Array) -> list[Tree]:
         """The predicted chunks: `type`, `word_start`, `word_end`, and if known `probability`."""
+
+
+class BalancingModel(Ability):
+    """It has the option `balance_recall`."""
+
+    action = "trade precision against recall"
+
+    @abstractmethod
+    def fit_entity_bias(
+        self, weights: Array, tallies: Callable[[Array], list[Any]], temperature: float
+    ) -> float:
+        """The bias with the best chunk F1. `tallies` gives those of the dev data, for weights."""
+
+    @abstractmethod
+    def with_bias(self, weights: Array, bias: float) -> Array:
+        """New weights, under which an entity scores so much more."""
 
 
 class ExportingModel(Ability):

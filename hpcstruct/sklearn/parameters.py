@@ -98,6 +98,7 @@ def job_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     if algorithm is None:
         raise ParameterError(f"hpcstruct lacks algorithm={name!r}. Use lbfgs, l2sgd, ap or pa.")
     settings = {"model": "chain", "tag_scheme": "none", "batch_size": 1, "max_features": 0}
+    settings["balance_recall"] = False  # CRFsuite only reports on its holdout data.
     settings |= algorithm.settings | _feature_keys(given)
     settings["progress"] = "lines" if given.get("verbose") else "none"
     keys, fixed = algorithm.keys | _COMMON_KEYS, algorithm.fixed

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.migrations import migrated
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.text.scanning.decoding import open_bytes, read_text
@@ -47,14 +48,13 @@ def continued(job: Job, checkpoint: Tree) -> Job:
     """The job as the checkpoint's run began it, or an error that names each difference.
 
     A setting that neither command chose keeps its old value, though its default has moved.
-    One that came with a later release had its declared default, whatever the presets say.
     """
     old, chosen = checkpoint["settings"], job.given | set(checkpoint["given"])
     if "learner" not in chosen and all(job.settings[k] == old[k] for k in ("model", "parallel")):
         job = with_learner(job, old["learner"])
     settings = dict(job.settings)
     if all(settings[key] == old[key] for key in PARTS):
-        old = {key: option.default for key, option in job.options.items()} | old
+        old = migrated(old, job.options.values())
     settings |= {key: old[key] for key in ("epochs", "patience") if key not in chosen}
     changeable = {key for key, option in job.options.items() if option.may_change}
     differences = []

@@ -8,8 +8,9 @@ import numpy as np
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.models.base import Model
-from hpcstruct.models.stored import model_tree, needs_temperature
+from hpcstruct.models.stored import model_tree
 from hpcstruct.runs.folder import CHECKPOINT, RunFolder
+from hpcstruct.training.calibration import calibrated_weights, calibration_of
 from hpcstruct.training.data.dev import Dev
 from hpcstruct.training.data.inputs import Inputs
 from hpcstruct.training.history import History
@@ -55,7 +56,7 @@ class Saver:
         self._dev = dev
         self._saved: tuple[int, bool] | None = None
         is_finished = self.history.reason_to_finish(self._job.settings)
-        self._temperature: Tree | None = checkpoint.get("calibration") if is_finished else None
+        self._fitted: Tree | None = checkpoint.get("calibration") if is_finished else None
         self.seconds = 0.0
         """Spent writing checkpoints and models."""
         if size:
@@ -129,13 +130,13 @@ class Saver:
             "dev": self.history.best_scores,
             **self._calibration(),
         }
-        return model_tree(self._model, self._best_weights, training)
+        weights = calibrated_weights(self._model, self._best_weights, self._calibration())
+        return model_tree(self._model, weights, training)
 
     def _calibration(self) -> Tree:
-        """The `temperature`, if one is needed. It is fitted once, when the run has finished."""
-        model, settings, weights = self._model, self._job.settings, self._best_weights
-        if self._dev is None or weights is None or not needs_temperature(model, settings):
-            return self._temperature or {}
-        if self._temperature is None and self.history.reason_to_finish(settings):
-            self._temperature = {"temperature": model.fit_temperature(self._dev.data(0), weights)}
-        return self._temperature or {}
+        """It is fitted once, when the run has finished. A checkpoint's weights are without it."""
+        dev, settings, weights = self._dev, self._job.settings, self._best_weights
+        is_due = self._fitted is None and self.history.reason_to_finish(settings)
+        if is_due and dev is not None and weights is not None:
+            self._fitted = calibration_of(dev, weights, settings, self.history.best_scores)
+        return self._fitted or {}

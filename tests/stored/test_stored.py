@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hpcstruct import api
 from hpcstruct.core.errors import InputError
+from hpcstruct.core.migrations import ABSENT_MEANS
 from hpcstruct.core.options import Option
 from hpcstruct.formats.hdf5 import VERSION, read_tree
 from hpcstruct.learners import LEARNERS
@@ -53,7 +55,8 @@ def later_release(monkeypatch):
         return {"learner": learners.get(model.name, "perceptron"), **tuned}
 
     monkeypatch.setattr(jobs, "_read_preset", preset)
-    added = Option("warmth", float, 0.0, "")
+    added = Option("warmth", float, 3.0, "")
+    monkeypatch.setitem(ABSENT_MEANS, "warmth", 0.0)
     monkeypatch.setattr(catalogue, "JOB_OPTIONS", (*catalogue.JOB_OPTIONS, added))
     monkeypatch.setattr(builtin, "_WORD", "x0 lower-3 suffix2:0")
     sets = stack_feature_sets.FEATURE_SETS
@@ -107,7 +110,26 @@ def test_a_checkpoint_ends_as_its_run_did(job, tmp_path, request, is_later):
     assert np.linalg.norm(finished["weights"] - model_weights(tmp_path)) < 0.01 * left
 
 
-def test_a_key_added_since_has_its_declared_default_and_cannot_change(tmp_path, later_release):
+@each_job
+def test_every_key_that_a_stored_model_lacks_has_a_migration(job):
+    stored = stored_model(job)["training"]["settings"]
+    options = jobs.resolve_job(str(job), {key: stored[key] for key in jobs.PARTS}).options
+    lacking = [options[key] for key in options.keys() - stored.keys() - ABSENT_MEANS.keys()]
+    assert [each.name for each in lacking if each.default is not None and not each.may_change] == []
+
+
+def test_a_resumed_run_and_a_warm_start_keep_what_an_older_file_meant(tmp_path):
+    job = FOLDER / "version-1/chain-sgd.toml"
+    meant = {"refine_io": False, "prune_from": 0, "max_features": 0, "balance_recall": False}
+    assert not meant.keys() & unpack_checkpoint(job, tmp_path)["settings"].keys()
+    resumed = api.train(job, out=tmp_path)
+    adapted = api.train(job, warm_start=job.with_suffix(".model.h5"), epochs=1)
+    assert meant.items() <= resumed.settings.items() and meant.items() <= adapted.settings.items()
+    assert resumed.settings["shuffle_window"] == resumed.settings["delay"] == 0
+    assert not meant.items() & api.train(job, epochs=1).settings.items()
+
+
+def test_a_key_added_since_has_its_migrated_value_and_cannot_change(tmp_path, later_release):
     job = FOLDER / "version-1/beam-tagger.toml"
     unpack_checkpoint(job, tmp_path)
     with pytest.raises(InputError, match=r"--warmth was 0\.0 and is now 2\.0"):

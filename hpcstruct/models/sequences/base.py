@@ -102,7 +102,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         Option(
             "max_features",
             int,
-            0,
+            5_000_000,
             "keep this many of the commonest features; 0 keeps all",
             minimum=0,
         ),
@@ -118,7 +118,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         Option(
             "prune_from",
             int,
-            0,
+            100,
             "with this many labels or more, consider only each word's likely ones, and share "
             "weights between labels with the same parts; 0 never does",
             minimum=0,

@@ -24,14 +24,18 @@ class Dev:
 
     def score(self, weights: Array, team: Team) -> dict[str, float]:
         """Collective. Only rank 0 gets the scores."""
+        tallies = self.tallies(weights, team)
+        return team.on_root(lambda: self._scores(tallies)) or {}
+
+    def tallies(self, weights: Array, team: Team) -> list[Any]:
+        """Collective. Only rank 0 gets each block's tally."""
 
         def tally(block: int) -> Any:
             examples = team.together(lambda: self.examples(block))
             predicted = predict_examples(self.model, examples, weights, team)
             return team.on_root(lambda: self._tally(self.data(block), predicted))
 
-        tallies = list(map(tally, range(self.block_count)))
-        return team.on_root(lambda: self._scores(tallies)) or {}
+        return list(map(tally, range(self.block_count)))
 
     def refuse_if_unusable(self) -> None:
         """Score a prediction of zeros, on rank 0."""

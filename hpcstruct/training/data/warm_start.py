@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcstruct.core.errors import InputError
+from hpcstruct.core.migrations import migrated
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.models import stored
@@ -28,7 +29,7 @@ def inherit(job: Job) -> tuple[Job, StoredModel | None]:
     tree = stored.read_model_tree(path, may_be_own=True)
     old = StoredModel(job.model_class(tree["structure"]), tree["weights"], tree["training"])
     model = having(GrowingModel, old.model, "--warm-start")
-    before = {each.name: each.default for each in model.options} | old.training["settings"]
+    before = migrated(old.training["settings"], model.options)
     settings = dict(job.settings)
     is_same_learner = settings["learner"] == before["learner"]
     for key, option in sorted(job.options.items()):

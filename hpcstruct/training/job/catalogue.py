@@ -88,7 +88,7 @@ JOB_OPTIONS = (
     Option(
         "shuffle_window",
         int,
-        0,
+        2_000_000,
         "shuffle a larger corpus in windows of so many words, drawn from all its parts; "
         "0 shuffles it whole",
         minimum=0,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.migrations import ABSENT_MEANS
 from hpcstruct.core.options import Option, either, flag_of
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Tree
@@ -26,7 +27,6 @@ from hpcstruct.training.job import catalogue
 from hpcstruct.training.job.locations import find_input, sample_job
 
 PARTS = ("model", "learner", "parallel")
-SHUFFLE_WINDOW = 2_000_000
 TUNED_EXAMPLES = 12_000
 """About the number of sentences in the corpora on which the presets were tuned."""
 _LARGEST_JOB_BYTES = 1 << 20
@@ -194,7 +194,8 @@ def _check_unused(key: str, choice: _Choice, replaces_part: bool, parts: tuple[A
     declarations = catalogue.part_options()
     if choice.file is not None and replaces_part:
         return  # It belongs to the job's own model or learner, which a flag has replaced.
-    if any(choice.value != option.default for _, option in declarations[key]):
+    is_off = key in ABSENT_MEANS and choice.value == ABSENT_MEANS[key]
+    if not is_off and any(choice.value != option.default for _, option in declarations[key]):
         owners = ", ".join(name for name, _ in declarations[key])
         model, learner, strategy = (part.name for part in parts)
         raise InputError(
@@ -244,4 +245,4 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
 
 def _read_preset(model: type[Model]) -> dict[str, Any]:
     learner = "perceptron" if issubclass(model, MarginModel) else "lbfgs"
-    return {"learner": learner, "shuffle_window": SHUFFLE_WINDOW, **model.preset()}
+    return {"learner": learner, **model.preset()}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,12 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.sentences.corpus import FEATURES, Column, Corpus, quoted
 from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.jit.lanes import LANES
-from hpcstruct.models.abilities import DenseFeatureModel, ExplainingModel, ExportingModel
+from hpcstruct.models.abilities import (
+    BalancingModel,
+    DenseFeatureModel,
+    ExplainingModel,
+    ExportingModel,
+)
 from hpcstruct.models.base import (
     ANCHOR,
     FeatureUse,
@@ -34,7 +39,7 @@ from hpcstruct.models.sequences.base import (
     sites_of,
     stored_sites,
 )
-from hpcstruct.models.sequences.chain import explanation, kernels, pruned
+from hpcstruct.models.sequences.chain import balance, explanation, kernels, pruned
 from hpcstruct.models.sequences.chain.forward_backward import marginals_of
 from hpcstruct.models.sequences.chain.growth import edge_pairs, grow_chain
 from hpcstruct.models.sequences.chain.kernels import Sequences, Structure
@@ -43,6 +48,7 @@ from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 from hpcstruct.models.sequences.chunks import chunk_probability, continuations
 from hpcstruct.models.sequences.features.scoring.pruning import NO_LISTS
 from hpcstruct.models.sequences.features.scoring.scales import table_use
+from hpcstruct.models.sequences.features.templates.templates import EDGE
 from hpcstruct.models.sequences.features.vocabulary.pairs import NO_VALUES, Sites, repeated
 from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.labelled import Labelled
@@ -57,6 +63,7 @@ class Chain(
     SequenceModel,
     MarginModel,
     ProbabilisticModel,
+    BalancingModel,
     DenseFeatureModel,
     ExplainingModel,
     ExportingModel,
@@ -91,9 +98,15 @@ class Chain(
         Option(
             "refine_io",
             bool,
-            False,
+            True,
             "under --tag-scheme auto, train as BIOES on data that has only I- and O tags",
             is_fixed=True,
+        ),
+        Option(
+            "balance_recall",
+            bool,
+            True,
+            "at the end, find more or fewer entities if that raises the dev data's chunk F1",
         ),
         Option("unknown_label", str, "", "the label that means any label; A|B then means either"),
     )
@@ -293,6 +306,15 @@ class Chain(
 
     def fit_temperature(self, data: Corpus, weights: Array) -> float | None:
         return fit_temperature(self, data, weights)
+
+    def fit_entity_bias(
+        self, weights: Array, tallies: Callable[[Array], list[Tally]], temperature: float
+    ) -> float:
+        return balance.best_bias(lambda bias: tallies(self.with_bias(weights, bias)), temperature)
+
+    def with_bias(self, weights: Array, bias: float) -> Array:
+        openings = balance.opening_weights(self.edges, self.input.atom_counts(EDGE), self.states)
+        return balance.with_bias(weights, openings, bias)
 
     def explain(
         self, examples: Examples, example: int, word: int, weights: Array, against: str | None
