@@ -15,8 +15,8 @@ def calibration_of(dev: Dev, weights: Array, settings: Settings, scores: dict[st
         fitted["temperature"] = model.fit_temperature(dev.data(0), weights)
     # Without a temperature, a large-margin learner's scores have no known scale.
     temperature = fitted.get("temperature", 1.0)
-    can_balance = temperature is not None and "f1" in scores
-    if not (isinstance(model, BalancingModel) and settings["balance_recall"] and can_balance):
+    is_wanted = "f1" in scores and settings.get("balance_recall")
+    if not is_wanted or not isinstance(model, BalancingModel) or temperature is None:
         return fitted
     bias = model.fit_entity_bias(weights, lambda tried: dev.tallies(tried, alone), temperature)
     if not bias:

@@ -40,8 +40,9 @@ class History:
             self.phase_seconds[phase] += sum(times) / len(times)
 
     def end_epoch(self, scores: dict[str, float], facts: dict[str, Any]) -> bool:
-        """Record the epoch; True if it is the best. Without dev scores the latest is."""
-        is_best = not self.best_scores or _deciding(scores) > _deciding(self.best_scores)
+        """Record the epoch; True if it is the best. Until one scores above zero, the latest is."""
+        best = _deciding(self.best_scores) if self.best_scores else 0
+        is_best = not best or _deciding(scores) > best
         phases = {name: round(s, 6) for name, s in zip(PHASES, self.phase_seconds, strict=True)}
         line = {"epoch": self.epochs_done + 1, "train_seconds": round(self.train_seconds, 6)}
         self.metrics.append({**line, "dev": scores, **facts, "phases": phases})

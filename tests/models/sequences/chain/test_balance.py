@@ -39,7 +39,7 @@ def training_of(out):
     return stored.read_model_tree(str(out))["training"]
 
 
-@pytest.mark.parametrize("learner", ["sgd"])
+@pytest.mark.parametrize("learner", ["sgd", "lbfgs"])
 def test_a_recogniser_finds_the_doubtful_entities_that_raise_f1(learner, tmp_path):
     plain = api.train(**JOB, learner=learner, balance_recall=False)
     balanced = api.train(**JOB, learner=learner, out=tmp_path)
