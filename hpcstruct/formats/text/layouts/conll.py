@@ -10,11 +10,17 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.layouts.fields import FieldText
 from hpcstruct.formats.text.layouts.refusals import wrong_layout
-from hpcstruct.formats.text.scanning.fields import Cells, Lines, sentence_openers, tabulate, usual
+from hpcstruct.formats.text.scanning.fields import (
+    NO_ID,
+    Cells,
+    Lines,
+    sentence_openers,
+    tabulate,
+    usual,
+)
 from hpcstruct.formats.text.sentences.corpus import COLUMN_NAMES, Corpus, Schema, quoted
 
 _WIDTH = 1 + len(COLUMN_NAMES)
-_RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
 _BLANK_WORD = re.compile(r"[0-9]+\t +(\t[^\t]+)+$")
 _USUAL_COMMENT = re.compile(r"# ?(sent_id|text) ?=")
 _DECLARATION = re.compile(r"\s*(?:#[^\r\n]*[\r\n]+)*?#\s*global\.columns\s*=([^\r\n]*)")
@@ -42,7 +48,7 @@ class ConllLayout:
         numbers, width = lines.first_numbers(rows), usual(lines.counts[rows])
         # A damaged treebank must be refused as one, not pass for a column file.
         is_wide = width == _WIDTH or (abs(width - _WIDTH) <= 2 and _USUAL_COMMENT.search(sample))
-        counts_up = (numbers == 1) | (np.diff(numbers, prepend=-1) == 1)
+        counts_up = (numbers == 1) | (np.diff(numbers.clip(NO_ID), prepend=-1) == 1)
         return bool(is_wide and (counts_up.mean() >= 0.25 or (numbers >= 0).all()))
 
     def parse(self, path: str, texts: Iterable[str], first_line: int) -> Corpus:
@@ -72,11 +78,10 @@ def _find_words(path: str, width: int, lines: Lines, first_line: int) -> tuple[A
         remedy = "Separate the columns with tabs, and write _ in an empty one"
         raise wrong_layout(path, first_line + row, lines.text_of(row), cause, remedy)
     numbers = lines.first_numbers(rows)
-    for row in rows[numbers < 0]:
-        if not _RANGE_OR_EMPTY_NODE.fullmatch(lines.text_of(row, 0)):
-            cause = f"the ID is {quoted(lines.text_of(row, 0))}"
-            remedy = "Write a word's number, a range such as 3-4 or an empty node such as 5.1"
-            raise bad_file(path, cause, remedy, first_line + row)
+    for row in rows[numbers == NO_ID][:1]:
+        cause = f"the ID is {quoted(lines.text_of(row, 0))}"
+        remedy = "Write a word's number, a range such as 3-4 or an empty node such as 5.1"
+        raise bad_file(path, cause, remedy, first_line + row)
     words, numbers = rows[numbers >= 0], numbers[numbers >= 0]
     opens = sentence_openers(words, lines.counts == 0)
     expected = np.where(opens, 1, np.roll(numbers, 1) + 1)

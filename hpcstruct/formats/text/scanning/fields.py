@@ -8,7 +8,7 @@ import numpy as np
 from hpcstruct.core.types import Array
 
 _TAB, _LF, _CR, _SPACE = b"\t\n\r "
-_MAX_DIGITS = 9
+NO_ID, RANGE_OR_EMPTY_NODE = -1, -2
 
 
 class Lines:
@@ -20,9 +20,7 @@ class Lines:
     """
 
     def __init__(self, text: str, at_spaces: bool) -> None:
-        from hpcstruct.formats.text.scanning.splitting import (
-            split_fields,  # This import loads Numba.
-        )
+        from hpcstruct.formats.text.scanning.splitting import split_fields  # This loads Numba.
 
         self.data = text.encode()
         # The added LF ends the last line. The tab stops it from forming a CRLF with a final CR.
@@ -54,9 +52,12 @@ class Lines:
         return self.data[self.starts[first] : self.ends[last]].decode()
 
     def first_numbers(self, lines: Array) -> Array:
-        """The first field of each of `lines` as `whole_numbers` reads it."""
-        fields = self.firsts[lines]
-        return whole_numbers(self.bytes, self.starts[fields], self.ends[fields])
+        """The whole number that opens each of `lines`, or NO_ID, or RANGE_OR_EMPTY_NODE."""
+        from hpcstruct.formats.text.scanning.splitting import read_ids
+
+        fields, numbers = self.firsts[lines], np.empty(len(lines), np.int32)
+        read_ids(self.bytes, self.starts[fields], self.ends[fields], numbers)
+        return numbers
 
 
 class Cells:
@@ -141,10 +142,10 @@ def tabulate(
     for text in texts:
         lines = Lines(text, at_spaces)
         words, opens_sentence = find_words(lines, first_line)
-        fields = lines.firsts[words, None] + np.arange(width)
         kind = np.int32 if size + len(lines.bytes) < 2**31 else np.int64
-        starts.append((lines.starts[fields] + size).astype(kind))
-        ends.append((lines.ends[fields] + size).astype(kind))
+        firsts = lines.firsts[words]
+        starts.append(np.add(_runs(lines.starts, firsts, width), size, dtype=kind))
+        ends.append(np.add(_runs(lines.ends, firsts, width), size, dtype=kind))
         numbers.append(words + first_line)
         opens.append(opens_sentence)
         data.append(lines.data)
@@ -160,25 +161,19 @@ def tabulate(
     )
 
 
+def _runs(values: Array, firsts: Array, width: int) -> Array:
+    """[len(firsts), width]: the values from each first on. Whole rows copy faster than cells."""
+    if not len(firsts):
+        return values[:0].reshape(0, width)
+    return np.lib.stride_tricks.sliding_window_view(values, width)[firsts]
+
+
 def gather(codes: Array, starts: Array, ends: Array) -> Array:
     """The spans `codes[starts[i]:ends[i]]`, end to end. An overrun reads the last byte."""
     lengths = ends - starts
     places = np.repeat(ends - np.cumsum(lengths), lengths)
     places += np.arange(len(places))
     return codes.take(places, mode="clip")
-
-
-def whole_numbers(codes: Array, starts: Array, ends: Array) -> Array:
-    """Int32: the value of each span of one to nine digits, and -1 for any other span."""
-    lengths = ends - starts
-    values = np.where(lengths <= _MAX_DIGITS, 0, -1).astype(np.int32)
-    for place in range(_MAX_DIGITS):
-        spans = np.flatnonzero((lengths > place) & (values >= 0))
-        if not len(spans):
-            break
-        digits = codes[starts[spans] + place] - np.uint8(ord("0"))
-        values[spans] = np.where(digits <= 9, values[spans] * 10 + digits, -1)
-    return values
 
 
 def usual(counts: Array) -> int:
