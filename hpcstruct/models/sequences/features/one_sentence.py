@@ -19,34 +19,36 @@ from hpcstruct.models.sequences.features.vocabulary.names import hash_span, key_
 
 _PLAIN = frozenset({str, bool, int, float, np.float32, np.float64, np.bool_})
 _COLON = np.array([ord(":")], np.uint32)
-_flat = itertools.chain.from_iterable
 
 
 def keyed_sentence(items: list[Any]) -> Corpus | None:
     """None unless the items are flat dicts of text and numbers that a batch would accept."""
     if set(map(type, items)) != {dict}:
         return None
-    given = list(_flat(map(dict.values, items)))
-    texts, numbers = [], []
-    for value in given:
-        if type(value) is str:
-            texts.append(value)
-        else:
-            texts.append("\1")
-            numbers.append(value)
+    texts, numbers = list(itertools.chain.from_iterable(items)), []
+    count = len(texts)
+    for item in items:
+        for value in item.values():
+            if type(value) is str:
+                texts.append(value)
+            else:
+                texts.append("\1")
+                numbers.append(value)
+    texts.append("")
     if not _PLAIN.issuperset(map(type, numbers)):
         return None
     try:
-        points = points_of("\0".join([*_flat(items), *texts, ""]))
-        reals = np.array(numbers, np.float64)
+        points = points_of("\0".join(texts))
+        reals = np.fromiter(numbers, np.float64, len(numbers))
     except (TypeError, OverflowError):  # A name is not text, or a number is huge.
         return None
-    keys, values = np.empty(len(given), np.uint64), np.empty(len(given), np.float32)
+    keys, values = np.empty(count, np.uint64), np.empty(count, np.float32)
     if not _hash_entries(points, reals, keys, values):
         return None
     starts = np.array([0, *itertools.accumulate(map(len, items))])
-    nameless = Column(np.arange(len(keys), dtype=np.int32), [])
-    offsets, origin = np.array([0, len(items)]), Origin.of_lists("data", [len(items)])
+    nameless = Column(np.arange(count, dtype=np.int32), [])
+    offsets = np.array([0, len(items)])
+    origin = Origin.of("data", offsets, np.zeros(len(items), np.int64), "index")
     return Corpus(offsets, {}, SCHEMA, origin, {}, Attributes(starts, nameless, values, keys))
 
 
