@@ -103,7 +103,9 @@ def write_arrays(
 def require_array(path: str, arrays: Mapping[str, Array], name: str, meaning: str) -> Array:
     """`arrays[name]`, or an error that lists the arrays in the file."""
     if name not in arrays:
-        found = ", ".join(map(repr, list(arrays)[:8])) + ", ..." * (len(arrays) > 8)
+        found = ", ".join(map(repr, list(arrays)[:8]))
+        if len(arrays) > 8:
+            found += ", ..."
         cause = f"there is no array {name!r} (found: {found or 'none'})"
         raise bad_file(path, cause, f"Save {meaning} under that name")
     return arrays[name]

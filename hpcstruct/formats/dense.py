@@ -18,7 +18,7 @@ from hpcstruct.formats.arrays import (
 )
 from hpcstruct.formats.output import refuse_terminal
 from hpcstruct.formats.text.reading import read_corpus
-from hpcstruct.formats.text.sentences.column import Column
+from hpcstruct.formats.text.sentences.column import Column, offsets_of
 from hpcstruct.formats.text.sentences.corpus import (
     FEATURES,
     MAX_SENTENCE_WORDS,
@@ -109,4 +109,4 @@ def _offsets(path: str, lengths: Array, rows: int) -> Array:
     if lengths.sum() != rows:
         cause = f"the lengths add up to {lengths.sum():,}, but X has {counted(rows, 'row')}"
         raise bad_file(path, cause, "Give the number of rows of each sequence, in order")
-    return np.concatenate([[0], np.cumsum(lengths)])
+    return offsets_of(lengths)

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.sentences.corpus import counted
-from hpcstruct.formats.text.sentences.listed import kind_of
+from hpcstruct.formats.text.sentences.corpus import Corpus, counted
+from hpcstruct.formats.text.sentences.listed import kind_of, listed_corpus
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,21 @@ def sentences_to_learn(name: str, inputs: list[Any]) -> list[Any]:
     return sentences
 
 
-def sentence_batch(name: str, inputs: list[Any], dataset_of: Callable[[list[Any]], Any]) -> Batch:
+def sentence_batch(name: str, inputs: list[Any], corpus_of: Callable[[list[Any]], Corpus]) -> Batch:
     sentences = as_sentences(name, inputs)
     offsets = [0, *itertools.accumulate(map(len, sentences))]
-    return Batch(dataset_of(sentences) if offsets[-1] else None, offsets)
+    return Batch(corpus_of(sentences) if offsets[-1] else None, offsets)
+
+
+def treebank_batch(name: str, inputs: list[Any]) -> Batch:
+    """For a model of CoNLL-U, to which a word that is plain text is a FORM."""
+
+    def corpus_of(sentences: list[Any]) -> Corpus:
+        if isinstance(first_word(sentences), str):
+            sentences = [[{"form": word} for word in sentence] for sentence in sentences]
+        return listed_corpus(name, sentences)
+
+    return sentence_batch(name, inputs, corpus_of)
 
 
 def listed(name: str, data: Any) -> list[Any]:

@@ -5,7 +5,6 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -43,30 +42,29 @@ class TextModel(Model):
     """A model whose sites are the words of a `Corpus`."""
 
     @classmethod
-    def read(cls, path: str, settings: Settings) -> Any:
+    def read(cls, path: str, settings: Settings) -> Corpus:
         return read_corpus(path, settings.get("format"), settings.get("encoding"))
 
     def open_input(self, path: str, settings: Settings) -> Source:
         plain = PlainUse("conllu")
         return open_unlabelled(path, settings.get("format"), settings.get("encoding"), plain)
 
-    def render(self, data: Any, predicted: Array) -> str:
+    def render(self, data: Corpus, predicted: Array) -> str:
         """A new tree takes away the old one's enhanced graph: its DEPS and its empty nodes."""
         columns = self.annotate(data, predicted)
         if "head" not in columns or data.format != "conllu" or "deps" not in data.columns:
             return data.render(columns)
-        blank = Column(np.zeros(len(predicted), np.int32), ["_"])
-        return _EMPTY_NODE.sub("", data.render(columns | {"deps": blank}))
+        return _EMPTY_NODE.sub("", data.render(columns | {"deps": Column.blank(len(predicted))}))
 
     @abstractmethod
     def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
         """The predicted columns by name, from int32 [words, outputs]."""
 
 
-def label_names(blocks: Blocks, column_name: Callable[[Any], str], limit: int) -> list[str]:
+def label_names(blocks: Blocks, column_name: Callable[[Corpus], str], limit: int) -> list[str]:
     """The values of a column, as they first appear. More than `limit` are refused."""
 
-    def check(block: Any, names: list[str]) -> None:
+    def check(block: Corpus, names: list[str]) -> None:
         if len(names) > limit:
             name, shown = column_name(block), ", ".join(map(quoted, names[:3]))
             for site in np.flatnonzero(block.columns[name].ids_in([names[limit]]) == 0)[:1]:
@@ -78,7 +76,7 @@ def label_names(blocks: Blocks, column_name: Callable[[Any], str], limit: int) -
                     "a tagger's is chosen with --label",
                 )
 
-    def names_in(block: Any) -> list[str]:
+    def names_in(block: Corpus) -> list[str]:
         check(block, names := block.columns[column_name(block)].names)
         return list(names)
 

@@ -3,10 +3,9 @@
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from hpcstruct.core.types import Array, Examples, Tree
-from hpcstruct.formats.text.sentences.corpus import words_of
+from hpcstruct.formats.text.sentences.corpus import Corpus, words_of
 from hpcstruct.models.abilities import ChunkingModel, having
 from hpcstruct.models.base import Model
 
@@ -17,7 +16,7 @@ def chunker_of(model: Model, asker: str) -> ChunkingModel:
     return chunker
 
 
-def sentence_texts(corpus: Any) -> list[str]:
+def sentence_texts(corpus: Corpus) -> list[str]:
     """Each sentence as its file spells it, or else its words joined by spaces."""
     words, texts = words_of(corpus), []
     for text, (first, end) in zip(corpus.texts(), pairwise(corpus.offsets), strict=True):

@@ -70,11 +70,11 @@ def _hashes(keys: list[bytes]) -> Array:
     """Bob Jenkins's lookup3 with seed 0, for keys that are not empty, all keys at once."""
     lengths = np.fromiter(map(len, keys), np.int64, len(keys))
     padded = b"".join([key + b"\0" * (-len(key) % 12) for key in keys])
-    blocks, counts = np.frombuffer(padded, "<u4").reshape(-1, 3), (lengths + 11) // 12
+    triples, counts = np.frombuffer(padded, "<u4").reshape(-1, 3), (lengths + 11) // 12
     state = np.tile((0xDEADBEEF + lengths).astype(np.uint32), (3, 1))
     rows, places, lasts = np.arange(len(keys)), np.cumsum(counts) - counts, np.cumsum(counts) - 1
     while len(rows):
-        state[:, rows] += blocks[places].T
+        state[:, rows] += triples[places].T
         goes_on = places < lasts[rows]
         rows, places = rows[goes_on], places[goes_on] + 1
         words = state[:, rows]

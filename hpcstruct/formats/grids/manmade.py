@@ -22,7 +22,7 @@ def recognises(folder: Path) -> bool:
 
 
 def read_pictures(folder: Path, photos: dict[str, Path]) -> list[Picture]:
-    """Label a 16 x 16 block 255 if either mask, of edgy or of smooth structure, marks it."""
+    """Label a 16 x 16 cell 255 if either mask, of edgy or of smooth structure, marks it."""
     pictures = []
     for name, photo in photos.items():
         if folder.name == "totalImagesTrain" and name in _IN_BOTH_PARTS:

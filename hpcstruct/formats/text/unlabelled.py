@@ -133,7 +133,7 @@ def _is_plain_text(name: str, sample: str, plain: PlainUse) -> bool:
     else:
         is_table = share > 0.5 and (len(widths) > 1 or width in plain.widths)
     if not is_table:
-        raw = f" If it is not tokenised, add --format {RAW_TEXT}." * plain.takes_raw
+        raw = f" If it is not tokenised, add --format {RAW_TEXT}." if plain.takes_raw else ""
         note(f"{name} is read as plain text, a sentence a line (--format {PLAIN_TEXT}).{raw}")
         return True
     if width not in plain.widths:

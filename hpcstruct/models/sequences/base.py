@@ -255,7 +255,8 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         return [state, *self.pruning.parts[slice(*starts)].tolist()]
 
     def describe(self) -> str:
-        size = f"{counted(len(self.labels), 'label')}{', pruned' * ('pruning' in self.state)}, "
+        size = counted(len(self.labels), "label")
+        size += ", pruned, " if "pruning" in self.state else ", "
         size += counted(len(self.nodes), "feature")
         return f"{self.input.describe()} ({size}{self.nodes.describe_dropped()})"
 

@@ -100,4 +100,5 @@ def _doubt_real_values(data: Corpus, inputs: list[str]) -> None:
 
 
 def _some(column: Column) -> str:
-    return ", ".join(map(quoted, column.names[:3])) + ", ..." * (len(column.names) > 3)
+    shown = ", ".join(map(quoted, column.names[:3]))
+    return f"{shown}, ..." if len(column.names) > 3 else shown

@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.sequences.features.scoring.dictionary import BLANK, Dictionary
 from hpcstruct.models.sequences.features.scoring.pruning import pruning_state, shared_parts
@@ -22,7 +21,7 @@ from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.text import label_names
 from hpcstruct.scoring.labels import CHUNK_TAG
 
-Outcomes = Callable[[Any], Array]
+Outcomes = Callable[[Corpus], Array]
 """Takes a block, and returns the outcome of each of its sites."""
 
 
@@ -43,7 +42,7 @@ class Labelled:
         if "" in self.names:
             blocks.map(functools.partial(_refuse_empty_label, reader), "checking the labels")
 
-    def gold(self, block: Any) -> Column:
+    def gold(self, block: Corpus) -> Column:
         return Column(block.columns[self.reader.label_column(block)].ids_in(self.names), self.names)
 
     def prune(self, settings: Settings) -> Tree:
@@ -84,8 +83,8 @@ class Labelled:
         return Vocabulary.build(self.blocks, source, width, first, wanted)
 
 
-def gold_column(reader: SequenceInput, data: Any) -> Column:
-    """The labels of a dataset or a block, which must have one for each site."""
+def gold_column(reader: SequenceInput, data: Corpus) -> Column:
+    """The labels of a corpus, which must have one for each site."""
     name = _label_column(reader, data)
     if data.columns[name].names == [""]:
         raise no_labels(data.path, name)
@@ -93,7 +92,7 @@ def gold_column(reader: SequenceInput, data: Any) -> Column:
     return data.columns[name]
 
 
-def _label_column(reader: SequenceInput, data: Any) -> str:
+def _label_column(reader: SequenceInput, data: Corpus) -> str:
     if (name := reader.label_column(data)) not in data.columns:
         raise no_labels(data.path, name)
     return name
@@ -104,7 +103,7 @@ def no_labels(path: str, column: str) -> InputError:
     return bad_file(path, cause, "Give labelled data, or choose its column with --label")
 
 
-def _refuse_empty_label(reader: SequenceInput, data: Any) -> None:
+def _refuse_empty_label(reader: SequenceInput, data: Corpus) -> None:
     gold = data.columns[reader.label_column(data)]
     if "" in gold.names:
         site = int(np.argmax(gold.ids == gold.names.index("")))

@@ -6,14 +6,13 @@ the sequence's start and end.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.notes import note
-from hpcstruct.formats.text.sentences.corpus import Column, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, quoted
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
@@ -26,13 +25,13 @@ REFINED_IO = "bioes for io"
 _POSITIONS = "IBESO"
 _LOST = "illegal sequences of tags are not ruled out"
 
-Gold = Callable[[Any], Column]
+Gold = Callable[[Corpus], Column]
 """Gives a block's labels, numbered alike in all blocks."""
 
 
 def choose(
     blocks: Blocks, gold: Gold, names: list[str], wanted: str
-) -> tuple[list[str], Tree, Callable[[Any], Array]]:
+) -> tuple[list[str], Tree, Callable[[Corpus], Array]]:
     """Apply `--tag-scheme` to the labels `names`.
 
     Returns the output labels, the scheme, and a function that gives a block's gold states.
@@ -57,7 +56,7 @@ def note_unconstrained(blocks: Blocks, gold: Gold, names: list[str]) -> bool:
     name = name_of(names)
     if name == "none":
 
-        def spoiler(block: Any) -> str | None:
+        def spoiler(block: Corpus) -> str | None:
             return first_non_tag(block, gold(block).renumbered(), _LOST)
 
         text = next(filter(None, blocks.map(spoiler, "checking the tags")), None)
@@ -85,7 +84,9 @@ def name_of(labels: list[str]) -> str:
     return "bioes" if any(label[:1] in "ESLU" for label in labels) else "bio"
 
 
-def fitting(name: str, labels: list[str], blocks: Blocks, possible: Callable[[Any], Array]) -> Tree:
+def fitting(
+    name: str, labels: list[str], blocks: Blocks, possible: Callable[[Corpus], Array]
+) -> Tree:
     """The scheme `name` if every sequence can obey it, and otherwise the scheme "none".
 
     `possible` gives bool [sites, labels], which marks the labels that a block's sites may take.
@@ -93,7 +94,7 @@ def fitting(name: str, labels: list[str], blocks: Blocks, possible: Callable[[An
     legal = _legal(labels, name)
     steps = legal[:-1, :-1].astype(np.float32)
 
-    def fits(block: Any) -> bool:
+    def fits(block: Corpus) -> bool:
         offsets, lengths, reached = block.offsets, np.diff(block.offsets), possible(block).copy()
         reached[offsets[:-1]] &= legal[-1, :-1]
         for place in range(1, lengths.max()):
@@ -129,13 +130,13 @@ def _legal(states: list[str], name: str) -> Array:
     return legal
 
 
-def _illegal(data: Any, gold: Column, legal: Array) -> tuple[Array, Array]:
+def _illegal(data: Corpus, gold: Column, legal: Array) -> tuple[Array, Array]:
     """The tags with a mark round each sequence, and the places that an illegal tag follows."""
     bounded = np.insert(gold.ids, data.offsets, len(legal) - 1)
     return bounded, np.flatnonzero(~legal[bounded[:-1], bounded[1:]])
 
 
-def _first_illegal(data: Any, gold: Column, legal: Array, total: int, name: str) -> str | None:
+def _first_illegal(data: Corpus, gold: Column, legal: Array, total: int, name: str) -> str | None:
     edge, (bounded, wrong) = len(legal) - 1, _illegal(data, gold, legal)
     if not len(wrong):
         return None
@@ -145,7 +146,7 @@ def _first_illegal(data: Any, gold: Column, legal: Array, total: int, name: str)
     else:
         place = "opens a sentence" if before == edge else f"follows {quoted(gold.names[before])}"
         cause = f"{quoted(gold.names[tag])} {place}"
-    site = np.count_nonzero(bounded[: wrong[0] + 2] != edge) - 1
+    site = int(np.count_nonzero(bounded[: wrong[0] + 2] != edge)) - 1
     cause += f" (illegal tags in all: {total:,}), so {_LOST}"
     remedy = f"Correct it, or add --tag-scheme {name} to train on repaired tags"
     return str(data.refusal(site, cause, remedy))
@@ -153,14 +154,14 @@ def _first_illegal(data: Any, gold: Column, legal: Array, total: int, name: str)
 
 def _recoded(
     blocks: Blocks, gold: Gold, names: list[str], own: str, wanted: str
-) -> tuple[list[str], Tree, Callable[[Any], Array]]:
+) -> tuple[list[str], Tree, Callable[[Corpus], Array]]:
     """Retag the gold chunks in the scheme `wanted`.
 
     Chunks are read as the scorer reads them, so tags that break the scheme are repaired.
     """
     types = {kind: number for number, kind in enumerate(dict.fromkeys(tag[2:] for tag in names))}
 
-    def codes_of(block: Any) -> Array:
+    def codes_of(block: Corpus) -> Array:
         column = gold(block)
         ends, kinds = find_chunks(column, block.offsets, types)
         positions = (ends > 0).astype(np.int64)

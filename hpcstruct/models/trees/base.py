@@ -15,7 +15,11 @@ from hpcstruct.models.abilities import ListModel, RankingModel, TagReadingModel
 from hpcstruct.models.base import MarginModel
 from hpcstruct.models.blocks import BlockModel, Blocks, Encoder
 from hpcstruct.models.hashing import hash_strings
-from hpcstruct.models.lists import Batch, first_word, sentence_batch, sentences_to_learn
+from hpcstruct.models.lists import (
+    Batch,
+    sentences_to_learn,
+    treebank_batch,
+)
 from hpcstruct.models.text import TextModel
 from hpcstruct.models.trees.lifting import NOT_LIFTED
 from hpcstruct.models.trees.relations import MAX_RELATIONS, NO_LABEL, Relations
@@ -24,7 +28,6 @@ from hpcstruct.scoring.labels import Ratios
 from hpcstruct.scoring.trees import attachment_ratios
 
 HEAD, LABEL = 0, 1
-_BLANK = "_"
 _IMPLAUSIBLE = 1e-6
 
 
@@ -72,7 +75,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         relations, gold = Relations.survey(blocks, lifted)
         read, chosen = {ATTRIBUTES[each][0] for each in attributes}, _chosen_columns(settings)
         counts = blocks.map(
-            lambda block: [_blank_count(block, name) for name in chosen], "finding empty columns"
+            lambda block: [block.is_unknown(name).sum() for name in chosen], "finding empty columns"
         )
         blanks = dict(zip(chosen, np.sum(counts, axis=0) / blocks.site_count, strict=True))
         columns = [name for name, share in blanks.items() if share < 1 and name in read]
@@ -118,12 +121,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         return listed_corpus(name, sentences)
 
     def batch_of(self, name: str, inputs: list[Any]) -> Batch:
-        def corpus_of(sentences: list[Any]) -> Corpus:
-            if isinstance(first_word(sentences), str):
-                sentences = [[{"form": word} for word in sentence] for sentence in sentences]
-            return listed_corpus(name, sentences)
-
-        return sentence_batch(name, inputs, corpus_of)
+        return treebank_batch(name, inputs)
 
     def to_lists(self, batch: Batch, predicted: Array) -> list[Any]:
         heads, relations = self._decode(batch.dataset, predicted)
@@ -178,7 +176,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         missing = [
             name
             for name, share in zip(self.columns, self.state["blank_shares"], strict=True)
-            if share**words < _IMPLAUSIBLE and _blank_count(corpus, name) == words
+            if share**words < _IMPLAUSIBLE and corpus.is_unknown(name).all()
         ]
         if missing and not self._has_warned:
             self._has_warned = True
@@ -218,13 +216,6 @@ def _chosen_columns(settings: Settings) -> list[str]:
             f"{','.join(INPUT_COLUMNS)}."
         )
     return [name for name in INPUT_COLUMNS if name in chosen]
-
-
-def _blank_count(corpus: Corpus, name: str) -> int:
-    column = corpus.columns[name]
-    if _BLANK not in column.names:
-        return 0
-    return int(np.count_nonzero(column.ids == column.names.index(_BLANK)))
 
 
 def _encode(corpus: Corpus, attributes: list[str], columns: list[str]) -> Examples:

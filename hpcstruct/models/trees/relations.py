@@ -72,7 +72,8 @@ class Relations:
         for relations, marks in blocks.map(list_arcs, "listing the arcs"):
             seen.update(relations)
             lifts.update(marks)
-        all_names = names + [_UNSPECIFIED] * (stray == len(names) and (stray in seen or not seen))
+        is_added = stray == len(names) and (stray in seen or not seen)
+        all_names = [*names, _UNSPECIFIED] if is_added else names
         plain = sorted(seen) or [len(all_names) - 1]
         pairs = [(relation, NOT_LIFTED) for relation in plain]
         common = lifts.most_common(MAX_LIFTED_LABELS)
@@ -106,7 +107,7 @@ def _trees(
 
     A word that has the `root` relation but is no root gets the relation `stray`.
     """
-    relations, heads = corpus.columns["deprel"].ids_in(names), corpus.heads().astype(np.int32)
+    relations, heads = corpus.columns["deprel"].ids_in(names), corpus.heads()
     _join_roots(corpus.offsets, heads, relations == root)
     relations[(heads != 0) & (relations == root)] = stray
     true_heads = heads.copy()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.formats.text.sentences.column import Column
 from hpcstruct.models.sequences.features.templates.templates import (
     EDGE,
     NODE,
@@ -90,14 +91,12 @@ class Patterns:
         firsts, lengths = (
             np.repeat(each, np.diff(offsets)) for each in (offsets[:-1], np.diff(offsets))
         )
-        results: dict[tuple[str, int, str | None], tuple[Array, list[str]]] = {}
+        results: dict[tuple[str, int, str | None], Column] = {}
         columns = []
         for name, is_absolute, row, column, regex in self._commands[kind]:
             ids, words = inputs[column]
             if (name, column, regex) not in results:
-                texts, numbers = _apply(name, regex, words), dict[str, int]()
-                numbered = [numbers.setdefault(text, len(numbers)) for text in texts]
-                results[name, column, regex] = np.array(numbered, np.int32), list(numbers)
+                results[name, column, regex] = Column.of(_apply(name, regex, words))
             places = np.arange(len(ids)) - firsts + row
             if is_absolute:
                 places = lengths + row if row < 0 else np.full(len(ids), row - 1)
@@ -109,8 +108,8 @@ class Patterns:
                 ],
                 len(_MARKERS) + ids.take(firsts + places, mode="clip"),
             )
-            result_of, texts = results[name, column, regex]
-            columns.append((result_of[found], texts))
+            result = results[name, column, regex]
+            columns.append((result.ids[found], result.names))
         return columns
 
     def _command(self, found: re.Match[str]) -> Command:
