@@ -93,6 +93,7 @@ def _advice(found: Projection, ranks: int, nodes: int, argv: list[str]) -> dict[
         "sbatch",
         f"--nodes={nodes}",
         f"--ntasks-per-node={-(-ranks // nodes)}",
+        f"--ntasks={ranks}",
         f"--mem={math.ceil(1.2 * memory / 2**30 + 1)}G",  # This leaves room for the page cache.
         f"--time={min(10 + math.ceil(seconds / 60), _MOST_MINUTES)}",
         f"slurm/{'multi' if nodes > 1 else 'one'}-node.sbatch",
@@ -136,7 +137,7 @@ def _described(found: Projection, figures: dict[str, Any]) -> str:
         lines.append(
             f"epoch: {time} on {ranks} ranks (a projection, at {_EFFICIENCY:.0%} efficiency)"
         )
-    size = f", --batch-size {figures['batch_size']}" * ("delay" in job.settings)
+    size = f", --batch-size {figures['batch_size']}" if "delay" in job.settings else ""
     if figures["parallel"] == "lockfree":
         size = " (its results vary from run to run; the line below keeps to the job's strategy)"
     return "\n".join(

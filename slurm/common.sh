@@ -4,6 +4,17 @@
 # Load your cluster's modules here, for example:
 # module load openmpi
 
+# srun would otherwise repeat sbatch's --export, and keep these scripts' variables from the ranks.
+export SLURM_EXPORT_ENV=ALL
+unset SRUN_EXPORT_ENV
+
+# A job that is submitted from within an srun step inherits what srun set for that step.
+if [[ -n ${SLURM_STEP_NUM_TASKS:-} ]]; then
+    unset "${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}" SLURM_DISTRIBUTION
+    unset PMI_{FD,JOBID,RANK,SIZE} PMIX_{NAMESPACE,RANK} "${!PMIX_SERVER_@}"
+    if [[ ${SLURM_MPI_TYPE:-} == @(none|pmi2|pmix*) ]]; then unset SLURM_MPI_TYPE; fi
+fi
+
 checkout=$(dirname "${BASH_SOURCE[0]}")/..
 if [[ -n ${HPCSTRUCT_PYTHON:-} ]]; then
     python=$HPCSTRUCT_PYTHON
@@ -20,14 +31,20 @@ refuse() {
 
 # With the wrong plugin, srun starts ranks that cannot find each other.
 mpi_plugin() {
+    local chosen=${HPCSTRUCT_MPI_TYPE:-${SLURM_MPI_TYPE:-}}
+    if [[ -n $chosen ]]; then
+        echo "$chosen"
+        return
+    fi
     MPI4PY_RC_INITIALIZE=0 "$python" -c '
 from mpi4py import MPI
 print("pmix" if MPI.get_vendor()[0] == "Open MPI" else "pmi2")'
 }
 
 # In an array, one task's SLURM_JOB_ID is that of the whole array, and would requeue every task.
+# The array's variables may instead come from a job that submitted this one.
 this_task() {
-    if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then
+    if [[ $(scontrol show job "$SLURM_JOB_ID") == *" ArrayJobId="* ]]; then
         echo "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
     else
         echo "$SLURM_JOB_ID"
@@ -37,11 +54,15 @@ this_task() {
 # train JOB.toml [FLAG...]: train on all the job's tasks, and requeue if there is more to do.
 train() {
     (($# > 0)) || refuse "no job was given. Name a job file after the script."
+    # No script sets a number of tasks: SLURM would combine its --ntasks with the user's
+    # --ntasks-per-node, or the reverse, and then refuse the job or run too few ranks.
+    if [[ -z ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]]; then
+        echo "warning: one rank a node. For more, give sbatch --ntasks or --ntasks-per-node." >&2
+    fi
     local plugin status=0
     # After a requeue, --fresh counts only if no earlier start got as far as clearing the folder.
     export HPCSTRUCT_FRESH_ONCE="job $SLURM_JOB_ID of ${SLURM_CLUSTER_NAME:-this cluster}"
-    plugin=${SLURM_MPI_TYPE:-$(mpi_plugin)} ||
-        refuse "$python cannot load MPI. Load its module, or set HPCSTRUCT_PYTHON."
+    plugin=$(mpi_plugin) || refuse "$python cannot load MPI. Load its module, or set HPCSTRUCT_PYTHON."
 
     # A job that gives up on a silent rank is killed as a whole, so it says so through this file.
     export HPCSTRUCT_GAVE_UP_FILE=$PWD/.hpcstruct-$SLURM_JOB_ID.gave-up

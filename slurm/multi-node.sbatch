@@ -1,11 +1,10 @@
 #!/bin/bash
 # Train on several nodes, and requeue until the run is finished:
 #
-#     sbatch slurm/multi-node.sbatch JOB.toml --out DIR [FLAG...]
+#     sbatch --nodes=2 --ntasks-per-node=12 slurm/multi-node.sbatch JOB.toml --out DIR [FLAG...]
 #
 #SBATCH --job-name=hpcstruct
 #SBATCH --nodes=2
-#SBATCH --ntasks-per-node=12
 #SBATCH --time=01:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue

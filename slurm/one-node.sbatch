@@ -1,11 +1,10 @@
 #!/bin/bash
 # Train on one node, and requeue until the run is finished:
 #
-#     sbatch slurm/one-node.sbatch JOB.toml --out DIR [FLAG...]
+#     sbatch --ntasks=12 slurm/one-node.sbatch JOB.toml --out DIR [FLAG...]
 #
 #SBATCH --job-name=hpcstruct
 #SBATCH --nodes=1
-#SBATCH --ntasks=12
 #SBATCH --time=01:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue

@@ -5,7 +5,6 @@
 #     sbatch --ntasks=48 slurm/scaling.sbatch JOB.toml --out DIR --ranks 4,12,48 [FLAG...]
 #
 #SBATCH --job-name=hpcstruct-scaling
-#SBATCH --ntasks=12
 #SBATCH --time=02:00:00
 #SBATCH --output=hpcstruct-scaling-%j.log
 
@@ -14,6 +13,6 @@ set -eo pipefail
 script=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p' | sort -u)
 source "${HPCSTRUCT_SLURM:-$(dirname "${script%.sbatch*}")}/common.sh"
 
-launcher="srun --mpi=${SLURM_MPI_TYPE:-$(mpi_plugin)} --distribution=block --ntasks"
+launcher="srun --mpi=$(mpi_plugin) --distribution=block --ntasks"
 PYTHONPATH=$checkout${PYTHONPATH:+:$PYTHONPATH} "$python" -m benchmarks.study \
-    --launcher "$launcher" --ranks "$SLURM_NTASKS" "$@"
+    --launcher "$launcher" --ranks "${SLURM_NTASKS:-1}" "$@"

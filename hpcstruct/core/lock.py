@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 _POLL_SECONDS = 0.05
+_SIGNATURE_BYTES = 256
 
 
 class Lock:
@@ -42,6 +43,12 @@ class Lock:
             except OSError:  # This file system has no locks.
                 pass
             return True
+
+    def sign(self, text: str) -> None:
+        """Write `text`, padded with spaces so that signing again needs no room on a full disk."""
+        assert self._descriptor is not None
+        os.pwrite(self._descriptor, text.encode().ljust(_SIGNATURE_BYTES), 0)
+        os.fsync(self._descriptor)
 
     def release(self) -> None:
         if self._descriptor is not None:

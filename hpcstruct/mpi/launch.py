@@ -38,7 +38,7 @@ def join_team() -> Team:
             f"The launcher started {launch.size or 'several'} processes, but each is rank 0 of 1: "
             "the launcher and the MPI library do not match. Use the mpirun that came with the "
             "library, or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI. "
-            + _HOW_TO_RUN_ALONE
+            f"Under srun, Intel MPI also needs I_MPI_PMI_LIBRARY. {_HOW_TO_RUN_ALONE}"
         )
     return Team()
 

@@ -1,7 +1,11 @@
 """What a launcher such as mpirun or srun tells a process through its environment."""
 
+import contextlib
 import os
+import socket
+import time
 from dataclasses import dataclass
+from typing import NoReturn
 
 ALONE = "HPCSTRUCT_ALONE"
 """Set to 1, it makes a process ignore its launcher and work as a team of one."""
@@ -65,6 +69,18 @@ def limits_standard_input() -> bool:
 
 def ranks_on_node() -> int:
     return next(filter(None, map(_number, _LOCAL_SIZES)), 1)
+
+
+def end_job(status: int) -> NoReturn:
+    """Exit so that the launcher ends the other ranks. Unlike MPI_Abort, it suits any thread."""
+    time.sleep(0.5)  # A launcher may drop output that it has not yet passed on.
+    # Unless it is told through PMI, MPICH's mpirun may report the status of a rank that it kills.
+    if (descriptor := _number("PMI_FD")) is not None:
+        with contextlib.suppress(OSError):
+            launcher = socket.socket(fileno=descriptor)
+            launcher.sendall(f"cmd=abort exitcode={status}\n".encode())
+            time.sleep(2)
+    os._exit(status)
 
 
 def _number(name: str) -> int | None:

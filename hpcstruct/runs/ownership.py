@@ -5,7 +5,6 @@ away. Where locks fail, or hold on one node only, the second job writes its own 
 and the first finds that out before its next rename.
 """
 
-import fcntl
 import os
 import secrets
 import socket
@@ -15,13 +14,13 @@ from pathlib import Path
 
 from hpcstruct.core.errors import HpcstructError, bad_file
 from hpcstruct.core.guard import OWNER_FILE
+from hpcstruct.core.lock import Lock
 
 PATIENCE_SECONDS = 10.0
 """How long to wait for the lock: a killed job holds it until its last write returns."""
 
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 1.0
-_NAME_BYTES = 256
 
 
 class Ownership:
@@ -34,13 +33,10 @@ class Ownership:
         self._slurm_job = f"SLURM job {job}" if job else ""
         process = f"process {os.getpid()} on {socket.gethostname()}"
         self._name = [process, self._slurm_job, str(self._restarts), secrets.token_hex(8)]
-        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        self._lock = Lock(self._path)
         try:
-            self._lock(warn)
-            # Overwrite in place, because the lock belongs to this very file. The length is fixed,
-            # so that overwriting needs no new space on a full disk.
-            os.pwrite(self._descriptor, "\n".join(self._name).encode().ljust(_NAME_BYTES), 0)
-            os.fsync(self._descriptor)
+            self._wait(warn)
+            self._lock.sign("\n".join(self._name))
         except BaseException:
             self.release()
             raise
@@ -59,11 +55,11 @@ class Ownership:
         )
 
     def release(self) -> None:
-        os.close(self._descriptor)
+        self._lock.release()
 
-    def _lock(self, warn: Callable[[str], None]) -> None:
+    def _wait(self, warn: Callable[[str], None]) -> None:
         started, has_warned = time.monotonic(), False
-        while self._is_locked_by_another():
+        while not self._lock.take(_POLL_SECONDS):
             owner = self._read_name()
             if self._is_earlier_attempt(owner):
                 return
@@ -74,16 +70,6 @@ class Ownership:
             if waited >= _QUIET_SECONDS and not has_warned:
                 warn(f"waiting for {_describe(owner)} to leave {self._folder}")
                 has_warned = True
-            time.sleep(_POLL_SECONDS)
-
-    def _is_locked_by_another(self) -> bool:
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except OSError:  # this file system has no locks
-            pass
-        return False
 
     def _is_earlier_attempt(self, owner: list[str]) -> bool:
         """Whether the owner is this job before a requeue, whose lock may outlive its node."""

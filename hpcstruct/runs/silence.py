@@ -2,7 +2,8 @@
 
 The other ranks are then blocked inside MPI, so a thread on each of them holds a roll call through
 files. After a stop request every rank keeps rewriting a file named after it, and the lowest rank
-that still does so names those that do not.
+that still does so names those that do not. MPI may be called from the main thread only, so the
+ranks then exit without it, and the launcher ends the silent ones.
 """
 
 import contextlib
@@ -20,13 +21,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpcstruct.core.errors import EXIT_STOPPED, InputError
+from hpcstruct.mpi.launchers import end_job
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.folder import ROLL_CALL_PREFIX
 from hpcstruct.runs.stop import SIGNALS, StopRequest
 
 PATIENCE_VARIABLE = "HPCSTRUCT_STOP_SECONDS"
 GAVE_UP_VARIABLE = "HPCSTRUCT_GAVE_UP_FILE"
-"""Names a file to create on giving up, because srun does not pass on an abort's status."""
+"""Names a file to create on giving up, because srun reports the status of a killed rank."""
 PATIENCE_SECONDS = 60.0
 """How long a rank may be silent after a stop request."""
 SLOW_FACTOR = 10
@@ -35,6 +37,8 @@ SLOW_FACTOR = 10
 _ANSWERS_PER_PATIENCE = 12
 _WAITING_MODULES = ("hpcstruct.mpi.", "hpcstruct.parallel.", "mpi4py.")
 _MOST_NAMED = 8
+_ENDED = "ended"
+"""A file in the roll call's folder. Once it is there, the job has given up and said why."""
 
 
 @contextlib.contextmanager
@@ -121,6 +125,8 @@ class _Watch:
         return False
 
     def _take_part(self, waited: float) -> None:
+        if self._folder is not None and os.path.exists(self._folder / _ENDED):
+            end_job(EXIT_STOPPED)
         now, limit = self._answer(), SLOW_FACTOR * self._patience
         if waited < self._patience:
             return
@@ -160,7 +166,9 @@ class _Watch:
 
     def _name(self, ranks: list[int]) -> str:
         names = [f"rank {rank} on {self._hosts[rank]}" for rank in ranks[:_MOST_NAMED]]
-        return ", ".join(names) + f" and {len(ranks) - len(names)} more" * (len(ranks) > len(names))
+        if len(ranks) > len(names):
+            return f"{', '.join(names)} and {len(ranks) - len(names)} more"
+        return ", ".join(names)
 
     def _give_up(self, cause: str, seconds: float) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -171,7 +179,8 @@ class _Watch:
                 file=sys.stderr,
                 flush=True,
             )
-        if mark := os.environ.get(GAVE_UP_VARIABLE):
+        marks = os.environ.get(GAVE_UP_VARIABLE), self._folder and self._folder / _ENDED
+        for mark in filter(None, marks):
             with contextlib.suppress(OSError):
                 Path(mark).touch()
-        self._team.abort(EXIT_STOPPED)
+        end_job(EXIT_STOPPED)

@@ -12,11 +12,11 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcstruct.core.errors import HpcstructError, bad_file
+from hpcstruct.core.errors import HpcstructError, InputError, Stopped, bad_file
 from hpcstruct.core.types import Examples, Settings, Tree
 from hpcstruct.formats.text.sentences.corpus import Corpus, describe_size
 from hpcstruct.formats.text.sentences.packing import packed, unpacked
@@ -72,32 +72,34 @@ class CorpusStore:
     def __init__(self, recipe: Recipe, team: Team, stop: StopRequest, progress: Progress) -> None:
         self.recipe, self._team, self._folder = recipe, team, recipe.folder
         self._dealer = Dealer(team, stop, progress, recipe.folder.parent)
-        self._kept, self._scratch = Scratch(self._folder), Scratch(self._folder / "scratch")
-        self._lease = Lease(self._folder)
+        self._lease = Lease(self._folder / "scratch", team.broadcast(secrets.token_hex(8)))
+        self._kept, self._scratch = Scratch(self._folder), Scratch(self._lease.folder)
         self._blocks: dict[str, list[Block]] = {}
         self._index: Tree | None = None
         self.is_complete = False
 
     def is_reachable(self) -> bool:
         """Whether every node sees rank 0's folder, and not just one of that name, and the data."""
-        team, token = self._team, self._folder / f"{_INDEX}.h5"
-        is_complete = team.broadcast(self.has_index())  # It may then be read-only.
-        with self._dealer.in_step():
-            if team.is_root and not is_complete:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                (token := self._folder / f".seen-{secrets.token_hex(8)}").touch()
-        token = team.broadcast(token)
-        is_seen = os.access(token, os.R_OK)
+        team = self._team
+        if team.broadcast(self.has_index()):  # It may be read-only, and any whole copy will do.
+            is_seen = os.access(self._folder / f"{_INDEX}.h5", os.R_OK)
+        else:
+            with self._dealer.in_step():
+                if team.is_root:
+                    self._folder.mkdir(parents=True, exist_ok=True)
+            is_seen = team.sees(self._folder)
         for place in (0, -1):
             path, size = self.recipe.files[place], self.recipe.stamps[place][1]
             is_seen = is_seen and os.access(path, os.R_OK) and os.path.getsize(path) == size
-        is_seen = all(team.gather_to_all(is_seen))
-        if team.is_root and not is_complete:
-            token.unlink(missing_ok=True)
-        return is_seen
+        return all(team.gather_to_all(is_seen))
 
     def read(self) -> Tree:
         """The files' fingerprints by job key, from a complete store or else from reading them."""
+        while True:
+            with self._unless_lease_is_lost():
+                return self._read()
+
+    def _read(self) -> Tree:
         team = self._team
         self._index = team.on_root(self._wait_for_turn)
         self.is_complete = team.broadcast(self._index is not None)
@@ -121,8 +123,17 @@ class CorpusStore:
         Two functions may refuse the job. `check_features` gets the number of features once they
         are counted. `check` then gets the model, a block's examples and the number of sites.
         """
-        if self.is_complete:
-            return
+        while not self.is_complete:
+            with self._unless_lease_is_lost():
+                return self._encode(old, check_features, check)
+            self.read()
+
+    def _encode(
+        self,
+        old: Tree | None,
+        check_features: Callable[[int], object],
+        check: Callable[[BlockModel, Examples, int], None],
+    ) -> None:
         team, dealer, settings = self._team, self._dealer, self.recipe.settings
         with team.memory_scope():
             old = team.share(old) if team.broadcast(old is not None) else None
@@ -148,7 +159,9 @@ class CorpusStore:
             index: Tree = {"fingerprints": self._fingerprints, "arrays": {}, "sizes": {}}
             for key, work in (("train", encode_train), ("dev", encode_dev))[: len(blocks)]:
                 each, format = blocks[key], self.recipe.divisions["train"].source.format
-                index["arrays"][key] = write_examples(key, len(each), work, self._folder, dealer)
+                index["arrays"][key] = write_examples(
+                    key, len(each), work, self._folder, self._scratch, dealer
+                )
                 index["sizes"][key] = describe_size(format, each.example_count, each.site_count)
             if "dev" in blocks:
                 index["dev_blocks"] = blocks["dev"].map(len, "counting dev")
@@ -186,6 +199,19 @@ class CorpusStore:
         """Let another job go on with the encoding. Not collective."""
         self._lease.release()
 
+    @contextlib.contextmanager
+    def _unless_lease_is_lost(self) -> Iterator[None]:
+        """Suppress the failure of a job whose scratch files were taken while it was suspended."""
+        try:
+            yield
+        except (InputError, Stopped):
+            raise
+        except HpcstructError as error:
+            if not (error.is_shared and self._team.broadcast(self._lease.is_lost())):
+                raise
+            self._dealer.progress.say("Another job took over the encoding while this one paused.")
+            self.release()
+
     def _wait_for_turn(self) -> Tree | None:
         """The index, or None once this job may encode."""
         has_said = False
@@ -193,9 +219,8 @@ class CorpusStore:
             while not self.has_index():
                 if self._lease.take(by_force=self.recipe.is_private):
                     if self.has_index():
-                        self.release()
+                        self._lease.remove()
                         break
-                    self._scratch.folder.mkdir(exist_ok=True)
                     for each in (self._scratch, self._kept):
                         each.discard(".*.partial")
                     return None
@@ -232,8 +257,7 @@ class CorpusStore:
     def _complete(self, index: Tree, model: BlockModel) -> None:
         examples = self.mapped("train", index["arrays"]["train"], Team()).examples
         self._kept.put_tree(_INDEX, index | data_facts(model, examples), is_synced=True)
-        self.release()
-        shutil.rmtree(self._scratch.folder, ignore_errors=True)
+        self._lease.remove()
 
     def _damaged(self, path: Path) -> HpcstructError:
         with contextlib.suppress(OSError):

@@ -2,6 +2,7 @@
 
 Every rank writes its own block. Two nodes must never write into one page of a file, since NFS
 would lose one of the writes. So a rank writes only whole chunks, and rank 0 joins their edges.
+Every job writes the same bytes to the same places, so a late write of a suspended job is harmless.
 """
 
 import io
@@ -37,13 +38,18 @@ def file_of(folder: Path, key: str, name: str) -> Path:
 
 
 def write_examples(
-    key: str, count: int, encode: Callable[[int], Examples], folder: Path, dealer: Dealer
+    key: str,
+    count: int,
+    encode: Callable[[int], Examples],
+    folder: Path,
+    scratch: Scratch,
+    dealer: Dealer,
 ) -> Tree:
     """Collective. Encode so many blocks, going on from any that a stopped job had written.
 
     Returns, on rank 0, each array's `dtype`, `shape` and `checksums`.
     """
-    writer = _Writer(key, folder, dealer)
+    writer = _Writer(key, folder, scratch, dealer)
     dealer.progress.begin(f"encoding {key}", count, "blocks")
     saved = time.monotonic()
     try:
@@ -65,9 +71,9 @@ def write_examples(
 class _Writer:
     """All ranks know the arrays' `shapes`. Only rank 0 has their checksums and unwritten tails."""
 
-    def __init__(self, key: str, folder: Path, dealer: Dealer) -> None:
+    def __init__(self, key: str, folder: Path, scratch: Scratch, dealer: Dealer) -> None:
         self._key, self._folder, self._dealer, self._team = key, folder, dealer, dealer.team
-        self._scratch = Scratch(folder / "scratch")
+        self._scratch = scratch
         saved = self._team.on_root(self._saved) or {"done": 0, "sites": 0, "arrays": {}}
         self._tails = {name: each.pop("tail").tobytes() for name, each in saved["arrays"].items()}
         self._checksums = {n: each.pop("checksums").tolist() for n, each in saved["arrays"].items()}
@@ -138,9 +144,10 @@ class _Writer:
             self._arrays[name] = {"dtype": dtype, "shape": [int(_has_totals(name)), *shape[1:]]}
             self._tails[name], self._checksums[name] = bytes(self._end(name)), []
             if self._team.is_root:
-                # A new file, since another job may have mapped the old one.
-                file_of(self._folder, self._key, name).unlink(missing_ok=True)
-                file_of(self._folder, self._key, name).touch()
+                # A new file, since another job may have mapped the old one. It is made among the
+                # scratch files, so that a job that has lost its lease cannot replace any.
+                (new := self._scratch.folder / "new").touch()
+                new.replace(file_of(self._folder, self._key, name))
 
     def _end(self, name: str) -> int:
         each = self._arrays[name]
@@ -167,10 +174,11 @@ class _Writer:
         self._tails[name] += tail
 
     def _write_tail(self, name: str) -> None:
-        """The first chunk's checksum leaves out the header, which is written last."""
+        """The first chunk leaves out the header, which is written last."""
         checksums, tail = self._checksums[name], self._tails[name]
-        self._write_at(name, len(checksums) * CHUNK_BYTES, tail)
-        checksums.append(crc32(tail if checksums else tail[HEADER_BYTES:]))
+        skipped = 0 if checksums else HEADER_BYTES
+        self._write_at(name, len(checksums) * CHUNK_BYTES + skipped, tail[skipped:])
+        checksums.append(crc32(tail[skipped:]))
         self._tails[name] = b""
 
     def _write_at(self, name: str, place: int, data: bytes | memoryview) -> None:

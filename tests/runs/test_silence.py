@@ -17,6 +17,7 @@ from hpcstruct.runs.silence import giving_up_on_silence
 from hpcstruct.runs.stop import StopRequest
 
 def main(argv, team):
+    team.abort = lambda _: print("MPI was called from the watching thread", file=sys.stderr)
     with StopRequest() as stop, giving_up_on_silence(stop, team, argv[0]):
         stop.set_budget(0)
         team.on_root(lambda: time.sleep(float(argv[1])))
@@ -48,7 +49,7 @@ def test_a_rank_that_answers_gets_longer_but_not_for_ever(tmp_path):
     slow = work(1.6)
     assert (slow.returncode, slow.stderr, os.listdir(tmp_path)) == (0, "", [])
     stuck = work(1000)
-    assert stuck.returncode == 75
+    assert stuck.returncode == 75 and "MPI was called" not in stuck.stderr
     assert f"error: rank 0 on {os.uname().nodename} did not stop within 4 s" in stuck.stderr
 
 

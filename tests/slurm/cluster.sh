@@ -83,8 +83,8 @@ ReturnToService=2
 KillWait=20
 MpiDefault=none
 MailProg=/bin/true
-NodeName=one NodeHostname=$host NodeAddr=$address Port=16818 CPUs=24
-NodeName=two NodeHostname=$host NodeAddr=$address Port=16819 CPUs=24
+NodeName=one NodeHostname=$host NodeAddr=$address Port=16818 CPUs=24 RealMemory=16000
+NodeName=two NodeHostname=$host NodeAddr=$address Port=16819 CPUs=24 RealMemory=16000
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 END
 # No control group is used, but slurmd dies if it cannot tell the machine's layout.

@@ -3,16 +3,18 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, TWO_NODES
+from tests.support import ROOT, TWO_NODES, run_command
 from tests.training.resume.runs import (
     ENDLESS,
     JOB,
@@ -104,6 +106,78 @@ def cluster(tmp_path, monkeypatch):
     slurm("scancel", "--partition=main")
 
 
+def stand_in_for_python(folder):
+    """A program that shows what srun starts, so that 48 ranks need not train."""
+    (python := folder / "python").write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] && exec "{sys.executable}" "$@"\n'
+        'echo "rank on $SLURMD_NODENAME with $SLURM_MPI_TYPE, for $HPCSTRUCT_FRESH_ONCE"\n'
+    )
+    python.chmod(0o755)
+    return str(python)
+
+
+def ranks_by_node(cluster, job):
+    cluster.wait_for(job, "COMPLETED")
+    return sorted(Counter(re.findall(r"rank on (\w+)", cluster.log(job))).values())
+
+
+@pytest.mark.parametrize(("ranks", "nodes"), [(4, [4]), (24, [24]), (5, [2, 3]), (48, [24, 24])])
+def test_plan_s_line_starts_the_ranks_that_it_planned(ranks, nodes, cluster, tmp_path, monkeypatch):
+    cluster.set_epochs(1)
+    (tmp_path / "slurm").symlink_to(ROOT / "slurm")
+    plan = run_command("plan", JOB_FILE, "--out", "run", "--ranks", ranks, "--nodes", len(nodes))
+    monkeypatch.setenv("HPCSTRUCT_PYTHON", stand_in_for_python(tmp_path))
+    job = slurm(*shlex.split(plan.stdout.splitlines()[-1])).split()[-1]
+    assert ranks_by_node(cluster, job) == nodes
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "nodes"),
+    [
+        ("one-node", ["--ntasks-per-node=4"], [4]),
+        ("one-node", ["--ntasks-per-node=24"], [24]),
+        ("multi-node", ["--ntasks=48"], [24, 24]),
+        ("multi-node", [], [1, 1]),
+    ],
+)
+def test_either_way_of_counting_tasks_is_obeyed(script, options, nodes, cluster, monkeypatch):
+    monkeypatch.setenv("HPCSTRUCT_PYTHON", stand_in_for_python(cluster.folder))
+    job = cluster.submit(f"{script}.sbatch", options)
+    assert ranks_by_node(cluster, job) == nodes
+    assert ("warning: one rank a node" in cluster.log(job)) == (not options)
+
+
+@pytest.mark.parametrize("export", ["NONE", "HOME"])
+def test_the_script_s_variables_reach_the_ranks_under_any_export(export, cluster, tmp_path):
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    stand_in_for_python(tmp_path / ".venv/bin")
+    job = cluster.submit("one-node.sbatch", ["--ntasks=1", f"--export={export}"])
+    cluster.wait_for(job, "COMPLETED")
+    assert f"for job {job} of test" in cluster.log(job)
+
+
+@pytest.mark.parametrize(
+    ("before", "plugin"),
+    [
+        (["srun", "--mpi=pmix"], "pmi2"),
+        (["env", "SLURM_MPI_TYPE=pmix"], "pmix"),
+        (["srun", "--mpi=pmi2", "env", "HPCSTRUCT_MPI_TYPE=pmix"], "pmix"),
+    ],
+)
+def test_only_the_user_chooses_the_mpi_plugin(before, plugin, cluster, monkeypatch):
+    monkeypatch.setenv("HPCSTRUCT_PYTHON", stand_in_for_python(cluster.folder))
+    line = ["sbatch", "--parsable", "--ntasks=2", "my scripts/one-node.sbatch", JOB_FILE]
+    job = slurm(*before, *line).strip()
+    assert ranks_by_node(cluster, job) == [2]
+    assert f"with {plugin}," in cluster.log(job)
+
+
+def test_an_array_refuses_a_seed_that_it_would_override(cluster):
+    array = cluster.submit("array.sbatch", ["--array=1"], "--out", "runs", "--seed=7")
+    cluster.wait_for(f"{array}_1", "FAILED")
+    assert "Drop --seed" in cluster.log(f"{array}_1")
+
+
 def test_a_job_near_its_time_limit_requeues_and_ends_with_the_same_weights(cluster, tmp_path):
     job = cluster.submit("one-node.sbatch", ["--ntasks=2"], "--out", "the run", "--fresh")
     cluster.wait_for_training(job)
@@ -127,6 +201,9 @@ def test_a_requeue_before_the_folder_is_cleared_keeps_fresh(cluster, tmp_path, m
     python.chmod(0o755)
     monkeypatch.setenv("HPCSTRUCT_PYTHON", str(python))
     monkeypatch.setenv("SLURM_MPI_TYPE", "pmi2")
+    # As if an array's task had submitted the job, which must still requeue itself.
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "9999")
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "1")
     job = cluster.submit("one-node.sbatch", ["--ntasks=1"], "--out", "run", "--fresh")
     cluster.restart(job)
     assert epochs_saved(tmp_path / "run") == 1
@@ -184,12 +261,13 @@ def test_a_task_of_an_array_requeues_only_itself(cluster, tmp_path):
 
 def test_an_array_sweeps_settings_and_a_bad_line_fails_alone(cluster, tmp_path):
     cluster.set_epochs(1)
-    (tmp_path / "a sweep").write_text("--batch-size '7' --seed 3\r\n--beem 2\n")
-    options = ["--array=1-3", "--ntasks=1"]
+    (tmp_path / "a sweep").write_text("--batch-size '7' --seed 3\r\n--beem 2\n--out b\n")
+    options = ["--array=1-4", "--ntasks=1"]
     array = cluster.submit("array.sbatch", options, "--out=runs", "--sweep", "a sweep")
     cluster.wait_for(f"{array}_1", "COMPLETED")
     settings = checkpoint(tmp_path / "runs/line-1")["settings"]
     assert (settings["batch_size"], settings["seed"]) == (7, 3)
-    for task, cause in ((2, "unknown argument --beem"), (3, "no flags on line 3")):
+    causes = "unknown argument --beem", "Drop its --out", "no flags on line 4"
+    for task, cause in enumerate(causes, 2):
         cluster.wait_for(f"{array}_{task}", "FAILED")
         assert cause in cluster.log(f"{array}_{task}")

@@ -14,7 +14,7 @@ import pytest
 from hpcstruct.core.errors import HpcstructError, InputError
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
-from hpcstruct.store import lease, writing
+from hpcstruct.store import writing
 from hpcstruct.store.scratch import Scratch
 from hpcstruct.store.sources import Source
 from hpcstruct.train import main
@@ -184,15 +184,6 @@ def test_two_jobs_start_at_once_and_one_encodes(tmp_path):
     assert [run.returncode for run in runs] == [0, 0], runs
     assert sorted("reusing" in run.stdout for run in runs) == [False, True]
     np.testing.assert_array_equal(model_weights("a"), model_weights("b"))
-
-
-def test_a_lease_passes_on_only_once_it_is_not_renewed(tmp_path, monkeypatch):
-    (tmp_path / lease.LEASE_FILE).write_text("process 1 on another-node")
-    waiting = lease.Lease(tmp_path)
-    assert not waiting.take() and not waiting.take()
-    monkeypatch.setattr(lease, "STALE_SECONDS", 0)
-    assert waiting.take()
-    waiting.release()
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_a_live_job_keeps_its_folder_and_a_dead_one_does_not(out, monkeypatch):
 def test_without_locks_the_older_job_gives_way(out, monkeypatch):
     with running(out, "--checkpoint-every", 0, ranks=2) as older:
         wait_until((out / "checkpoint.previous.h5").exists, older.said)
-        monkeypatch.setattr(ownership.fcntl, "flock", lambda *_: None)
+        monkeypatch.setattr("fcntl.flock", lambda *_: None)
         assert train(out, "--time-budget", 0) == 75
         left = files(out)
         assert older.status() == 1

@@ -48,8 +48,8 @@ def test_it_ends_with_a_quoted_sbatch_line_and_starts_no_mpi(tmp_path):
     done = run_command("plan", *JOB, data, "--ranks", 8, "--nodes=2", env={"MPI4PY_LIBMPI": "none"})
     assert done.returncode == 0, done.stderr
     line = shlex.split(done.stdout.splitlines()[-1])
-    assert line[:3] == ["sbatch", "--nodes=2", "--ntasks-per-node=4"]
-    assert line[5:] == ["slurm/multi-node.sbatch", *JOB, str(data)]
+    assert line[:4] == ["sbatch", "--nodes=2", "--ntasks-per-node=4", "--ntasks=8"]
+    assert line[6:] == ["slurm/multi-node.sbatch", *JOB, str(data)]
     assert "projected" in done.stdout
 
 
