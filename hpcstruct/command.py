@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hpcstruct import __version__
+from hpcstruct.core import notes
 from hpcstruct.core.errors import EXIT_FAILED, HpcstructError, InputError
 from hpcstruct.core.options import Option
 from hpcstruct.mpi.launchers import find_launch, limits_standard_input
@@ -26,7 +27,7 @@ _METAVARS = {int: "N", float: "X", str: "NAME", Path: "PATH"}
 _QUESTIONS = {"-h", "--help", "--version"}
 _OUTPUT_FLAGS = ("-o", "--output")
 _PIPE_NOTE = (
-    "note: MPICH's mpirun ends the job if more than about 64 kB waits on its standard input. "
+    "MPICH's mpirun ends the job if more than about 64 kB waits on its standard input. "
     "For more, name a file or a named pipe (mkfifo)."
 )
 
@@ -146,7 +147,7 @@ def run_alone(main: Main, argv: Sequence[str] | None = None) -> int:
 def _run_on(team: "Team", main: Main, argv: list[str]) -> int:
     try:
         if team.is_root and limits_standard_input() and _reads_standard_input(argv):
-            print(_PIPE_NOTE, file=sys.stderr, flush=True)
+            notes.note(_PIPE_NOTE)
         status = _answer(main, argv, team)
         sys.stdout.flush()
     except HpcstructError as error:

@@ -91,7 +91,7 @@ def _trained(name: str, flags: dict[str, Any]) -> Any:
 
 
 def _predict_with(predictor: Any) -> None:
-    from hpcstruct.formats.text.notes import withheld
+    from hpcstruct.core.notes import withheld
     from hpcstruct.formats.text.reading import read_corpus
 
     with withheld(), tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from hpcstruct import command
+from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 
 if TYPE_CHECKING:
@@ -40,7 +41,6 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
     from hpcstruct.formats.text.sentences.corpus import words_of
     from hpcstruct.models import stored
     from hpcstruct.models.abilities import ExplainingModel, having
-    from hpcstruct.runs.progress import Progress
 
     loaded = stored.from_tree(stored.read_model_tree(arguments.model))
     model, weights = having(ExplainingModel, loaded.model, "explain"), loaded.weights
@@ -54,7 +54,7 @@ def _explain(arguments: argparse.Namespace) -> dict[str, Any]:
         raise data.refusal(first, cause, "Give a lower --word")
     found = model.explain(examples, example, word, weights, arguments.against)
     if loaded.probability_warning:
-        Progress("none").warn(loaded.probability_warning)
+        notes.warn(loaded.probability_warning)
     probabilities = dict(zip(model.label_names(), marginals[word].tolist(), strict=True))
     return {
         "words": words_of(data)[first:end],

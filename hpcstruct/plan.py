@@ -12,7 +12,6 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.memory import format_bytes
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.team import Team
-from hpcstruct.runs.progress import Progress
 from hpcstruct.training.job.arguments import add_job_arguments, job_of
 from hpcstruct.training.job.locations import sample_job
 from hpcstruct.training.sizing.estimate import Needs
@@ -42,7 +41,7 @@ def main(argv: list[str], team: Team) -> int:
     ranks = given_ranks or nodes
     if ranks < nodes:
         raise InputError(f"--ranks counts those of all nodes, so it must be at least {nodes}.")
-    found = project(job_of(flags, Progress("none").warn))
+    found = project(job_of(flags))
     figures = _figures(found, ranks, nodes)
     figures |= _advice(found, given_ranks or max(_useful_ranks(found), nodes), nodes, argv)
     print(json.dumps(figures) if wants_json else _described(found, figures))

@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from hpcstruct import command
+from hpcstruct.core import notes
 from hpcstruct.core.guard import refuse_losses
 
 if TYPE_CHECKING:
@@ -41,8 +42,9 @@ def main(argv: list[str], team: "Team") -> int:
     ):
         loaded = stored.from_tree(team.share(team.on_root(lambda: stored.read_model_tree(path))))
         request = Request(inputs[0], **arguments, **usual_reading(loaded.training))
-        if loaded.probability_warning and (request.marginals or request.n_best or request.spans):
-            progress.warn(loaded.probability_warning)
+        shows_probabilities = request.marginals or request.n_best or request.spans
+        if loaded.probability_warning and shows_probabilities and team.is_root:
+            notes.warn(loaded.probability_warning)
         label = functools.partial(label_file, loaded)
         if tasks is None:
             label(request, team)

@@ -40,17 +40,17 @@ def _write_report(arguments: argparse.Namespace) -> None:
     from hpcstruct.formats.text.sentences.corpus import counted
     from hpcstruct.reporting.page import render_page
     from hpcstruct.reporting.runs import metrics_file, read_runs
-    from hpcstruct.runs.progress import Progress
 
     # `runs/*` may name an earlier report too, which is not read.
     read = [file for file in map(metrics_file, arguments.runs) if ".jsonl" in file.suffixes]
     check_output(arguments.output, read)
-    progress = Progress("lines", stream=sys.stderr)
-    runs = read_runs(arguments.runs, progress.warn)
+    runs = read_runs(arguments.runs)
     with text_writer(arguments.output) as write:
         write(render_page(runs))
     if arguments.output != "-":
-        progress.say(f"The report on {counted(len(runs), 'run')} is in {arguments.output}.")
+        print(
+            f"The report on {counted(len(runs), 'run')} is in {arguments.output}.", file=sys.stderr
+        )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpcstruct import command
+from hpcstruct.core import notes
 from hpcstruct.core.errors import EXIT_STOPPED, InputError, Stopped
 from hpcstruct.core.options import Option
 from hpcstruct.runs.options import FRESH, TIME_BUDGET
@@ -72,8 +73,8 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
     except Stopped as stopped:
         progress.say(str(stopped))
         return EXIT_STOPPED
-    if selection.stopped_at_rank:
-        progress.warn(describe_shortfall(selection, settings["k"]))
+    if selection.stopped_at_rank and team.is_root:
+        notes.warn(describe_shortfall(selection, settings["k"]))
     if team.is_root:
         print(as_json(selection) if settings["json"] else as_table(selection))
     return 0
@@ -99,7 +100,7 @@ def _carry_out(
     reduced, checkpointing = settings["reduced"], None
     with contextlib.ExitStack() as cleanup:
         if settings["out"] is not None:
-            folder = RunFolder(settings["out"], progress.warn)
+            folder = RunFolder(settings["out"])
             team.on_root(lambda: folder.spare([request.path]))
             team.on_root(lambda: cleanup.enter_context(folder))
             cleanup.enter_context(giving_up_on_silence(stop, team, settings["out"]))

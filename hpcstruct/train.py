@@ -42,10 +42,9 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
 
 def _resolve(flags: dict[str, Any]) -> "Job":
     from hpcstruct.runs.folder import was_cleared_before_requeue
-    from hpcstruct.runs.progress import Progress
     from hpcstruct.training.job.arguments import job_of
 
-    job = job_of(flags, Progress("none").warn)
+    job = job_of(flags)
     if job.settings["fresh"] and was_cleared_before_requeue(job.settings["out"]):
         return dataclasses.replace(job, settings=job.settings | {"fresh": False})
     return job

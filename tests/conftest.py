@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 
@@ -13,6 +14,8 @@ os.environ.setdefault("UCX_TLS", "self,sm")
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
 # Hundreds of launched commands would each compile the package's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Warnings reach standard error as they do for a user, although pytest has log handlers.
+logging.getLogger("hpcstruct").addHandler(logging.lastResort)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

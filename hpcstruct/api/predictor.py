@@ -23,12 +23,12 @@ from hpcstruct.api.ranks import collectively, keyword_errors
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.guard import FilePath, is_run_file, refuse_inputs
 from hpcstruct.core.memory import aligned_zeros
+from hpcstruct.core.notes import withheld
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.formats.crfsuite_model.file import is_crfsuite_model
 from hpcstruct.formats.hdf5 import read_open_tree, read_tree, write_tree
 from hpcstruct.formats.output import open_output
-from hpcstruct.formats.text.notes import withheld
 from hpcstruct.formats.text.sentences.listed import kind_of
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import (

@@ -1,1 +1,1 @@
-"""What every layer shares: errors, options, records and memory."""
+"""What every layer shares: errors, warnings, options, records and memory."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.formats.text.notes import note
+from hpcstruct.core.notes import note
 
 _ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e|copying)(\.(md|txt|rst))?")
 

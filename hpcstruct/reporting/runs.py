@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.guard import CHECKPOINT, METRICS, MODEL
 from hpcstruct.core.types import Tree
@@ -50,7 +51,7 @@ def metrics_file(path: str) -> Path:
     return Path(path, METRICS) if os.path.isdir(path) else Path(path)
 
 
-def read_runs(paths: Sequence[str], warn: Callable[[str], None]) -> list[Run]:
+def read_runs(paths: Sequence[str]) -> list[Run]:
     """`runs/*` may name logs and other folders too: those are left out, with a warning."""
     files: dict[str, Path] = {}
     strays: list[str] = []
@@ -66,35 +67,35 @@ def read_runs(paths: Sequence[str], warn: Callable[[str], None]) -> list[Run]:
         cause = f"this is not a run's folder, with a {METRICS}"
         raise bad_file(strays[0], cause, "Give the folder named by train's --out")
     for path in strays:
-        warn(f"{path} is left out: it is not a run's folder, with a {METRICS}")
+        notes.warn(f"{path} is left out: it is not a run's folder, with a {METRICS}")
     places = [file.parent if file.name == METRICS else file for file in files.values()]
     shared = os.path.commonpath([place.parent for place in places])
     return [
-        _read_run(os.path.relpath(place, shared), file, warn)
+        _read_run(os.path.relpath(place, shared), file)
         for place, file in zip(places, files.values(), strict=True)
     ]
 
 
-def _read_run(name: str, file: Path, warn: Callable[[str], None]) -> Run:
+def _read_run(name: str, file: Path) -> Run:
     epochs = [_read_epoch(file, n, line) for n, line in read_lines(str(file)) if line.strip()]
     epochs = [each for each in epochs if each.get("stage") == epochs[-1].get("stage")]
     if file.name != METRICS:
         return Run(name, epochs, {}, "")
-    if checkpoint := _values(file.with_name(CHECKPOINT), "checkpoint", warn):
+    if checkpoint := _values(file.with_name(CHECKPOINT), "checkpoint"):
         settings = checkpoint["settings"]
         is_finished = History(**checkpoint["history"]).reason_to_finish(settings) is not None
         return Run(name, epochs, settings, "finished" if is_finished else "unfinished")
-    if model := _values(file.with_name(MODEL), "model", warn):
+    if model := _values(file.with_name(MODEL), "model"):
         settings = model["training"]["settings"]
         return Run(name, epochs, settings, "finished" if len(epochs) >= settings["epochs"] else "")
     return Run(name, epochs, {}, "" if epochs else "unfinished")
 
 
-def _values(file: Path, kind: str, warn: Callable[[str], None]) -> Tree | None:
+def _values(file: Path, kind: str) -> Tree | None:
     try:
         return read_tree(file, kind, with_arrays=False) if file.exists() else None
     except InputError as error:
-        warn(f"the report does without {error}")
+        notes.warn(f"the report does without {error}")
         return None
 
 

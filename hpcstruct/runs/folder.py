@@ -6,10 +6,11 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from hpcstruct.core import notes
 from hpcstruct.core.atomic import replacing
 from hpcstruct.core.errors import HpcstructError, InputError, bad_file
 from hpcstruct.core.guard import (
@@ -48,16 +49,15 @@ def was_cleared_before_requeue(out: str) -> bool:
 class RunFolder:
     """Entering creates the folder and takes it over. Only one rank of a job may do so."""
 
-    def __init__(self, path: str | os.PathLike[str], warn: Callable[[str], None]) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._warn = warn
         self._newest_is_damaged = False
 
     def __enter__(self) -> Self:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as undo:
-                self._ownership = Ownership(self.path, self._warn)
+                self._ownership = Ownership(self.path, notes.warn)
                 undo.callback(self._ownership.release)
                 # Removing partial files also stops an older job that has just passed its
                 # ownership check: its rename then fails.
@@ -115,7 +115,7 @@ class RunFolder:
                 continue
             if faults:
                 self._newest_is_damaged = True
-                self._warn(f"{faults[0]}; going on from {name}")
+                notes.warn(f"{faults[0]}; going on from {name}")
             return tree
         if faults:
             raise InputError(
@@ -144,7 +144,7 @@ class RunFolder:
         try:
             return read_tree(self.path / MODEL, "model")
         except UnreadableFile as error:
-            self._warn(f"{self.path / MODEL}: {error.cause}")
+            notes.warn(f"{self.path / MODEL}: {error.cause}")
             return None
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:

@@ -38,11 +38,6 @@ class Progress:
         if self._style != "none":
             self._write(f"{self._erase_bar()}{text}\n")
 
-    def warn(self, text: str) -> None:
-        if self._is_root:
-            self._write(self._erase_bar())
-            print(f"warning: {text}", file=sys.stderr, flush=True)
-
     def begin(self, label: str, total: int, unit: str) -> None:
         """Start measuring a stretch of `total` units of work, or 0 if that is unknown."""
         self._label, self._total, self._unit = label, total, unit

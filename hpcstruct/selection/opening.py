@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.memory import format_bytes, node_memory
 from hpcstruct.formats.text.scanning.decoding import name_of
@@ -81,8 +82,8 @@ class Opener:
         stored = team.broadcast(found)
         assert stored is not None
         team.together(lambda: _check_same(found or stored, stored))
-        for warning in stored.warnings:
-            progress.warn(warning)
+        for warning in stored.warnings if team.is_root else ():
+            notes.warn(warning)
         progress.say("{}: {:,} rows x {:,} columns ({})".format(source, *stored.shape, stored.kind))
         plan = self._plan(source, stored.shape, stored.is_sparse)
         for step in stored.copying_steps(space):

@@ -3,6 +3,7 @@
 import copy
 from pathlib import Path
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Tree
@@ -145,7 +146,7 @@ class Coordinator:
         self._say_best()
         if ending.is_finished:
             if saver.history.stalled:
-                self._progress.warn(
+                notes.warn(
                     "The objective stopped falling short of its optimum, so the model may be poor. "
                     "Features of very different sizes can cause this, and so can an inexact "
                     "gradient, such as a lattice's."

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import Stopped
 from hpcstruct.core.memory import format_bytes, release_free_memory
 from hpcstruct.core.types import Tree
@@ -46,7 +47,7 @@ def run_job(job: Job, team: Team, stop: StopRequest, caller: Caller | None = Non
         contextlib.ExitStack() as cleanup,
     ):
         out = job.settings["out"]
-        folder = NoFolder() if out is None else RunFolder(out, progress.warn)
+        folder = NoFolder() if out is None else RunFolder(out)
         team.on_root(lambda: cleanup.enter_context(folder))
         cleanup.enter_context(giving_up_on_silence(stop, team, out))
         started, asker = time.monotonic(), caller or Caller(wants_model=False)
@@ -85,14 +86,15 @@ class _Run:
         store = CorpusStore(recipe, self.team, self.stop, self.progress)
         if store.is_reachable():
             return store
-        self.progress.warn(
-            f"some nodes cannot see {recipe.folder.parent} or the data, so rank 0 reads the corpus "
-            "into memory. For a large one, put both on a file system that the nodes share."
-        )
+        if self.team.is_root:
+            notes.warn(
+                f"some nodes cannot see {recipe.folder.parent} or the data, so rank 0 reads the "
+                "corpus into memory. For a large one, put both on a shared file system."
+            )
         return None
 
     def _load_and_train(self, job: Job, store: CorpusStore | None) -> Ending:
-        team, root, warn = self.team, self.coordinator, self.progress.warn
+        team, root = self.team, self.coordinator
         recipe = None if store is None else store.recipe
         loading = team.broadcast(self._on_root(lambda root: root.inputs.loading(recipe)))
         needs = Needs(job, team, loading or Loading())
@@ -119,7 +121,7 @@ class _Run:
             self.progress.say(f"model: {task.model.describe()}")
             self.progress.say(f"memory: about {format_bytes(memory)} a node")
             is_new = root is not None and root.inputs.checkpoint is None
-            team.together(lambda: sanity_checks.check_scales(task, warn) if is_new else None)
+            team.together(lambda: sanity_checks.check_scales(task) if is_new else None)
             strategy = team.together(lambda: job.strategy_class(task))
             weights = team.node_array(task.model.weight_count, np.float32)
         team.together(lambda: _warm_up(strategy, dev))
@@ -131,9 +133,7 @@ class _Run:
             root.sum_up(ending, strategy, time.monotonic() - self.started, self.compiling.seconds)
         if ending.is_finished:
             self._on_root(
-                lambda root: sanity_checks.check_learnt(
-                    task, root.saver.best_model()["weights"], warn
-                )
+                lambda root: sanity_checks.check_learnt(task, root.saver.best_model()["weights"])
             )
         return ending
 

@@ -1,9 +1,8 @@
 """Warnings about runs that end without an error but with a poor model."""
 
-from collections.abc import Callable
-
 import numpy as np
 
+from hpcstruct.core import notes
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Array, Settings
 from hpcstruct.formats.text.sentences.corpus import counted, quoted
@@ -20,10 +19,8 @@ SAMPLED_EXAMPLES = 200
 CONTRASTS = 10
 """A model ignores its input if it tells apart none of this many examples that differ."""
 
-Warn = Callable[[str], None]
 
-
-def check_scales(task: Task, warn: Warn) -> None:
+def check_scales(task: Task) -> None:
     """Warn if a learner with one step size for all weights meets values far from 1."""
     has_own_gains = task.settings.get(FEATURE_GAINS) is not None
     if has_own_gains or not issubclass(task.learner_class, OnlineLearner):
@@ -41,7 +38,7 @@ def check_scales(task: Task, warn: Warn) -> None:
     remedy = "Scale such values to about 1"
     if type(task.model).preset().get("learner") == "sgd":
         remedy += ", or use --learner lbfgs or the default sgd, which allow for scale"
-    warn(
+    notes.warn(
         f"{name} has values of about {odd[name]:.2g}{others}, but {task.learner_class.name} takes "
         f"steps of one size for all features here, so it may learn little. {remedy}."
     )
@@ -53,7 +50,7 @@ def _named(model: Model, scales: Array) -> dict[str, float]:
     return named or {f"feature {n}": float(scales[n]) for n in np.flatnonzero(scales)}
 
 
-def check_learnt(task: Task, weights: Array, warn: Warn) -> None:
+def check_learnt(task: Task, weights: Array) -> None:
     """Warn if the final weights are the first ones, or predict without regard to the input."""
     change = np.zeros(len(weights), weights.dtype)
     task.model.initial_weights(task.examples, change)
@@ -66,7 +63,7 @@ def check_learnt(task: Task, weights: Array, warn: Warn) -> None:
     else:
         symptom = _ignores_input(task, weights)
     if symptom is not None:
-        warn(f"this run learnt nothing: {symptom}. {_remedy(task.model, task.settings)}.")
+        notes.warn(f"this run learnt nothing: {symptom}. {_remedy(task.model, task.settings)}.")
 
 
 def _ignores_input(task: Task, weights: Array) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hpcstruct.core.errors import InputError
+from hpcstruct.core.notes import withheld
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.text.notes import withheld
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.models.lessons import Lesson
 from hpcstruct.runs.progress import Progress

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.notes import note
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.output import text_writer
 from hpcstruct.formats.text.layouts.columns import ColumnLayout, word_widths
 from hpcstruct.formats.text.layouts.conll import ConllLayout
 from hpcstruct.formats.text.layouts.json_lines import JsonLayout
 from hpcstruct.formats.text.layouts.plain import PlainSource
-from hpcstruct.formats.text.notes import note
 from hpcstruct.formats.text.reading import PLAIN_TEXT, RAW_TEXT, TextSource
 from hpcstruct.formats.text.scanning.decoding import (
     CHUNK_BYTES,

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.notes import note
 from hpcstruct.core.options import either
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Settings, Tree
 from hpcstruct.formats.hdf5 import read_open_tree, write_tree
-from hpcstruct.formats.text.notes import note
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models import MODELS, stored
 from hpcstruct.models.lessons import Lesson, fold_lessons

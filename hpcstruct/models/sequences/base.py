@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.core.notes import note
 from hpcstruct.core.options import Option
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import read_sequences
-from hpcstruct.formats.text.notes import note
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted, quoted
 from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.models.abilities import ChunkingModel, FixedLabelModel, ListModel, RankingModel

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Settings, Tree
-from hpcstruct.formats.text.notes import warn
 from hpcstruct.formats.text.sentences import keys
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counts_words, quoted
 from hpcstruct.scoring.chunk_notes import mostly_chunk_tags
@@ -48,7 +48,9 @@ def choose_columns(data: Corpus, settings: Settings) -> Tree:
         _doubt_default_label(data, label, inputs[0])
     if len(data) == 1 and data.offsets[-1] > _LONG_SENTENCE:
         advice = "If it holds several, put a blank line after each"
-        warn(f"{data.path}: all {data.offsets[-1]:,} words are read as one sentence. {advice}.")
+        notes.warn(
+            f"{data.path}: all {data.offsets[-1]:,} words are read as one sentence. {advice}."
+        )
     _doubt_whole_column(data, label)
     _doubt_real_values(data, inputs)
     state = {"format": data.format, "width": len(names), "label": label, "inputs": inputs}
@@ -68,10 +70,10 @@ def _doubt_default_label(data: Corpus, label: str, words: str) -> None:
     for name in others:
         if mostly_chunk_tags(data.columns[name]):
             found = f"column {name} has chunk tags ({_some(data.columns[name])})"
-            return warn(f"{learnt}, but {found}. To learn those, add --label {name}.")
+            return notes.warn(f"{learnt}, but {found}. To learn those, add --label {name}.")
     if others and len(column.names) > 2 * len(data.columns[words].names):
         advice = f"If the labels come first, add --label {words}"
-        warn(f"{learnt}, but has far more different values than column {words}. {advice}.")
+        notes.warn(f"{learnt}, but has far more different values than column {words}. {advice}.")
 
 
 def _doubt_whole_column(data: Corpus, label: str) -> None:
@@ -79,7 +81,9 @@ def _doubt_whole_column(data: Corpus, label: str) -> None:
         found = keys.keys_in(data.columns[label].names)
         if len(found) > 1:
             choices = ", ".join(quoted(f"misc:{key}") for key in found[:5])
-            warn(f"{data.path}: all of MISC is learnt. For one key, give --label one of {choices}.")
+            notes.warn(
+                f"{data.path}: all of MISC is learnt. For one key, give --label one of {choices}."
+            )
 
 
 def _doubt_real_values(data: Corpus, inputs: list[str]) -> None:
@@ -92,7 +96,7 @@ def _doubt_real_values(data: Corpus, inputs: list[str]) -> None:
 
     if real := [name for name in inputs if is_real(data.columns[name])]:
         subject = f"columns {', '.join(real)} hold" if real[1:] else f"column {real[0]} holds"
-        warn(
+        notes.warn(
             f"{data.path}: {subject} real numbers, but each different number becomes a feature of "
             "its own, as a word does. Give real values as CRFsuite data (name:0.25) or as arrays, "
             "or leave them out with --input-columns."

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.core.notes import note
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.notes import note
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, quoted
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.scoring.chunk_notes import first_non_tag

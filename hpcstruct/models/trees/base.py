@@ -1,11 +1,11 @@
 """What the dependency parsers share: their input, their gold trees, and their output."""
 
-import logging
 from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
@@ -181,8 +181,8 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         if missing and not self._has_warned:
             self._has_warned = True
             present = ",".join(name for name in self.columns if name not in missing) or "form"
-            logging.getLogger("hpcstruct").warning(
-                f"Warning: {corpus.path} has no {', '.join(missing).upper()}, which this parser "
+            notes.warn(
+                f"{corpus.path} has no {', '.join(missing).upper()}, which this parser "
                 "was trained with, so its trees will be much worse. Fill in what is missing, "
                 f"or train a parser with --input-columns {present}."
             )

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Tree
 from hpcstruct.models.abilities import DenseFeatureModel, class_with
@@ -39,7 +40,7 @@ def _choose(job: Job, data: Any, progress: Progress) -> list[int]:
     if not selection.columns:
         raise bad_file(data.path, "all its features are zero", "Check the file")
     if selection.stopped_at_rank:
-        progress.warn(f"{data.path}: {describe_shortfall(selection, k)}")
+        notes.warn(f"{data.path}: {describe_shortfall(selection, k)}")
     progress.say(
         f"features: {len(selection.columns):,} of {selection.shape[1]:,} kept by pivoted QR"
     )

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from hpcstruct import __version__
+from hpcstruct.core import notes
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.shuffle import held_out
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.arrays import array_format
 from hpcstruct.formats.base import Dataset
-from hpcstruct.formats.text import notes
 from hpcstruct.formats.text.reading import Layout
 from hpcstruct.formats.text.scanning.decoding import name_of
 from hpcstruct.formats.text.sentences.corpus import Corpus
@@ -86,7 +86,7 @@ class Inputs:
             if settings["dev"] is not None:
                 raise InputError("--dev-share and --dev both give dev data. Remove one of them.")
         elif settings["patience"] and settings["dev"] is None:
-            self.progress.warn("--patience does nothing without --dev, so all epochs will run")
+            notes.warn("--patience does nothing without --dev, so all epochs will run")
         named = [key for key in KEYS if key not in self.in_memory and settings[key] is not None]
         self.files = self._files(named)
         self._samples: dict[str, Sample] = {}
@@ -110,7 +110,7 @@ class Inputs:
         keys = [key for key in KEYS if self.is_text(key) and not self._was_read_whole(key)]
         if "train" not in keys or settings["jackknife"] or settings["select_features"]:
             if settings["encoded"] is not None:
-                self.progress.warn(_NOT_ENCODED)
+                notes.warn(_NOT_ENCODED)
             return None
         if settings["encoded"] is None and settings["out"] is None:
             return None
@@ -225,7 +225,7 @@ class Inputs:
         else:
             is_same = data.keys() >= set(KEYS) and _are_same(data["train"], data["dev"])
         if shared or is_same:
-            self.progress.warn(
+            notes.warn(
                 f"{shared[0] if shared else 'The dev data'} is trained on too, so its scores are "
                 "training scores. To measure accuracy, give --dev other data or use --dev-share."
             )

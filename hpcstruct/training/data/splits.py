@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.formats import paths
 from hpcstruct.formats.text.sentences.origin import describe_paths
@@ -38,7 +39,7 @@ def files_apart(
             progress.say(f"{key}: leaving out {describe_paths(left_out)}, which --{other} names")
     for key in found:
         for name, files in found[key]:
-            _check_splits(key, name, files, progress)
+            _check_splits(key, name, files)
     return {key: _files(found[key]) for key in found}
 
 
@@ -70,7 +71,7 @@ def _identity(path: str) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
-def _check_splits(key: str, name: str, files: list[str], progress: Progress) -> None:
+def _check_splits(key: str, name: str, files: list[str]) -> None:
     """A pattern is the way to ask for several splits on purpose, so it is never refused."""
     if len(files) < 2:
         return
@@ -93,4 +94,4 @@ def _check_splits(key: str, name: str, files: list[str], progress: Progress) -> 
     if "test" in first and os.path.isdir(name):
         remedy = f"Name one split, as in --{key} {pattern}, or all with the pattern *"
         raise bad_file(name, f"{cause}, so scores on either would be false", remedy)
-    progress.warn(f"--{key} {name}: {cause}. For one split alone, use --{key} {pattern}.")
+    notes.warn(f"--{key} {name}: {cause}. For one split alone, use --{key} {pattern}.")

@@ -1,9 +1,9 @@
 """The flags that describe a job, which `train` and `plan` share."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
+from hpcstruct.core import notes
 from hpcstruct.core.options import flag_of
 from hpcstruct.training.job import catalogue
 from hpcstruct.training.job.job import Job, is_job_file, resolve_job
@@ -26,7 +26,7 @@ def add_part_arguments(parser: Any) -> None:
     parser.add_options(merged, "models, learners and strategies (the defaults are tuned per model)")
 
 
-def job_of(flags: dict[str, Any], warn: Callable[[str], None]) -> Job:
+def job_of(flags: dict[str, Any]) -> Job:
     """`flags` are the parsed arguments. A flag that takes a list has one for each of its uses."""
     flags = dict(flags)
     job_file = flags.pop("job")
@@ -37,6 +37,6 @@ def job_of(flags: dict[str, Any], warn: Callable[[str], None]) -> Job:
                 job_file = names.pop()
         if len(flags[key]) > 1:
             flag = flag_of(key)
-            warn(f"only the last {flag} counts. To use several files, list them after one {flag}.")
+            notes.warn(f"only the last {flag} counts. List several files after one {flag}.")
         flags[key] = flags[key][-1]
     return resolve_job(job_file, flags)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from hpcstruct.core.errors import bad_file
-from hpcstruct.formats.text.notes import note
+from hpcstruct.core.notes import note
 from hpcstruct.formats.text.scanning.decoding import encoding_if_needed, read_lines
 from hpcstruct.formats.text.sentences.corpus import counted, quoted
 

@@ -13,10 +13,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.shuffle import mix
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.formats.text.notes import warn
 from hpcstruct.formats.text.resources.lexicons import MAX_PHRASE_WORDS, read_lexicon
 from hpcstruct.formats.text.resources.vectors import VectorFile
 from hpcstruct.formats.text.sentences.attributes import numbering
@@ -59,7 +59,9 @@ def macros_of(tables: Tree) -> list[str]:
 def check_coverage(tables: Tree, words: Column, offsets: Array) -> None:
     for name, table in tables.items():
         if columns_of({name: table}, words, offsets)[0][1] == [_UNKNOWN]:
-            warn(f"{table['file']} has none of the training data's words, so it adds nothing.")
+            notes.warn(
+                f"{table['file']} has none of the training data's words, so it adds nothing."
+            )
 
 
 def default_templates(tables: Tree, lines: list[str]) -> list[str]:
