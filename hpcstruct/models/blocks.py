@@ -37,6 +37,8 @@ class Blocks:
 
     is_root = True
     """Whether this is the rank that speaks to the user."""
+    ranks = 1
+    """How many ranks share the work."""
 
     def __init__(self, data: Any) -> None:
         self.path: str = data.path

@@ -11,8 +11,8 @@ from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import DenseSource
 from hpcstruct.formats.text.sentences.column import Attributes
 from hpcstruct.formats.text.sentences.corpus import FEATURES, Column, Corpus, counted
+from hpcstruct.models.sequences.features.vocabulary.keyed import Keyed
 from hpcstruct.models.sequences.features.vocabulary.names import name_keys, pack_names, unpack_names
-from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
 from hpcstruct.models.sequences.inputs import SequenceInput
 
 
@@ -90,7 +90,7 @@ def _keyed(attributes: Attributes) -> Keyed:
         return pack_names([features.names[number] for number in features.ids[entries].tolist()])
 
     keys = name_keys(features.names) if keys is None else keys
-    return Keyed(starts, features.ids, keys, values, origins)
+    return Keyed.listed(starts, features.ids, keys, values, origins)
 
 
 def _refuse_column_options(data: Corpus, settings: Settings, title: str) -> None:

@@ -31,8 +31,7 @@ from hpcstruct.models.sequences.features.templates.template_files import (
     read_templates,
 )
 from hpcstruct.models.sequences.features.templates.templates import EDGE, NODE, Template
-from hpcstruct.models.sequences.features.vocabulary.pairs import NO_VALUES
-from hpcstruct.models.sequences.features.vocabulary.vocabulary import Keyed
+from hpcstruct.models.sequences.features.vocabulary.keyed import Keyed
 
 
 class SequenceInput(ABC):
@@ -87,7 +86,7 @@ class SequenceInput(ABC):
         """The features of each site's label."""
 
     def entries_per_site(self, data: Corpus) -> float:
-        return len(self.atom_counts(NODE)) or len(self.nodes(data).ids) / int(data.offsets[-1])
+        return len(self.atom_counts(NODE)) or self.nodes(data).entry_count / int(data.offsets[-1])
 
     def node_origins(self, data: Corpus, entries: Array) -> Tree:
         return self.nodes(data).origins(entries)
@@ -183,10 +182,7 @@ class TemplateInput(SequenceInput):
         return data.columns[self._locate(data)[1][0]]
 
     def nodes(self, data: Corpus) -> Keyed:
-        expansion = self._node_expansion(data)
-        ids, keys = expansion.keyed()
-        starts = np.arange(len(ids) + 1) * ids.shape[1]
-        return Keyed(starts, ids.reshape(-1), keys, NO_VALUES, expansion.origins)
+        return self._node_expansion(data).keyed()
 
     def node_origins(self, data: Corpus, entries: Array) -> Tree:
         return self._node_expansion(data).origins(entries)
@@ -271,14 +267,7 @@ class TemplateInput(SequenceInput):
 
 def _edges_of(plan: Plan, tokens: list[tuple[Array, list[str]]], offsets: Array) -> Keyed:
     """The first site of a sequence has no label before it, and so no features."""
-    expansion = Expansion(plan, tokens, offsets)
     has_edge = np.ones(offsets[-1], bool)
     has_edge[offsets[:-1]] = False
-    sites, count = np.flatnonzero(has_edge), len(plan.atom_starts) - 1
-
-    def origins(entries: Array) -> Tree:
-        return expansion.origins(sites[entries // count] * count + entries % count)
-
-    starts = np.concatenate([[0], np.cumsum(has_edge)]) * count
-    ids, keys = expansion.keyed()
-    return Keyed(starts, ids[sites].reshape(-1), keys, NO_VALUES, origins)
+    starts = np.concatenate([[0], np.cumsum(has_edge)])
+    return Expansion(plan, tokens, offsets).keyed().of_cells(starts, np.flatnonzero(has_edge))

@@ -11,11 +11,8 @@ from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.models.blocks import Encoder
 from hpcstruct.models.sequences import tag_scheme
 from hpcstruct.models.sequences.features.templates.templates import EDGE, NODE
-from hpcstruct.models.sequences.features.vocabulary.vocabulary import (
-    FeatureSource,
-    Keyed,
-    Vocabulary,
-)
+from hpcstruct.models.sequences.features.vocabulary.keyed import Keyed
+from hpcstruct.models.sequences.features.vocabulary.vocabulary import FeatureSource, Vocabulary
 from hpcstruct.models.sequences.labelled import Labelled
 from hpcstruct.scoring.labels import ratio
 
@@ -115,8 +112,5 @@ def _known_labels(path: str, names: list[str], unknown: str) -> list[str]:
 def _at_sites(keyed: Keyed, sites: Array) -> Keyed:
     sizes = np.diff(keyed.starts)[sites]
     starts = np.concatenate([[0], np.cumsum(sizes)])
-    entries = np.repeat(keyed.starts[sites] - starts[:-1], sizes) + np.arange(starts[-1])
-    values = keyed.values[entries] if len(keyed.values) else keyed.values
-    return Keyed(
-        starts, keyed.ids[entries], keyed.keys, values, lambda some: keyed.origins(entries[some])
-    )
+    cells = np.repeat(keyed.starts[sites] - starts[:-1], sizes) + np.arange(starts[-1])
+    return keyed.of_cells(starts, cells)

@@ -65,7 +65,7 @@ def _laid_out(
 ) -> tuple[Tree, Array, Array]:
     """A table of just these pairs, each row's source, and the table's weights."""
     sources, outcomes = sources.astype(np.int64), outcomes.astype(np.int32)
-    seen = Seen(sources, outcomes, np.ones(len(sources)))
+    seen = Seen(np.arange(sources.max(initial=-1) + 1), sources, outcomes, np.ones(len(sources)))
     table, rows = lay_out(seen, width, first, "observed", 1)
     own_rows, own_outcomes = pairs_of(table)
     codes = rows[own_rows] * width + own_outcomes

@@ -15,8 +15,9 @@ from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.sequences.features.templates.expansion import Expansion, Plan
 from hpcstruct.models.sequences.features.templates.templates import parse_template
-from hpcstruct.models.sequences.features.vocabulary.counting import Observed, count_features
+from hpcstruct.models.sequences.features.vocabulary.counting import Counted, count_features
 from hpcstruct.models.sequences.features.vocabulary.index import build_table, find_rows
+from hpcstruct.models.sequences.features.vocabulary.keyed import Keyed
 
 ANY = 0
 """The list that has every label."""
@@ -56,15 +57,18 @@ class Dictionary:
     @classmethod
     def survey(cls, blocks: Blocks, words: Words, gold: Gold) -> Self:
         def tally(name: str, least: int, known: Self, which: slice) -> Array:
-            def observe(number: int) -> Observed:
+            def observe(number: int) -> tuple[Keyed, Array]:
                 column = words(blocks[number])
-                is_open, keys = known.lists(column) == ANY, known._keys(column.names)[:, which]
-                ids = np.arange(keys.size, dtype=np.int32).reshape(keys.shape)[column.ids[is_open]]
-                starts = np.arange(len(ids) + 1) * ids.shape[1]
-                return Observed(starts, ids.ravel(), keys.ravel(), gold(blocks[number])[is_open])
+                sites, keyed = (
+                    np.flatnonzero(known.lists(column) == ANY),
+                    known._keyed(column.names),
+                )
+                keyed = keyed.of_cells(np.arange(len(sites) + 1), column.ids[sites])
+                keyed = keyed._replace(groups=keyed.groups[which], bases=keyed.bases[which])
+                return keyed, gold(blocks[number])[sites]
 
-            parts = count_features(blocks, name, observe, least, 0).parts
-            found = blocks.once(lambda: _columns(np.concatenate([*map(blocks.get, parts)])))
+            counted = count_features(blocks, name, observe, least, 0)
+            found = blocks.once(lambda: _columns(counted, blocks))
             blocks.discard(f"{name}-")
             return found["pairs"]
 
@@ -100,19 +104,20 @@ class Dictionary:
 
     def lists(self, words: Column) -> Array:
         """Int32 [words]: the number of each word's list."""
-        rows = find_rows(self._index, self._keys(words.names)) + 1
+        rows = find_rows(self._index, self._keyed(words.names).entry_keys()) + 1
         return rows[np.arange(len(rows)), (rows > 0).argmax(axis=1)][words.ids]
 
-    def _keys(self, names: list[str]) -> Array:
-        """Uint64 [names, templates]."""
+    def _keyed(self, names: list[str]) -> Keyed:
+        """With a site for each name."""
         column = np.arange(len(names), dtype=np.int32), names
-        ids, keys = Expansion(self._plan, [column], np.array([0, len(names)])).keyed()
-        return keys[ids]
+        return Expansion(self._plan, [column], np.array([0, len(names)])).keyed()
 
 
-def _columns(pairs: Array) -> Tree:
-    fields = [pairs[name].astype(np.uint64) for name in ("key", "outcome", "count")]
-    return {"pairs": np.array(fields)}
+def _columns(counted: Counted, blocks: Blocks) -> Tree:
+    """Uint64 [3, pairs]: each pair's key, label and count."""
+    features, pairs = counted.collect(blocks)
+    fields = features["key"][pairs["feature"]], pairs["outcome"], pairs["count"]
+    return {"pairs": np.array([each.astype(np.uint64) for each in fields])}
 
 
 def _state_of(found: Array) -> Tree:

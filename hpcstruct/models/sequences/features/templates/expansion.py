@@ -18,6 +18,7 @@ from hpcstruct.models.sequences.features.templates.templates import (
     Template,
     classes_of,
 )
+from hpcstruct.models.sequences.features.vocabulary.keyed import NO_VALUES, Keyed
 from hpcstruct.models.sequences.features.vocabulary.names import (
     code_points,
     hash_parts,
@@ -33,7 +34,8 @@ Tokens = tuple[Array, list[str]]
 
 _PADDING = [f"_B{beyond:+d}" for beyond in range(-MAX_OFFSET, MAX_OFFSET + 1)]
 _PADS = len(_PADDING)
-_COLUMN, _OFFSET, _FIRST_VALUE, _TYPES = range(4)
+_SAME, _OWN = range(2)
+"""The groups of templates with no atom and with several. Each column and offset follows."""
 _CUTS = {f"prefix{n}": n for n in range(1, 10)} | {f"suffix{n}": -n for n in range(1, 10)}
 """The transforms that keep so many characters of `lower`, from its end if negative. A kernel hashes
 those without their strings being made."""
@@ -51,7 +53,16 @@ class Plan:
         self.runs = list(dict.fromkeys(atom[:2] for atom in atoms))
         sources = [(column, _SOURCES.get(name, name)) for column, name in self.runs]
         self.sources = list(dict.fromkeys(sources))
-        self.atoms = _table([(a.column, a.offset, self.runs.index(a[:2])) for a in atoms], 3)
+        places = list(dict.fromkeys((atom.column, atom.offset) for atom in atoms))
+        self.places = _table(places, 2)
+        groups = {atom: _OWN + 1 + places.index((atom.column, atom.offset)) for atom in atoms}
+        self.atoms = _table([(groups[atom], self.runs.index(atom[:2])) for atom in atoms], 2)
+        """Each atom's group and run."""
+        own = (each.atoms for each in templates)
+        self.groups = np.array(
+            [_OWN if len(each) > 1 else groups[each[0]] if each else _SAME for each in own],
+            np.int64,
+        )
         rows = [
             (self.sources.index(source), _CUTS.get(name, 0), LONGEST_RUNS.get(name, 0))
             for source, (_, name) in zip(sources, self.runs, strict=True)
@@ -77,34 +88,29 @@ class Expansion:
         self._plan, self._names = plan, [names for _, names in columns]
         sizes = [len(self._names[column]) for column, _ in plan.runs]
         self._first_values = np.array(list(accumulate(sizes, initial=_PADS)))
-        self._atoms = _placed(plan.atoms, self._first_values)
-        self._atom_starts = plan.atom_starts
-        self._types = np.array([types for types, _ in columns], np.int32).reshape(-1, offsets[-1])
-        self._offsets = np.array(offsets)
+        types = np.array([types for types, _ in columns], np.int32).reshape(-1, offsets[-1])
+        self._ids = _ids_of(plan.places, types, np.array(offsets))
 
-    def keyed(self) -> tuple[Array, Array]:
-        """Ids [tokens, templates], and the keys that they index.
+    def keyed(self) -> Keyed:
+        """A template with one atom needs a key only for each type, and not for each token."""
+        plan, ids = self._plan, self._ids
+        bases = _key_starts(plan.atoms, plan.atom_starts, self._first_values, ids.shape[1])
+        keys, values = np.empty(bases[-1], np.uint64), self._value_hashes()
+        _expand(
+            plan.atoms, plan.atom_starts, self._first_values, ids, plan.texts, values, bases, keys
+        )
+        starts = np.arange(ids.shape[1] + 1)
+        return Keyed(starts, ids, plan.groups, bases[:-1], keys, NO_VALUES, self.origins)
 
-        A template with one atom needs a key only for each type, and not for each token.
-        """
-        plan = self._atoms, self._atom_starts, self._types, self._offsets
-        key_starts = _key_starts(*plan[:3])
-        keys = np.empty(key_starts[-1], np.uint64)
-        shape = self._types.shape[1], len(self._atom_starts) - 1
-        ids = np.empty(shape, np.int32 if len(keys) < 2**31 else np.int64)
-        _expand(*plan, self._plan.texts, self._value_hashes(), key_starts, ids, keys)
-        return ids, keys
-
-    def origins(self, places: Array) -> Tree:
-        """What `feature_names` needs to name the features at these flat indices of the ids.
+    def origins(self, entries: Array) -> Tree:
+        """What `feature_names` needs to name the features at these entries.
 
         That is each feature's template, and the text of each of its atoms.
         """
-        tokens, templates = np.divmod(places, max(len(self._atom_starts) - 1, 1))
-        atoms = np.empty(np.diff(self._atom_starts)[templates].sum(), np.int32)
-        sentences = np.repeat(np.arange(len(self._offsets) - 1), np.diff(self._offsets))[tokens]
-        plan = self._atoms, self._atom_starts, self._types, self._offsets
-        _list_atoms(*plan, sentences, tokens, templates, atoms)
+        plan, entries = self._plan, np.array(entries, np.int64)
+        templates, atoms = _list_atoms(
+            plan.atoms, plan.atom_starts, self._first_values, self._ids, entries
+        )
         is_used = np.zeros(self._first_values[-1], bool)
         is_used[:_PADS] = is_used[atoms] = True
         texts = list(_PADDING)
@@ -113,7 +119,7 @@ class Expansion:
             used = np.flatnonzero(is_used[first : first + len(names)]).tolist()
             texts += TRANSFORMS[transform]([names[each] for each in used])
         atoms = (np.cumsum(is_used, dtype=np.int32) - 1)[atoms]
-        return {"templates": templates.astype(np.int32), "atoms": atoms, **pack_names(texts)}
+        return {"templates": templates, "atoms": atoms, **pack_names(texts)}
 
     def _value_hashes(self) -> Array:
         """The `hash_parts` of every value's text."""
@@ -150,15 +156,22 @@ def feature_keys(templates: Sequence[Template], origins: Tree) -> Array:
 
 
 @kernel
-def _placed(planned: Array, first_values: Array) -> Array:
-    """Each atom's column, offset, first value and number of types."""
-    atoms = np.empty((len(planned), 4), np.int64)
-    for atom in range(len(planned)):
-        run = planned[atom, 2]
-        atoms[atom, _COLUMN], atoms[atom, _OFFSET] = planned[atom, 0], planned[atom, 1]
-        atoms[atom, _FIRST_VALUE] = first_values[run]
-        atoms[atom, _TYPES] = first_values[run + 1] - first_values[run]
-    return atoms
+def _ids_of(places: Array, types: Array, offsets: Array) -> Array:
+    """`Keyed.ids`. In the group of a column and an offset, the markers come before the types."""
+    ids = np.empty((_OWN + 1 + len(places), offsets[-1]), np.int32)
+    for token in range(offsets[-1]):
+        ids[_SAME, token], ids[_OWN, token] = 0, token
+    for place in range(len(places)):
+        own, column, offset = ids[_OWN + 1 + place], types[places[place, 0]], places[place, 1]
+        for token in range(max(-offset, 0), len(own) - max(offset, 0)):
+            own[np.uint64(token)] = _PADS + column[np.uint64(token + offset)]
+        for sentence in range(len(offsets) - 1):
+            first, end = offsets[sentence], offsets[sentence + 1]
+            for token in range(first, min(first - offset, end)):
+                own[token] = MAX_OFFSET + token + offset - first
+            for token in range(max(end - offset, first), end):
+                own[token] = MAX_OFFSET + token + offset - end + 1
+    return ids
 
 
 @kernel
@@ -177,16 +190,10 @@ def _keys_of_origins(
     return keys
 
 
-@kernel(forceinline=True, _nrt=False)
-def _value(atoms: Array, atom: int, types: Array, token: int, first: int, end: int) -> np.uint64:
-    """The index in `Expansion.values` of an atom's text at `token`, in sentence first:end."""
-    place = token + atoms[atom, _OFFSET]
-    if place < first:
-        return np.uint64(MAX_OFFSET + place - first)
-    if place >= end:
-        return np.uint64(MAX_OFFSET + place - end + 1)
-    found = types[np.uint64(atoms[atom, _COLUMN]), np.uint64(place)]
-    return np.uint64(atoms[atom, _FIRST_VALUE] + found)
+@kernel(forceinline=True)
+def _value(own: int, first_value: int) -> np.uint64:
+    """The value of an id in the run that starts at `first_value`."""
+    return np.uint64(own + (first_value - _PADS) * (own >= _PADS))
 
 
 @kernel(_nrt=False)
@@ -232,12 +239,14 @@ def _hash_cuts(
 
 
 @kernel
-def _key_starts(atoms: Array, atom_starts: Array, types: Array) -> Array:
-    """Where each template's keys start: it has one, one for each value, or one for each token."""
+def _key_starts(atoms: Array, atom_starts: Array, first_values: Array, tokens: int) -> Array:
+    """Where each template's keys start: it has one, one for each id, or one for each token."""
     starts = np.zeros(len(atom_starts), np.int64)
     for template in range(len(atom_starts) - 1):
         atom, count = atom_starts[template], atom_starts[template + 1] - atom_starts[template]
-        size = types.shape[1] if count > 1 else _PADS + atoms[atom, _TYPES] if count else 1
+        size = tokens if count else 1
+        if count == 1:
+            size = _PADS + first_values[atoms[atom, 1] + 1] - first_values[atoms[atom, 1]]
         starts[template + 1] = starts[template] + size
     return starts
 
@@ -246,15 +255,14 @@ def _key_starts(atoms: Array, atom_starts: Array, types: Array) -> Array:
 def _expand(
     atoms: Array,
     atom_starts: Array,
-    types: Array,
-    offsets: Array,
+    first_values: Array,
+    ids: Array,
     texts: Array,
     values: Array,
     key_starts: Array,
-    ids: Array,
     keys: Array,
 ) -> None:
-    """Fill ids [tokens, templates] and the keys that they index. O(tokens * atoms).
+    """Fill the keys. O(types) for a template with one atom, and otherwise O(tokens * atoms).
 
     `texts` and `values` are the `hash_parts` of the templates' literal texts and of the atoms'
     texts.
@@ -262,49 +270,31 @@ def _expand(
     for template in range(len(atom_starts) - 1):
         own = keys[key_starts[template] : key_starts[template + 1]]
         low, high = atom_starts[template], atom_starts[template + 1]
-        own[:] = texts[low + template, 0]
+        for place in range(len(own)):
+            own[place] = texts[low + template, 0]
         for atom in range(low, high):
             addend, factor = texts[atom + template + 1, 0], texts[atom + template + 1, 1]
-            shift = atoms[atom, _FIRST_VALUE] - _PADS
-            for place in range(len(own) if high - low == 1 else 0):
-                value = np.uint64(place + shift * (place >= _PADS))
+            group, first_value = ids[atoms[atom, 0]], first_values[atoms[atom, 1]]
+            for place in range(len(own)):
+                value = _value(place if high - low == 1 else np.int64(group[place]), first_value)
                 own[place] = (own[place] * values[value, 1] + values[value, 0]) * factor + addend
-            for sentence in range(len(offsets) - 1 if high - low > 1 else 0):
-                first, end = offsets[sentence], offsets[sentence + 1]
-                for token in range(first, end):
-                    value, at = _value(atoms, atom, types, token, first, end), np.uint64(token)
-                    own[at] = (own[at] * values[value, 1] + values[value, 0]) * factor + addend
         for place in range(len(own)):
             own[place] = key_of(own[place])
-    for sentence in range(len(offsets) - 1):
-        first, end = offsets[sentence], offsets[sentence + 1]
-        for template in range(len(atom_starts) - 1):
-            atom, start = atom_starts[template], key_starts[template]
-            count = atom_starts[template + 1] - atom
-            if count == 1:
-                shift = atoms[atom, _FIRST_VALUE] - _PADS
-                for token in range(first, end):
-                    found = np.int64(_value(atoms, atom, types, token, first, end))
-                    ids[np.uint64(token), template] = start + found - shift * (found >= _PADS)
-            else:
-                for token in range(first, end):
-                    ids[np.uint64(token), template] = start + token * (count > 1)
 
 
-@kernel(_nrt=False)
+@kernel
 def _list_atoms(
-    atoms: Array,
-    atom_starts: Array,
-    types: Array,
-    offsets: Array,
-    sentences: Array,
-    tokens: Array,
-    templates: Array,
-    out: Array,
-) -> None:
-    count = 0
-    for row in range(len(tokens)):
-        first, end = offsets[sentences[row]], offsets[sentences[row] + 1]
+    atoms: Array, atom_starts: Array, first_values: Array, ids: Array, entries: Array
+) -> tuple[Array, Array]:
+    """Each entry's template, and the values of their atoms end to end."""
+    templates, template_count, count = np.empty(len(entries), np.int32), len(atom_starts) - 1, 0
+    for row in range(len(entries)):
+        templates[row] = template = entries[row] % template_count
+        count += atom_starts[template + 1] - atom_starts[template]
+    values, count = np.empty(count, np.int32), 0
+    for row in range(len(entries)):
+        token = entries[row] // template_count
         for atom in range(atom_starts[templates[row]], atom_starts[templates[row] + 1]):
-            out[count] = _value(atoms, atom, types, tokens[row], first, end)
+            values[count] = _value(ids[atoms[atom, 0], token], first_values[atoms[atom, 1]])
             count += 1
+    return templates, values

@@ -66,7 +66,7 @@ TRANSFORMS: dict[str, Transform] = {
     "shape": _classes_without(_LONG_REPEATS),
     "kind": _classes_without(_REPEATS),
     "digit": _having(re.compile(r"\d").search),
-    "hyphen": _having(re.compile("-").search),
+    "hyphen": lambda words: ["yes" if "-" in word else "no" for word in words],
     "upper": _having(lambda word: word != word.lower()),
     **{f"prefix{length}": _cut(slice(length)) for length in range(1, 10)},
     **{f"suffix{length}": _cut(slice(-length, None)) for length in range(1, 10)},

@@ -15,6 +15,7 @@ import numpy as np
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
+from hpcstruct.models.sequences.features.vocabulary.keyed import NO_VALUES, Keyed
 
 FREQUENT = 4
 """Under `--pairs frequent`, a feature seen this many times gets a full row."""
@@ -25,13 +26,13 @@ COMMON = 32
 1/16 of the row would be live."""
 MAX_TABLE_END = 2**31 - 2**24
 """The weight index by which a table must end. It leaves a margin below `records.MAX_WEIGHTS`."""
-NO_VALUES = np.zeros(0, np.float32)
 
 
 class Seen(NamedTuple):
-    """The distinct pairs of the training data. Features are numbered as they first appear."""
+    """The distinct pairs of the training data."""
 
-    features: Array  # int64 [pairs]
+    order: Array  # [features]: the features as they first appear
+    features: Array  # [pairs]
     outcomes: Array  # int32 [pairs]
     counts: Array  # [pairs]: how often each occurs
 
@@ -66,54 +67,61 @@ class PairTable(NamedTuple):
 def lay_out(
     seen: Seen, width: int, first: int, pairs: str, min_count: int
 ) -> tuple[PairTable, Array]:
-    """Return the table, whose weights start at `first`, and the feature in each of its rows.
+    """Return the table, whose weights start at `first`, and each row's place in `seen.order`.
 
     Under `--pairs observed`, `min_count` applies to pairs, as in CRFsuite. Otherwise it applies to
     features, as in CRF++.
     """
-    counts = np.bincount(seen.features, seen.counts).astype(np.int64)
+    features = seen.features.astype(np.intp)
+    counts = np.bincount(features, seen.counts, len(seen.order))
     is_kept = counts >= max(min_count, 1)
     is_full = is_kept & (pairs == "all")
     if pairs == "frequent":
-        commonest = np.flatnonzero(counts >= max(min_count, FREQUENT))
-        commonest = commonest[np.argsort(-counts[commonest], kind="stable")]
-        is_full[commonest[: FULL_ROW_BUDGET // width]] = True
+        is_full = counts >= max(min_count, FREQUENT)
+        if np.count_nonzero(is_full) > (room := FULL_ROW_BUDGET // width):
+            commonest = seen.order[is_full[seen.order]]
+            is_full[commonest[np.argsort(-counts[commonest], kind="stable")[room:]]] = False
 
-    is_listed = (is_kept & ~is_full)[seen.features]
+    is_listed = (is_kept & ~is_full)[features]
     if pairs == "observed":
         is_listed &= seen.counts >= min_count
-    codes = np.sort(seen.features[is_listed] * width + seen.outcomes[is_listed])
-    rows, outcomes = np.divmod(codes, width)
-    sizes = np.bincount(rows, minlength=len(counts))
+    listed = np.flatnonzero(is_listed)
+    features = features[listed]
+    sizes = np.bincount(features, minlength=len(counts))
     is_masked = (counts >= COMMON) & (16 * sizes >= width) & (pairs == "observed")
     is_full |= is_masked | (sizes == width)
-    full, others = np.flatnonzero(is_full), np.flatnonzero((sizes > 0) & ~is_full)
+    full = np.flatnonzero(is_full[seen.order])
+    others = np.flatnonzero(((sizes > 0) & ~is_full)[seen.order])
+    places, rows = np.concatenate([full, others]), np.empty(len(counts), np.int32)
+    rows[seen.order[places]] = np.arange(len(places), dtype=np.int32)
+    codes = np.sort(rows[features].astype(np.int64) << 32 | seen.outcomes[listed])
+    rows, outcomes = codes >> 32, codes.astype(np.int32)
+    in_full = rows.searchsorted(len(full))
 
-    starts = first + len(full) * width + np.concatenate([[0], np.cumsum(sizes[others])])
+    starts = np.flatnonzero(np.diff(rows[in_full:], prepend=-1, append=len(places) + 1))
+    starts += first + len(full) * width
     if starts[-1] > MAX_TABLE_END:
         raise InputError(
             f"These features and labels need {starts[-1]:,} weights, and the limit is "
             f"{MAX_TABLE_END:,}. Use --pairs frequent, or raise --min-count."
         )
-    in_full = is_full[rows]
     is_live = np.zeros((len(full) * is_masked.any(), width), bool)
     if len(is_live):
-        is_live[np.searchsorted(full, rows[in_full]), outcomes[in_full]] = True
+        is_live[rows[:in_full], outcomes[:in_full]] = True
     live = np.packbits(is_live, axis=1, bitorder="little")
-    outcomes = outcomes[~in_full].astype(np.int32)
-    table = PairTable(width, first, len(full), starts.astype(np.int32), outcomes, live)
-    return table, np.concatenate([full, others])
+    table = PairTable(width, first, len(full), starts.astype(np.int32), outcomes[in_full:], live)
+    return table, places
 
 
-def arrange(starts: Array, ids: Array, values: Array, rows: Array, table: PairTable) -> Sites:
+def arrange(keyed: Keyed, rows: Array, table: PairTable) -> Sites:
     """Put each site's full rows before its partial rows, and drop features that `table` lacks.
 
-    The first three arguments are those of `Keyed`. Entry e is of row `rows[ids[e]]`, which is
-    negative for a feature to drop.
+    `rows` has the row of each of the keys, which is negative for a feature to drop.
     """
-    bounds = np.zeros(2 * len(starts) - 1, np.int64)
-    new_rows, new_values = np.empty(len(ids) + 1, np.int32), np.empty(len(values) + 1, np.float32)
-    _arrange(starts, ids, values, rows, table.full_rows, bounds, new_rows, new_values)
+    bounds, values = np.zeros(2 * len(keyed.starts) - 1, np.int64), keyed.values
+    new_rows, waiting = (np.empty(keyed.entry_count + 1, np.int32) for _ in range(2))
+    new_values = np.empty(len(values) + 1, np.float32)
+    _arrange(*keyed[:4], values, rows, table.full_rows, bounds, new_rows, new_values, waiting)
     return Sites(bounds, new_rows[: bounds[-1]], new_values[: bounds[-1] if len(values) else 0])
 
 
@@ -150,22 +158,42 @@ def _repeat(pair_bounds: Array, pair_rows: Array, offsets: Array) -> tuple[Array
 def _arrange(
     starts: Array,
     ids: Array,
+    groups: Array,
+    bases: Array,
     values: Array,
     rows: Array,
     full_rows: int,
     bounds: Array,
     new_rows: Array,
     new_values: Array,
+    waiting: Array,
 ) -> None:
-    """Each entry is written, and is kept only by advancing `count`. That needs no branch."""
+    """O(entries). A site's partial rows are `waiting` until its full rows are written.
+
+    Each entry is written, and is kept only by advancing a count. That needs no branch.
+    """
     count = np.uint64(0)
     for site in range(len(starts) - 1):
-        for part in range(2):
-            # As an unsigned number, a dropped feature's row lies beyond both ranges.
-            low, size = (full_rows, 2**31 - full_rows) if part else (0, full_rows)
-            for entry in range(np.uint64(starts[site]), np.uint64(starts[site + 1])):
-                new_rows[count] = row = rows[np.uint64(ids[entry])]
-                if len(values):
-                    new_values[count] = values[entry]
-                count += np.uint64(np.uint64(row - low) < np.uint64(size))
-            bounds[2 * site + part + 1] = count
+        first, partial = count, np.uint64(0)
+        cells = range(np.uint64(starts[site]), np.uint64(starts[site + 1]))
+        for cell in cells:
+            for template in range(len(groups)):
+                row = rows[np.uint64(bases[template] + ids[np.uint64(groups[template]), cell])]
+                new_rows[count] = waiting[partial] = row
+                # As an unsigned number, a dropped feature's row lies beyond the full ones.
+                count += np.uint64(np.uint64(row) < np.uint64(full_rows))
+                partial += np.uint64(row >= full_rows)
+        for place in range(partial):
+            new_rows[count + place] = waiting[place]
+        bounds[2 * site + 1], bounds[2 * site + 2] = count, count + partial
+        if len(values):  # There is then only one template.
+            middle = count
+            for cell in cells:
+                row = rows[np.uint64(ids[0, cell])]
+                if row >= full_rows:
+                    new_values[middle] = values[cell]
+                    middle += np.uint64(1)
+                elif row >= 0:
+                    new_values[first] = values[cell]
+                    first += np.uint64(1)
+        count += partial

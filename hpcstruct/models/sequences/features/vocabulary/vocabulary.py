@@ -7,12 +7,9 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.models.blocks import Blocks, Size
-from hpcstruct.models.sequences.features.vocabulary.counting import (
-    ENTRY_BITS,
-    Observed,
-    count_features,
-)
-from hpcstruct.models.sequences.features.vocabulary.index import build_table, find_rows, number_keys
+from hpcstruct.models.sequences.features.vocabulary.counting import ENTRY_BITS, count_features
+from hpcstruct.models.sequences.features.vocabulary.index import build_table, find_rows
+from hpcstruct.models.sequences.features.vocabulary.keyed import Keyed
 from hpcstruct.models.sequences.features.vocabulary.origins import join_origins
 from hpcstruct.models.sequences.features.vocabulary.pairs import (
     FULL_ROW_BUDGET,
@@ -23,20 +20,6 @@ from hpcstruct.models.sequences.features.vocabulary.pairs import (
     lay_out,
     pairs_of,
 )
-
-
-class Keyed(NamedTuple):
-    """The features of some data. Site s has the entries starts[s]:starts[s + 1].
-
-    Entry e has the key `keys[ids[e]]`. Most keys serve many entries, and are looked up only once.
-    A key may also be listed twice, or serve no entry.
-    """
-
-    starts: Array  # int64 [sites + 1]
-    ids: Array  # int32 [entries]
-    keys: Array  # uint64
-    values: Array  # float32 [entries], or empty if every value is 1
-    origins: Callable[[Array], Tree]  # given some entries, returns their features' origins
 
 
 class FeatureSource(NamedTuple):
@@ -79,14 +62,10 @@ class Vocabulary:
         if (state := blocks.recall(source.name)) is not None:
             return cls(state)
 
-        def observe(block: int) -> Observed:
-            keyed, outcomes = source.observe(blocks[block])
-            return Observed(keyed.starts, keyed.ids, keyed.keys, outcomes)
-
-        counted = count_features(blocks, source.name, observe, *wanted[1:])
-        chosen = blocks.once(
-            lambda: _choose(np.concatenate([*map(blocks.get, counted.parts)]), width, first, wanted)
+        counted = count_features(
+            blocks, source.name, lambda number: source.observe(blocks[number]), *wanted[1:]
         )
+        chosen = blocks.once(lambda: _choose(*counted.collect(blocks), width, first, wanted))
         collect_origins = _find_origins(blocks, source, chosen["places"])
         state = {"keys": chosen["keys"], "table": chosen["table"]}
         if counted.dropped:
@@ -134,8 +113,7 @@ class Vocabulary:
 
     def encode(self, keyed: Keyed) -> Sites:
         """Turn keys into rows, dropping the features that the vocabulary lacks."""
-        rows = find_rows(self._built_index(), keyed.keys)
-        return arrange(keyed.starts, keyed.ids, keyed.values, rows, self.table)
+        return arrange(keyed, find_rows(self._built_index(), keyed.keys), self.table)
 
     def weight(self, weights: Array, row: int, outcome: int) -> float:
         """The weight of a (row, outcome) pair, or zero if the pair has none."""
@@ -158,27 +136,36 @@ class Vocabulary:
         return self._index
 
 
-def _choose(kept: Array, width: int, first: int, wanted: Selection) -> Tree:
-    """The keys and the table for these pairs.
+def _choose(features: Array, pairs: Array, width: int, first: int, wanted: Selection) -> Tree:
+    """The keys and the table for these features and their pairs.
 
     `places` are where the features first occur, in rising order, and `ranks` has each row's
     index in them.
     """
-    features, examples = number_keys(np.ascontiguousarray(kept["key"]))
-    firsts = kept["first"][examples]
-    np.minimum.at(firsts, features, kept["first"])
-    order = np.argsort(firsts)
-    numbers = np.empty_like(order)
-    numbers[order] = np.arange(len(order))
-    seen = Seen(numbers[features], kept["outcome"], kept["count"])
-    del features, numbers
-    table, rows = lay_out(seen, width, first, wanted.pairs, wanted.min_count)
+    places, order = _sorted_places(features["first"])
+    seen = Seen(order, pairs["feature"], pairs["outcome"], pairs["count"])
+    table, ranks = lay_out(seen, width, first, wanted.pairs, wanted.min_count)
     return {
-        "keys": kept["key"][examples[order[rows]]],
+        "keys": features["key"][order[ranks]],
         "table": table._asdict(),
-        "places": firsts[order],
-        "ranks": rows.astype(np.int32),
+        "places": places,
+        "ranks": ranks.astype(np.int32),
     }
+
+
+def _sorted_places(places: Array) -> tuple[Array, Array]:
+    """The places in rising order, and their indices.
+
+    Sorting numbers is much quicker than `argsort`, so the indices go in their low bits if they fit.
+    """
+    blocks, entries = places >> ENTRY_BITS, places & ((1 << ENTRY_BITS) - 1)
+    shift, index_bits = int(entries.max(initial=0)).bit_length(), len(places).bit_length()
+    if int(blocks.max(initial=0)).bit_length() + shift + index_bits > 63:
+        order = np.argsort(places)
+    else:
+        order = np.sort((blocks << shift | entries) << index_bits | np.arange(len(places)))
+        order &= (1 << index_bits) - 1
+    return places[order], order
 
 
 def _find_origins(blocks: Blocks, source: FeatureSource, places: Array) -> Callable[[Array], Tree]:

@@ -26,8 +26,7 @@ def expanded(lines, sentences):
     templates = [parse_template(line, 2) for line in lines]
     offsets = np.cumsum([0, *map(len, sentences)])
     expansion = Expansion(Plan(templates), [(each.ids, each.names) for each in columns], offsets)
-    ids, keys = expansion.keyed()
-    keys = keys[ids].reshape(-1)
+    keys = expansion.keyed().entry_keys().reshape(-1)
     return keys, feature_names(templates, expansion.origins(np.arange(len(keys))))
 
 

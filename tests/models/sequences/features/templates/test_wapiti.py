@@ -13,7 +13,7 @@ def features(*lines):
     state = {"format": "columns", "width": 2, "label": "1", "inputs": ["0"], "templates": lines}
     reader = TemplateInput(state)
     keyed = reader.nodes(listed_corpus("data", [["Éa-12", "b+c"], ["Zed"]]))
-    return reader.node_names(keyed.origins(np.arange(len(keyed.ids))))
+    return reader.node_names(keyed.origins(np.arange(keyed.entry_count)))
 
 
 @pytest.mark.parametrize(
