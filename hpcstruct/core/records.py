@@ -189,8 +189,7 @@ def next_record(buffer: Array, start: int) -> int:
 def starts_in_example_order(buffer: Array) -> Array:
     """Where each record begins, int64 [records], sorted by example number.
 
-    Applying records in this order makes the weights independent of the number of ranks. The sort is
-    a Shell sort, because Numba takes seconds to compile NumPy's.
+    Applying records in this order makes the weights independent of the number of ranks.
     """
     count, start = 0, np.int64(FIRST)
     while start < buffer[USED]:
@@ -201,15 +200,33 @@ def starts_in_example_order(buffer: Array) -> Array:
     for record in range(count):
         keys[record] = (np.int64(buffer[start + EXAMPLE]) << 32) | start
         start = next_record(buffer, start)
-    gap = count
-    while gap > 1:
-        gap = gap // 3 + 1 if gap > 2 else 1
-        for record in range(gap, count):
-            key, place = keys[record], record
-            while place >= gap and keys[place - gap] > key:
-                keys[place] = keys[place - gap]
-                place -= gap
-            keys[place] = key
+    keys = sort_by_high_word(keys)
     for record in range(count):
         keys[record] &= 0xFFFFFFFF
+    return keys
+
+
+@kernel
+def sort_by_high_word(keys: Array) -> Array:
+    """Int64 keys >= 0, sorted stably by their upper 32 bits. `keys` is overwritten. O(n).
+
+    It is a radix sort, a byte at a time. Numba takes seconds to compile NumPy's sort.
+    """
+    spare, places, largest = np.empty(len(keys), np.int64), np.empty(256, np.int64), 0
+    for key in keys:
+        largest = max(largest, key)
+    for shift in range(32, 64 if len(keys) > 1 else 0, 8):
+        if largest >> shift == 0:
+            break
+        for digit in range(256):
+            places[digit] = 0
+        for key in keys:
+            places[key >> shift & 255] += 1
+        total = 0
+        for digit in range(256):
+            places[digit], total = total, total + places[digit]
+        for key in keys:
+            spare[places[key >> shift & 255]] = key
+            places[key >> shift & 255] += 1
+        keys, spare = spare, keys
     return keys

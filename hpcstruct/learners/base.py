@@ -142,16 +142,16 @@ class MeasuringLearner(OnlineLearner):
 class BatchLearner(Learner):
     """Takes one iteration per epoch, from the summed loss and gradient of all examples.
 
-    Each rank's learner has one stripe of the weights, and every array of its state is one or more
-    vectors of that length. Its decisions must depend only on sums over all the stripes.
+    Each rank's learner has one part of the weights, and every array of its state is one or more
+    vectors of that length. Its decisions must depend only on sums over all the parts.
     """
 
     converged = False
     """Whether further iterations would change nothing."""
     stalled = False
     """Whether the objective has stopped falling although the weights are not at an optimum."""
-    sum_over_stripes: Callable[[float], float] = float
-    """Replaced by a strategy that has several stripes. All their learners must call it together."""
+    sum_over_ranks: Callable[[float], float] = float
+    """Replaced by a strategy that has several ranks. All their learners must call it together."""
 
     def precondition(self, scales: Array) -> None:
         """Before the first iteration, take note of the scale of each weight's feature."""

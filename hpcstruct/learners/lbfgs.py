@@ -150,10 +150,10 @@ class Lbfgs(BatchLearner):
         )
 
     def _dot(self, vector: Array, other: Array) -> float:
-        return self.sum_over_stripes(kernels.dot(vector, other))
+        return self.sum_over_ranks(kernels.dot(vector, other))
 
     def _penalty(self) -> float:
-        return self.sum_over_stripes(kernels.penalty(self.weights, self._c1, self._c2))
+        return self.sum_over_ranks(kernels.penalty(self.weights, self._c1, self._c2))
 
     def _begin(self, evaluate: Evaluate) -> None:
         loss, gradient = evaluate()
@@ -180,7 +180,7 @@ class Lbfgs(BatchLearner):
 
     def _choose_direction(self) -> None:
         """The two-loop recursion, each pass fused with the dot product that the next needs."""
-        search, direction, summed = self._search, self._direction, self.sum_over_stripes
+        search, direction, summed = self._search, self._direction, self.sum_over_ranks
         self._find_downhill()
         if not search.slots:
             squares = self._dot(self._downhill, self._downhill)
@@ -204,7 +204,7 @@ class Lbfgs(BatchLearner):
         search, objective = self._search, self.objective
         vectors = self.weights, self._scales, self._origin, self._direction, self._downhill
         while search.trials < MAX_TRIALS:
-            predicted = self.sum_over_stripes(kernels.move(*vectors, search.length, self._c1))
+            predicted = self.sum_over_ranks(kernels.move(*vectors, search.length, self._c1))
             if 0 <= predicted <= RESOLUTION * abs(self.objective):
                 return None
             shrink = 0.1
@@ -231,13 +231,13 @@ class Lbfgs(BatchLearner):
         slot = min(set(range(len(self._steps))) - set(search.slots))
         step, change = self._steps[slot], self._changes[slot]
         vectors = self._gradient, gradient, self.weights, self._scales, self._origin
-        curvature = self.sum_over_stripes(kernels.take_step(*vectors, self._c2, step, change))
+        curvature = self.sum_over_ranks(kernels.take_step(*vectors, self._c2, step, change))
         if not math.isfinite(curvature):
             raise _diverged()
         if curvature <= 0:  # Only a loss that is not convex, such as an approximate one, does this.
             return
         fitted = (self.private[name] for name in _DIAGONAL)
-        estimate = self.sum_over_stripes(kernels.refit_diagonal(*fitted, step, change, curvature))
+        estimate = self.sum_over_ranks(kernels.refit_diagonal(*fitted, step, change, curvature))
         if estimate > 0:  # It underflows if the features' unknown scales are far apart.
             search.slots.append(slot)
             search.curvatures.append(curvature)

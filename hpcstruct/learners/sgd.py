@@ -7,8 +7,8 @@ import numpy as np
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.jit.compiled import kernel
 from hpcstruct.learners.base import WHOLE, Problem
-from hpcstruct.learners.feature_gains import SETTLED, add_with_gains, shrink
 from hpcstruct.learners.gradient import (
     C2,
     FEATURE_GAINS,
@@ -21,6 +21,8 @@ from hpcstruct.learners.gradient import (
 )
 from hpcstruct.learners.sparse import SparseLearner
 
+SETTLED = 1e-3
+"""With a gain for each feature, a site whose marginals are all this close to gold is skipped."""
 SMALLEST_SCALE = 1e-20
 """The stored weights are the true ones divided by the scale, and must fit float32."""
 
@@ -57,8 +59,7 @@ class Sgd(SparseLearner):
         self._gain = first_gain(problem, settings)
         self._schedule = settings["schedule"]
         self._steps = steps_per_epoch(problem)
-        self.feature_gains: Array | None = settings.get(FEATURE_GAINS)
-        """Float32 [weights], by which every update is multiplied; None if all share one gain."""
+        self.feature_gains = settings.get(FEATURE_GAINS)
         self.negligible = 0.0 if self.feature_gains is None else SETTLED
         largest = self._gain if self.feature_gains is None else self.feature_gains.max()
         self._watch = LossWatch(problem, f"--gain {largest / 10:.2g} or less")
@@ -82,21 +83,13 @@ class Sgd(SparseLearner):
         step = self._step_in_plan(self.clock)
         return np.full(len(starts), -self._gains[step] / self._scales[step + 1])
 
-    def add(
-        self, target: Array, factor: float, buffer: Array, starts: Array, coefficients: Array
-    ) -> None:
-        if self.feature_gains is None:
-            super().add(target, factor, buffer, starts, coefficients)
-        else:
-            add_with_gains(target, factor, buffer, starts, coefficients, self.feature_gains)
-
     def end_epoch(self) -> None:
         self._step_in_plan(self.clock - 1)
         if self.feature_gains is None:
             self.weights *= np.float32(self._scales[-1])
         else:
             mean_gain = math.fsum(self._gains) / self._steps
-            shrink(self.weights, self.feature_gains, 2 * self._c2 * mean_gain)
+            _shrink(self.weights, self.feature_gains, 2 * self._c2 * mean_gain)
         self._watch.check_finite(self.weights)
 
     def write_weights(self, out: Array, part: slice = WHOLE) -> None:
@@ -137,3 +130,10 @@ class Sgd(SparseLearner):
         # The penalty's curvature makes any first gain above 1 / (4 c2) needlessly noisy.
         first = self._gain / max(1, 4 * self._c2 * self.problem.replicas * self._gain)
         return first / (1 + clocks / (2 * self._steps))
+
+
+@kernel
+def _shrink(weights: Array, gains: Array, penalty: float) -> None:
+    """weights /= 1 + penalty * gains: the proximal step of an L2 penalty. O(weights)."""
+    for index in range(len(weights)):
+        weights[index] /= np.float32(1) + np.float32(penalty) * gains[index]

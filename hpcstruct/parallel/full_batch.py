@@ -1,4 +1,4 @@
-"""One minibatch of all examples. Each rank sums a shard's gradient and steps a stripe."""
+"""One minibatch of all examples. Each rank sums a shard's gradient and steps a part."""
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from hpcstruct.learners.base import BatchLearner, Learner, Problem
 from hpcstruct.models.base import ProbabilisticModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Strategy, Task
+from hpcstruct.parallel.partition import partition_of
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
-from hpcstruct.parallel.stripes import dense_stripes
 
 
 class _InterruptedError(Exception):
@@ -19,7 +19,7 @@ class _InterruptedError(Exception):
 class FullBatch(Strategy):
     """An epoch is one iteration of the learner.
 
-    Every rank runs the learner on its own stripe of the weights. All see the same sums, so all
+    Every rank runs the learner on its own part of the weights. All see the same sums, so all
     take the same decisions. The order of summation depends on the number of ranks, so results
     agree only to rounding.
     """
@@ -32,19 +32,19 @@ class FullBatch(Strategy):
         super().__init__(task)
         assert isinstance(task.model, ProbabilisticModel)
         self._model, team, length = task.model, self.team, task.model.weight_count
-        self._stripes = stripes = dense_stripes(length, team)
+        self._partition = partition = partition_of(length, team)
         self._weights = team.node_array(length, np.float32)
         self._gradient = team.node_array(length, np.float64)
         self._shard_gradient = self._gradient if team.is_node_leader else np.zeros(length)
         self._shard = shard_of(self.costs, team.rank, team.size)
-        self.learner = self._make_learner(self._weights[stripes.own])
-        self.learner.sum_over_stripes = lambda part: stripes.sum_numbers(part)[0]
+        self.learner = self._make_learner(self._weights[partition.own])
+        self.learner.sum_over_ranks = lambda part: partition.sum_numbers(part)[0]
         self._evaluations = 0
 
     @classmethod
     def bytes_per_weight(cls, team: Team, learner: type[Learner], settings: Settings) -> int:
         whole = super().bytes_per_weight(team, learner, settings)
-        # Rank 0 also holds all the stripes while it writes or reads a checkpoint.
+        # Rank 0 also holds all the parts while it writes or reads a checkpoint.
         gathered = whole if team.size > 1 and team.node == 0 else 0
         return -(-whole * team.node_size // team.size) + gathered + 8 * team.node_size
 
@@ -59,7 +59,7 @@ class FullBatch(Strategy):
             learner.iterate(lambda: (float(point[0] - 9) ** 2, 2 * (point - np.full(1, 9.0))))
 
     def start(self, state: Tree | None) -> None:
-        own = self._stripes.scatter(self.team.on_root(lambda: self._whole_start(state)) or {})
+        own = self._partition.scatter(self.team.on_root(lambda: self._whole_start(state)) or {})
         self._evaluations = own.pop("evaluations")
         if "clock" in own:
             self.learner.restore(own)
@@ -68,7 +68,7 @@ class FullBatch(Strategy):
             if own["scales"] is not None:
                 self.learner.precondition(own["scales"])
         self.converged = self.learner.converged
-        self._stripes.publish(self._weights)
+        self._partition.publish(self._weights)
 
     def advance(self, epoch: int, should_pause: ShouldPause) -> bool:
         """A pause takes effect only after an evaluation, so every call makes progress."""
@@ -88,13 +88,13 @@ class FullBatch(Strategy):
             self.phases.lap(DECODING)
             self.team.rest()
             self.phases.lap(WAITING)
-            loss, votes, failures = self._stripes.sum_numbers(loss, vote, failure is not None)
+            loss, votes, failures = self._partition.sum_numbers(loss, vote, failure is not None)
             if failures:
                 raise _InterruptedError
-            self._stripes.sum_vectors(self._gradient, self._shard_gradient)
+            self._partition.sum_vectors(self._gradient, self._shard_gradient)
             self.phases.lap(COMMUNICATING)
             self._evaluations += 1
-            return loss, self._gradient[self._stripes.own]
+            return loss, self._gradient[self._partition.own]
 
         try:
             self.learner.iterate(evaluate)
@@ -111,7 +111,7 @@ class FullBatch(Strategy):
         return has_ended
 
     def state(self) -> Tree:
-        whole = self._stripes.gather(self.learner.state())
+        whole = self._partition.gather(self.learner.state())
         return {"learner": whole, "evaluations": self._evaluations}
 
     def write_weights(self, out: Array) -> None:
@@ -138,7 +138,7 @@ class FullBatch(Strategy):
 
     def _publish_weights(self) -> None:
         self.phases.lap(UPDATING)
-        self._stripes.publish(self._weights)
+        self._partition.publish(self._weights)
         self.phases.lap(COMMUNICATING)
 
     def _add_shard(self) -> float:

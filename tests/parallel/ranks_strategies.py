@@ -13,7 +13,7 @@ from hpcstruct.learners.averaged import AveragedLearner
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.learners.mira import Mira
 from hpcstruct.learners.perceptron import Perceptron
-from hpcstruct.learners.sparse import add_records
+from hpcstruct.learners.sparse import add_constraints
 from hpcstruct.mpi import mpi_team
 from hpcstruct.mpi.launch import join_team
 from hpcstruct.parallel.ipm import ParameterMixing
@@ -22,7 +22,7 @@ from hpcstruct.parallel.lockfree.messenger import STEPS_WANTED
 from hpcstruct.parallel.lockfree.strategy import Locked, LockFree
 from hpcstruct.parallel.minibatch import balance, pool
 from hpcstruct.parallel.minibatch.strategy import Minibatch
-from hpcstruct.parallel.stripes import dense_stripes
+from hpcstruct.parallel.partition import partition_of
 from tests.toy import make_strategy, mistake_bound, run_epochs, separable_points
 
 pytestmark = pytest.mark.mpi(min_size=2)
@@ -175,7 +175,9 @@ def test_racing_loses_no_update_and_averages_by_step_number(team, strategy_class
 
     def noting(starts, count):
         update = make_update(starts, count)
-        add_records(made[strategy.learner.clock], 1.0, update.buffer, starts, update.multiples[0])
+        add_constraints(
+            made[strategy.learner.clock], 1.0, update.buffer, starts, update.multiples[0]
+        )
         return update
 
     strategy.make_update = noting
@@ -212,21 +214,23 @@ def test_rank_0_hears_from_one_rank_of_a_node_about_steps(team):
 
 
 @pytest.mark.parametrize("length", [1, 4, 1003])
-def test_dense_stripes_sum_publish_and_come_together(team, length):
-    stripes, counting = dense_stripes(length, team), np.arange(1.0, length + 1)
+def test_the_parts_of_a_vector_sum_publish_and_come_together(team, length):
+    partition, counting = partition_of(length, team), np.arange(1.0, length + 1)
     shared = team.node_array(length, np.float64)
     term = shared if team.is_node_leader else np.zeros(length)
     term[:] = counting * 2**team.rank
-    stripes.sum_vectors(shared, term)
-    stripes.publish(shared)
+    partition.sum_vectors(shared, term)
+    partition.publish(shared)
     np.testing.assert_array_equal(shared, counting * (2**team.size - 1))
-    assert stripes.sum_numbers(len(counting[stripes.own]), 1) == [length, team.size]
-    assert len(counting[stripes.own]) <= -(-length // team.size)
+    assert partition.sum_numbers(len(counting[partition.own]), 1) == [length, team.size]
+    assert len(counting[partition.own]) <= -(-length // team.size)
 
     tree = {"rows": np.float32([counting, -counting]).ravel(), "search": {"trials": 2}}
-    own = stripes.scatter(tree if team.is_root else {})
-    np.testing.assert_array_equal(own["rows"], [*counting[stripes.own], *-counting[stripes.own]])
-    whole = stripes.gather(own)
+    own = partition.scatter(tree if team.is_root else {})
+    np.testing.assert_array_equal(
+        own["rows"], [*counting[partition.own], *-counting[partition.own]]
+    )
+    whole = partition.gather(own)
     if team.is_root:
         np.testing.assert_equal(whole, tree)
 

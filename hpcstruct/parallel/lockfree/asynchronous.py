@@ -15,7 +15,7 @@ from hpcstruct.learners.sparse import PREFETCH_AHEAD
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause, Task
 from hpcstruct.parallel.lockfree.strategy import Locked
-from hpcstruct.parallel.lockfree.updates import Update
+from hpcstruct.parallel.packets import Update
 
 JOURNAL_ENTRIES = 1 << 20
 

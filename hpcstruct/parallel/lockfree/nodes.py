@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcstruct.core.records import FIRST, USED, Records
+from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array
 from hpcstruct.mpi.mpi_team import MpiTeam
 from hpcstruct.parallel.lockfree.messenger import (
@@ -16,7 +16,7 @@ from hpcstruct.parallel.lockfree.messenger import (
 )
 from hpcstruct.parallel.lockfree.racing import NodeLock
 from hpcstruct.parallel.lockfree.step_counter import StepCounter
-from hpcstruct.parallel.lockfree.updates import Update, pack, unpack
+from hpcstruct.parallel.packets import Packing, Update
 
 EXAMPLES_PER_CLAIM = 4
 """A rank decodes this many in one call. Remote updates come about as late in any case."""
@@ -104,29 +104,25 @@ class UpdateRelay:
     """
 
     def __init__(
-        self,
-        team: MpiTeam,
-        messenger: Messenger,
-        target_count: int,
-        apply: Callable[[Update], None],
+        self, team: MpiTeam, messenger: Messenger, packing: Packing, apply: Callable[[Update], None]
     ) -> None:
-        self._messenger, self._target_count, self._apply = messenger, target_count, apply
+        self._messenger, self._packing = messenger, packing
         nodes = np.array(team.nodes)
         place = np.count_nonzero(nodes < team.node) + team.node_rank
         others = (np.flatnonzero(nodes == node) for node in range(team.node_count))
         self._receivers = [int(each[place % len(each)]) for each in others if team.rank not in each]
-        self._outgoing, self._incoming = Records(), Records()
+        self._outgoing: list[Array] = []
+        self._incoming = Records().buffer
         self._examples = 0
-        messenger.handlers[UPDATES] = self._receive
+        messenger.handlers[UPDATES] = lambda message, _: apply(self._unpack(message))
 
     def warm_up(self) -> None:
-        nothing = unpack(self._outgoing.buffer, self._target_count, self._incoming.buffer)
-        pack(self._outgoing.buffer, *nothing)
+        self._packing.pack(*self._unpack(np.zeros(0, np.int32)))
 
     def add(self, update: Update | None, example_count: int) -> None:
         """Note a step, whose update leaves with the next message."""
         if update:
-            self._outgoing.buffer = pack(self._outgoing.buffer, *update)
+            self._outgoing.append(self._packing.pack(*update))
         self._examples += example_count
 
     def exchange(self) -> None:
@@ -136,14 +132,14 @@ class UpdateRelay:
         self._messenger.serve()
 
     def flush(self) -> None:
-        self._examples, words = 0, self._outgoing.buffer
-        if words[USED] > FIRST:
+        self._examples = 0
+        if self._outgoing:
             while self._messenger.backlog(UPDATES) >= MOST_BACKLOG:
                 self._messenger.serve()
-            self._messenger.send(UPDATES, words[: words[USED]].copy(), self._receivers)
+            self._messenger.send(UPDATES, np.concatenate(self._outgoing), self._receivers)
             self._outgoing.clear()
 
-    def _receive(self, message: Array, _: int) -> None:
-        update = unpack(message, self._target_count, self._incoming.buffer)
-        self._incoming.buffer = update.buffer
-        self._apply(update)
+    def _unpack(self, message: Array) -> Update:
+        update = self._packing.unpack(message, np.array([[0, len(message)]]), 0, 1, self._incoming)
+        self._incoming = update.buffer
+        return update

@@ -15,10 +15,10 @@ _SPINS_BEFORE_SLEEP = 200
 
 
 @kernel
-def add_records_atomically(
+def add_constraints_atomically(
     target: Array, factor: float, buffer: Array, starts: Array, coefficients: Array
 ) -> None:
-    """Like `add_records`, for constraints only, but no concurrent write is lost. O(entries)."""
+    """Like `add_constraints`, but no concurrent write is lost. O(entries)."""
     for record in range(len(starts)):
         multiple = factor * coefficients[record]
         if multiple == 0:

@@ -6,13 +6,15 @@ from typing import ClassVar, cast
 import numpy as np
 
 from hpcstruct.core.errors import HpcstructError
+from hpcstruct.core.records import EXAMPLE
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.jit.compiled import kernel
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.parallel.base import ShouldPause, Task
-from hpcstruct.parallel.lockfree.racing import NodeLock, add_records_atomically, warm_up_racing
+from hpcstruct.parallel.lockfree.racing import NodeLock, add_constraints_atomically, warm_up_racing
 from hpcstruct.parallel.lockfree.step_counter import StepCounter
-from hpcstruct.parallel.lockfree.updates import Update, starts_of
 from hpcstruct.parallel.online import OnlineStrategy
+from hpcstruct.parallel.packets import Packing, Update
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
 
@@ -38,7 +40,7 @@ class LockFree(OnlineStrategy):
         # A lost write is only noise to SGD. An averaged learner must lose none, or its weights
         # and its accumulator would disagree.
         must_not_lose = team.node_size > 1 and len(self.learner.targets()) > 1
-        self.add = add_records_atomically if must_not_lose else self.learner.add
+        self.add = add_constraints_atomically if must_not_lose else self.learner.add
         self.messenger = self.relay = None
         if team.node_count == 1:
             self.counter = StepCounter(team)
@@ -47,10 +49,13 @@ class LockFree(OnlineStrategy):
             from hpcstruct.parallel.lockfree.messenger import Messenger
             from hpcstruct.parallel.lockfree.nodes import GrantingCounter, UpdateRelay
 
-            team, target_count = cast(MpiTeam, team), len(self.learner.targets())
+            team, learner = cast(MpiTeam, team), self.learner
+            packing = Packing(
+                1, learner.needs_gradients, learner.negligible, len(learner.targets())
+            )
             self.messenger = Messenger(team)
             self.counter = GrantingCounter(team, self.messenger, self.batch_size)
-            self.relay = UpdateRelay(team, self.messenger, target_count, self._receive)
+            self.relay = UpdateRelay(team, self.messenger, packing, self._receive)
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -60,7 +65,7 @@ class LockFree(OnlineStrategy):
             self.add(target, 0.0, self.records.buffer, no_starts, np.zeros(0))
         if self.relay:
             self.relay.warm_up()
-            starts_of(self.records.buffer, no_starts, np.zeros(0, np.int32))
+            _starts_of(self.records.buffer, no_starts, np.zeros(0, np.int32))
 
     def start(self, state: Tree | None) -> None:
         super().start(state)
@@ -106,7 +111,7 @@ class LockFree(OnlineStrategy):
             starts = records.starts()
             for step in steps:
                 self.learner.clock, batch = epoch_clock + step, self.batch(order, step)
-                own = starts if len(steps) == 1 else starts_of(records.buffer, starts, batch)
+                own = starts if len(steps) == 1 else _starts_of(records.buffer, starts, batch)
                 update = self.learn(own, len(batch))
                 if relay:
                     relay.add(update, len(batch))
@@ -128,7 +133,7 @@ class LockFree(OnlineStrategy):
     def make_update(self, starts: Array, example_count: int) -> Update:
         coefficients = self.learner.coefficients(self.records.buffer, starts, example_count)
         factors = np.array([[factor] for _, factor in self.learner.targets()])
-        return Update(factors * coefficients, starts, self.records.buffer)
+        return Update(self.records.buffer, starts, factors * coefficients)
 
     def apply(self, update: Update) -> None:
         targets = self.learner.targets()
@@ -157,3 +162,15 @@ class Locked(LockFree):
         super().__init__(task)
         self.lock = NodeLock(self.team.node_array(1, np.int64))
         self.add = self.learner.add
+
+
+@kernel
+def _starts_of(buffer: Array, starts: Array, examples: Array) -> Array:
+    """Those of `starts` whose records come from the few `examples`. O(records * examples)."""
+    kept, count = np.empty_like(starts), 0
+    for start in starts:
+        for example in examples:
+            if buffer[start + EXAMPLE] == example:
+                kept[count] = start
+                count += 1
+    return kept[:count]

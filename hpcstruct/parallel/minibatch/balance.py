@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from hpcstruct.core.records import sort_by_high_word
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.parallel.minibatch.blocks import sort_keys
 
 RULES = ("none", "pairs", "longest-first")
 NONE, PAIRS, LONGEST_FIRST = range(3)
-BATCHES_PER_BLOCK = 64
+BATCHES_PER_BUCKET = 64
 _STEPS_PER_SHARE = 16
 _SHARE_RATE = 0.5
 _LEAST_SHARE = 1e-4
@@ -33,9 +33,9 @@ def assign_shards(batch: Array, costs: Array, rule: int, speeds: Array, shards: 
     keys = np.empty(len(batch), np.int64)
     for place, example in enumerate(batch):
         # The bits of a positive float32 are in the same order as its value.
-        keys[place] = -np.int64(np.float32(costs[example]).view(np.int32)) << 32 | place
+        keys[place] = (2**31 - 1 - np.float32(costs[example]).view(np.int32)) << 32 | place
     if rule != NONE:
-        sort_keys(keys)
+        keys = sort_by_high_word(keys)
     loads = np.zeros(count)
     for shard in range(count):
         shards[shard, 0] = 0
@@ -85,12 +85,12 @@ class NodeShares:
 def group_by_length(order: Array, lengths: Array, batch_size: int) -> Array:
     """Regroup a shuffled order so that the examples of a minibatch are of similar lengths.
 
-    Examples are sorted only within blocks of `BATCHES_PER_BLOCK` minibatches, so that different
+    Examples are sorted only within buckets of `BATCHES_PER_BUCKET` minibatches, so that different
     ones share a minibatch in each epoch. The minibatches are then shuffled, by a hash of their
     first examples.
     """
     places = np.arange(len(order) - len(order) % batch_size)
-    blocks = places // (BATCHES_PER_BLOCK * batch_size)
-    batches = np.lexsort((lengths[order[places]], blocks)).reshape(-1, batch_size)
+    buckets = places // (BATCHES_PER_BUCKET * batch_size)
+    batches = np.lexsort((lengths[order[places]], buckets)).reshape(-1, batch_size)
     batch_order = np.argsort(order[batches[:, 0]] * np.int64(0x9E3779B1) % 2**32)
     return np.concatenate([order[batches[batch_order].ravel()], order[len(places) :]])

@@ -2,7 +2,7 @@
 
 Only the nodes' leaders send and receive, and they never wait for a message. Messages are int32.
 
-    to rank 0   step, flags, node, microseconds busy; then the node's records, as blocks
+    to rank 0   step, flags, node, microseconds busy; then the node's records, as packets
     back        step, flags, two lengths; the coefficients; the node's examples for the step that
                 this update opens; then every record that the node did not make itself
 
@@ -19,7 +19,7 @@ from hpcstruct.core.types import Array
 PAUSES, FAILED = 1, 2  # the bits of a message's flags
 _HEAD = 4
 _TAG = 1
-_NO_BLOCKS = np.zeros(0, np.int32)
+_NO_PACKETS = np.zeros(0, np.int32)
 
 
 class Report(NamedTuple):
@@ -29,7 +29,7 @@ class Report(NamedTuple):
     flags: int
     node: int
     busy_microseconds: int
-    blocks: Array = _NO_BLOCKS
+    packets: Array = _NO_PACKETS
 
     def head(self) -> Array:
         return np.array(self[:_HEAD], np.int32)
@@ -40,21 +40,21 @@ class Report(NamedTuple):
         return cls(step, flags, node, busy, message[_HEAD:])
 
 
-class Update(NamedTuple):
+class Reply(NamedTuple):
     """What rank 0 sends to a node. `coefficients` are the int32 words of float64 values."""
 
     step: int
     flags: int
     coefficients: Array
     examples: Array
-    blocks: Array = _NO_BLOCKS
+    packets: Array = _NO_PACKETS
 
     def head(self) -> Array:
         numbers = np.array((*self[:2], len(self.coefficients), len(self.examples)), np.int32)
         return np.concatenate((numbers, self.coefficients, self.examples))
 
     @classmethod
-    def of(cls, message: Array) -> "Update":
+    def of(cls, message: Array) -> "Reply":
         step, flags, words, count = message[:_HEAD].tolist()
         rest = message[_HEAD + words :]
         return cls(step, flags, message[_HEAD : _HEAD + words], rest[:count], rest[count:])

@@ -9,7 +9,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.parallel.base import ShouldPause
 from hpcstruct.parallel.minibatch import schedule
 from hpcstruct.parallel.minibatch.balance import NodeShares
-from hpcstruct.parallel.minibatch.exchange import FAILED, PAUSES, Link, Report, Update
+from hpcstruct.parallel.minibatch.exchange import FAILED, PAUSES, Link, Reply, Report
 from hpcstruct.parallel.minibatch.pool import COEFFICIENTS
 from hpcstruct.parallel.minibatch.worker import Worker
 from hpcstruct.parallel.online import OnlineStrategy
@@ -73,7 +73,7 @@ class Root(Leader):
         has_served = False
         for message in self._link.arrivals():
             report, has_served = Report.of(message), True
-            self._pool.post(report.step, self._pool.first_node + report.node, report.blocks)
+            self._pool.post(report.step, self._pool.first_node + report.node, report.packets)
             self._shares.busy[report.node] += report.busy_microseconds
             if report.flags:
                 flag = schedule.HAS_FAILED if report.flags & FAILED else schedule.WANTS_PAUSE
@@ -90,8 +90,8 @@ class Root(Leader):
         flags = self._flags() & FAILED | PAUSES * (not examples)
         coefficients = pool.item(step, COEFFICIENTS)
         for node in range(1, self._team.node_count):
-            update = Update(step, flags, coefficients, examples[node] if examples else _NOTHING)
-            self._link.send(node, pool.message(step, update.head(), node))
+            reply = Reply(step, flags, coefficients, examples[node] if examples else _NOTHING)
+            self._link.send(node, pool.message(step, reply.head(), node))
         self._strategy.phases.lap(COMMUNICATING)
         return examples
 
@@ -101,31 +101,31 @@ class Relay(Leader):
 
     def __init__(self, strategy: OnlineStrategy, layout: schedule.Layout, link: Link) -> None:
         super().__init__(strategy, layout, link)
-        self._updates: collections.deque[Update] = collections.deque()
+        self._replies: collections.deque[Reply] = collections.deque()
 
     def _serve(self) -> bool:
-        step, waiting = self._unsent, len(self._updates)
+        step, waiting = self._unsent, len(self._replies)
         if sends := step < self._unopened and schedule.is_decoded(self._counters, step):
             report = Report(step, self._flags(), self._team.node, self._busy_microseconds())
             self._link.send(0, self._pool.message(step, report.head(), -1))
             self._unsent += 1
-        self._updates.extend(map(Update.of, self._link.arrivals()))
-        self._solves = bool(self._updates)
-        return sends or len(self._updates) > waiting
+        self._replies.extend(map(Reply.of, self._link.arrivals()))
+        self._solves = bool(self._replies)
+        return sends or len(self._replies) > waiting
 
     def _is_silent(self) -> bool:
         return super()._is_silent() and self._unsent == self._unopened
 
     def _solve(self, step: int, _: int) -> None:
-        self._pool.post(step, COEFFICIENTS, self._updates[0].coefficients)
-        self._pool.post(step, self._pool.first_node, self._updates[0].blocks)
+        self._pool.post(step, COEFFICIENTS, self._replies[0].coefficients)
+        self._pool.post(step, self._pool.first_node, self._replies[0].packets)
 
     def _go_on(self, step: int) -> list[Array]:
-        update, following = self._updates.popleft(), step + self.layout.delay + 1
-        if update.flags & FAILED:
+        reply, following = self._replies.popleft(), step + self.layout.delay + 1
+        if reply.flags & FAILED:
             schedule.write(self._counters, schedule.HAS_FAILED, 1)
-        if not update.flags & PAUSES:
-            self._open(following, update.examples)
+        if not reply.flags & PAUSES:
+            self._open(following, reply.examples)
             self._unopened += 1
         elif following < self.layout.steps:
             schedule.write(self._counters, schedule.END, following)

@@ -12,11 +12,12 @@ from hpcstruct.learners.base import Learner, MeasuringLearner
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import ShouldPause
-from hpcstruct.parallel.minibatch import balance, blocks, pool, schedule
+from hpcstruct.parallel.minibatch import balance, pool, schedule
 from hpcstruct.parallel.minibatch.exchange import Link
 from hpcstruct.parallel.minibatch.leaders import Relay, Root, decoding_ranks
 from hpcstruct.parallel.minibatch.worker import Worker
 from hpcstruct.parallel.online import OnlineStrategy
+from hpcstruct.parallel.packets import Packing
 from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING
 
 _EXAMPLES_PER_STRIPE = 4
@@ -153,8 +154,9 @@ def warm_up_tasks() -> None:
     schedule.is_decoded(counters, 0)
     schedule.reserve(counters, 0, 0)
     spare = pool.Pool(Team(), layout, counters, 1)
-    spare.post(0, spare.first_shard, blocks.make_block(buffer, 1, True, 0.0))
-    blocks.read_blocks(*spare.records(0), 0, 1, 1, True, buffer)
+    packing = Packing(1, False, 0.0)
+    spare.post(0, spare.first_shard, packing.pack(buffer, np.zeros(0, np.int64)))
+    packing.unpack(*spare.records(0), 0, 1, buffer)
     spare.summed(0, 1)
     spare.message(0, buffer, 0)
     balance.NodeShares([1], 1, np.ones(1)).divide(np.zeros(1, np.int32))

@@ -7,7 +7,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.minibatch import schedule
-from hpcstruct.parallel.minibatch.blocks import copy_words
+from hpcstruct.parallel.packets import copy_words
 
 FIRST_WORDS_PER_EXAMPLE = 4096
 _MOST_FIRST_WORDS = 1 << 18
@@ -51,7 +51,7 @@ class Pool:
         return self._words[step % self._slots][first:end]
 
     def records(self, step: int) -> tuple[Array, Array]:
-        """The words and the spans of all the step's blocks."""
+        """The words and the spans of all the step's packets."""
         return self._words[step % self._slots], self._record_spans[step % self._slots]
 
     def summed(self, step: int, stripes: int) -> Array:
@@ -59,7 +59,7 @@ class Pool:
         return _summed(self._words[step % self._slots], self._spans[step % self._slots], stripes)
 
     def message(self, step: int, head: Array, without_node: int) -> Array:
-        """`head`, followed by the step's blocks other than those that a node sent."""
+        """`head`, followed by the step's packets other than those that a node sent."""
         return _joined(head, *self.records(step), without_node)
 
     def grow(self) -> bool:

@@ -115,7 +115,7 @@ class Minibatch(OnlineStrategy):
             return None
         if ranks_outnumber_cores():  # they wait for a free core, and no setting helps with that
             return None
-        other = ", or --parallel lockfree," * isinstance(self.learner, SparseLearner)
+        other = ", or --parallel lockfree," if self._is_sparse else ""
         return (
             f"The ranks spent {lost / total:.0%} of their time waiting or updating. "
             f"A larger --batch-size{other} would keep them busier."

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import HpcstructError
-from hpcstruct.core.records import Records
+from hpcstruct.core.records import Records, starts_in_example_order
 from hpcstruct.core.types import Array
 from hpcstruct.learners.base import MeasuringLearner
 from hpcstruct.learners.sparse import SparseLearner
 from hpcstruct.mpi.launch import ranks_outnumber_cores
 from hpcstruct.parallel.base import ShouldPause
 from hpcstruct.parallel.minibatch import balance, schedule
-from hpcstruct.parallel.minibatch.blocks import make_block, read_blocks
 from hpcstruct.parallel.minibatch.exchange import FAILED, PAUSES
 from hpcstruct.parallel.minibatch.pool import COEFFICIENTS, SUMS, Pool
 from hpcstruct.parallel.minibatch.schedule import (
@@ -30,6 +29,7 @@ from hpcstruct.parallel.minibatch.schedule import (
     Layout,
 )
 from hpcstruct.parallel.online import OnlineStrategy
+from hpcstruct.parallel.packets import Packing
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING, WAITING
 
 _SPIN_SECONDS = 0.003
@@ -62,7 +62,9 @@ class Worker:
             for _ in range(layout.copies - 1)
         ]
         self._solves = team.is_root or (learner.solves_anywhere and team.node_count == 1)
-        self._are_constraints = not learner.needs_gradients
+        # Any other learner takes whole records, and picks out the entries of a range of weights.
+        stripes = layout.stripes if isinstance(learner, SparseLearner | MeasuringLearner) else 1
+        self._packing = Packing(stripes, learner.needs_gradients, learner.negligible)
         self._taken: list[Any] = [(None, Records().buffer, None) for _ in range(layout.slots)]
         self._headers = Records().buffer
         self._tasks = self._measure, self._solve, self._apply, self._decode
@@ -94,12 +96,12 @@ class Worker:
     def post_pending(self, pending: list[Array]) -> None:
         """On rank 0: supply the records that were decoded but not applied before the pause."""
         for step, buffer in enumerate(pending, self._first):
-            self._pool.post(step, self._pool.first_node, self._block_of(buffer))
+            self._pool.post(step, self._pool.first_node, self._packed(buffer))
             schedule.finish(self._counters, RECEIVE, step, 0)
 
     def pending(self) -> list[Array]:
         """On rank 0, once finished: a record buffer for each step that is not yet applied."""
-        steps, stripes = range(self.version, self.position), self.layout.stripes
+        steps, stripes = range(self.version, self.position), self._packing.stripes
         return [self._read(step, 0, stripes, Records().buffer)[0] for step in steps]
 
     def copy_of(self, version: int) -> dict[str, Array]:
@@ -168,8 +170,8 @@ class Worker:
             self._learner.clock = self._epoch_clock + version
             strategy.records.clear()
             strategy.decode(row[1 : 1 + size], self.copy_of(version), self._learner)
-            block = self._block_of(strategy.records.buffer)
-            self._pool.post(step, self._pool.first_shard + shard, block)
+            packet = self._packed(strategy.records.buffer)
+            self._pool.post(step, self._pool.first_shard + shard, packet)
 
     def _measure(self, step: int, stripe: int) -> None:
         assert isinstance(self._learner, MeasuringLearner)
@@ -177,7 +179,7 @@ class Worker:
         self._pool.post(step, SUMS + stripe, sums.view(np.int32))
 
     def _solve(self, step: int, _: int) -> None:
-        learner, stripes = self._learner, self.layout.stripes
+        learner, stripes = self._learner, self._packing.stripes
         learner.clock = self._epoch_clock + step
         self._headers, starts = self._read(step, 0, stripes * learner.reads_entries, self._headers)
         if not len(starts):
@@ -192,7 +194,7 @@ class Worker:
         learner, pool, layout = self._learner, self._pool, self.layout
         learner.clock = self._epoch_clock + step
         if not isinstance(learner, SparseLearner):
-            self._headers, starts = self._read(step, 0, layout.stripes, self._headers)
+            self._headers, starts = self._read(step, 0, self._packing.stripes, self._headers)
             part = range(
                 *(len(learner.weights) * n // layout.stripes for n in (stripe, stripe + 1))
             )
@@ -237,13 +239,11 @@ class Worker:
         size = self._strategy.batch_size
         return min(size, self._strategy.task.example_count - step * size)
 
-    def _block_of(self, buffer: Array) -> Array:
-        negligible = self._learner.negligible
-        return make_block(buffer, self.layout.stripes, self._are_constraints, negligible)
+    def _packed(self, buffer: Array) -> Array:
+        return self._packing.pack(buffer, starts_in_example_order(buffer))
 
     def _read(self, step: int, low: int, high: int, buffer: Array) -> tuple[Array, Array]:
-        stripes = low, high, self.layout.stripes
-        return read_blocks(*self._pool.records(step), *stripes, self._are_constraints, buffer)
+        return self._packing.unpack(*self._pool.records(step), low, high, buffer)[:2]
 
     def _stripe(self, step: int, stripe: int) -> tuple[Array, Array]:
         """A stripe's records, which are kept, as this rank may also get the stripe's next task."""

@@ -6,9 +6,8 @@ import pytest
 from hpcstruct import api
 from hpcstruct.core.records import Records
 from hpcstruct.learners.base import Problem
-from hpcstruct.learners.feature_gains import SETTLED
 from hpcstruct.learners.gradient import FEATURE_GAINS
-from hpcstruct.learners.sgd import Sgd
+from hpcstruct.learners.sgd import SETTLED, Sgd
 from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.training.data.gains import first_gains
 from hpcstruct.training.job.job import resolve_job

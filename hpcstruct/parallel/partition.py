@@ -1,4 +1,4 @@
-"""Dense vectors cut into one consecutive stripe for each rank of the job."""
+"""Dense vectors cut into one consecutive part for each rank of the job."""
 
 from typing import TYPE_CHECKING, cast
 
@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from hpcstruct.mpi.mpi_team import MpiTeam
 
 
-class DenseStripes:
-    """The stripes of a lone process, which has the whole of every vector.
+class Partition:
+    """The partition of a lone process, which has the whole of every vector.
 
     All ranks must call a method together. `shared` is always a whole vector from `node_array`.
     """
@@ -25,16 +25,16 @@ class DenseStripes:
         return list(numbers)
 
     def sum_vectors(self, shared: Array, term: Array) -> None:
-        """Leave the sum of all ranks' terms in each rank's own stripe of `shared`.
+        """Leave the sum of all ranks' terms in each rank's own part of `shared`.
 
         A node leader's `term` must be `shared` itself.
         """
 
     def publish(self, shared: Array) -> None:
-        """Copy each rank's stripe of `shared` to the other nodes."""
+        """Copy each rank's part of `shared` to the other nodes."""
 
     def gather(self, tree: Tree) -> Tree:
-        """Join the ranks' trees on rank 0. Each array holds the stripes of one or more vectors."""
+        """Join the ranks' trees on rank 0. Each array holds the parts of one or more vectors."""
         return tree
 
     def scatter(self, tree: Tree) -> Tree:
@@ -42,12 +42,12 @@ class DenseStripes:
         return tree
 
 
-class _SplitStripes(DenseStripes):
-    """The stripes of a node's ranks are neighbours, so a node sends and receives them as one."""
+class _TeamPartition(Partition):
+    """The parts of a node's ranks are neighbours, so a node sends and receives them as one."""
 
     def __init__(self, length: int, team: "MpiTeam") -> None:
         self._team, self._length = team, length
-        # Rounding up keeps rank 0's stripe from being empty, even with more ranks than weights.
+        # Rounding up keeps rank 0's part from being empty, even with more ranks than weights.
         bounds = -(-length * np.arange(team.size + 1) // team.size)
         places = np.argsort(np.argsort(team.nodes, kind="stable"))
         self._of_ranks = np.diff(bounds)[places].tolist(), bounds[places].tolist()
@@ -65,15 +65,15 @@ class _SplitStripes(DenseStripes):
 
     def sum_vectors(self, shared: Array, term: Array) -> None:
         team = self._team
-        # In each round, every rank but the leader adds another part of its term.
+        # In each round, every rank but the leader adds another piece of its term.
         adders = team.node_size - 1
         for turn in range(adders):
             team.node_barrier()
             if not team.is_node_leader:
                 number = (team.node_rank + turn) % adders
-                part = slice(self._length * number // adders, self._length * (number + 1) // adders)
+                piece = slice(*(self._length * (number + end) // adders for end in (0, 1)))
                 with np.errstate(over="ignore", invalid="ignore"):
-                    shared[part] += term[part]
+                    shared[piece] += term[piece]
         if team.node_count > 1:
             team.node_barrier()
             if team.is_node_leader:
@@ -96,8 +96,8 @@ class _SplitStripes(DenseStripes):
         team, whole = self._team, dict(tree)
         for name, (rows, dtype) in self._shapes(tree, self._of_ranks[0][0]).items():
             joined = np.empty((rows, self._length * team.is_root), dtype)
-            for stripe, vector in zip(tree[name].reshape(rows, -1), joined, strict=True):
-                team.world.Gatherv(stripe, [vector, self._of_ranks] if team.is_root else None)
+            for part, vector in zip(tree[name].reshape(rows, -1), joined, strict=True):
+                team.world.Gatherv(part, [vector, self._of_ranks] if team.is_root else None)
             whole[name] = joined.reshape(-1)
         return whole
 
@@ -105,13 +105,13 @@ class _SplitStripes(DenseStripes):
         team, shapes = self._team, self._shapes(tree, self._length)
         own = team.broadcast({name: tree[name] for name in tree if name not in shapes})
         for name, (rows, dtype) in shapes.items():
-            stripes = np.empty((rows, self.own.stop - self.own.start), dtype)
-            for row, stripe in enumerate(stripes):
+            parts = np.empty((rows, self.own.stop - self.own.start), dtype)
+            for row, part in enumerate(parts):
                 given = (
                     [tree[name].reshape(rows, -1)[row], self._of_ranks] if team.is_root else None
                 )
-                team.world.Scatterv(given, stripe)
-            own[name] = stripes.reshape(-1)
+                team.world.Scatterv(given, part)
+            own[name] = parts.reshape(-1)
         return own
 
     def _shapes(self, tree: Tree, width: int) -> dict[str, tuple[int, str]]:
@@ -121,5 +121,5 @@ class _SplitStripes(DenseStripes):
         return self._team.broadcast(shapes)
 
 
-def dense_stripes(length: int, team: Team) -> DenseStripes:
-    return DenseStripes(length) if team.size == 1 else _SplitStripes(length, cast("MpiTeam", team))
+def partition_of(length: int, team: Team) -> Partition:
+    return Partition(length) if team.size == 1 else _TeamPartition(length, cast("MpiTeam", team))
