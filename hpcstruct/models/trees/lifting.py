@@ -7,8 +7,8 @@ from 1 within a sentence, 0 being the root.
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.trees.parts import subtree_intervals
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.trees.parts import subtree_intervals
 
 NOT_LIFTED = -1
 
@@ -79,7 +79,7 @@ def _children(tree: Array) -> tuple[Array, Array]:
 def _shortest_non_projective(tree: Array) -> int:
     """Return the dependent of the shortest non-projective arc, or 0 if there is none.
 
-    `tree` is int32 [n + 1], as described in `trees/parts.py`.
+    `tree` is int32 [n + 1], as described in `decoders/trees/parts.py`.
     """
     starts, ends = subtree_intervals(tree)
     found, shortest = 0, len(tree)

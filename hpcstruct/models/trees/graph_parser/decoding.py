@@ -1,4 +1,4 @@
-"""The graph parser's loops over sentences, for training and for prediction.
+"""The graph parser's loops over sentences, which join its scores to the tree decoders.
 
 Their arguments come in plain tuples, which Numba dispatches on faster than named ones:
 
@@ -12,40 +12,15 @@ import numpy as np
 
 from hpcstruct.core.records import add_constraint
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.trees.search import best_relations, best_trees
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.trees.graph_parser.eisner import eisner
-from hpcstruct.models.trees.graph_parser.hill_climbing import climb
 from hpcstruct.models.trees.graph_parser.keys import LABEL, Templates, hash_sentence, label_rows
 from hpcstruct.models.trees.graph_parser.scores import (
-    best_labels,
     label_difference,
+    score_labels,
     score_parts,
     tree_difference,
 )
-from hpcstruct.models.trees.graph_parser.spanning_tree import spanning_trees
-from hpcstruct.models.trees.parts import Parts
-
-Chosen = bool | None
-
-
-def choose_decoder(non_projective: bool, order: int) -> tuple[Chosen, ...]:
-    """True for one decoder and None for the others, which Numba then does not compile."""
-    choices = not non_projective, non_projective and order > 1, non_projective and order == 1
-    return tuple(each or None for each in choices)
-
-
-@kernel
-def _find_trees(
-    parts: Parts, projective: Chosen, climbing: Chosen, spanning: Chosen, wanted: int
-) -> tuple[Array, Array]:
-    trees, scores = np.empty((wanted, len(parts.arcs)), np.int32), np.empty(wanted, np.float64)
-    if projective is not None:
-        count = eisner(parts, trees, scores)
-    if climbing is not None:
-        count = climb(parts, trees, scores)
-    if spanning is not None:
-        count = spanning_trees(parts.arcs, trees, scores)
-    return trees[:count], scores[:count]
 
 
 @kernel
@@ -76,7 +51,7 @@ def add_tree_constraints(
         for word in range(1, len(gold_tree)):
             gold_tree[word] = gold[0][start + word - 1]
             parts.arcs[gold_tree[word], word] -= augmented
-        for tree in _find_trees(parts, projective, climbing, spanning, k_best)[0]:
+        for tree in best_trees(parts, projective, climbing, spanning, k_best)[0]:
             loss = 0
             for word in range(1, len(tree)):
                 loss += tree[word] != gold_tree[word]
@@ -89,8 +64,11 @@ def add_tree_constraints(
                 )
 
         rows, ends = label_rows(sentence, bounds[LABEL], gold_tree)
-        handicapped = gold_labels if augmented else gold_labels[:0]
-        labels = best_labels(rows, ends, weights, label_count, handicapped)
+        label_scores = score_labels(rows, ends, weights, label_count)
+        for word in range(len(gold_labels)):
+            if gold_labels[word] >= 0:
+                label_scores[word, gold_labels[word]] -= augmented
+        labels = best_relations(label_scores, label_count)
         indices, values, loss = label_difference(rows, ends, gold_labels, labels)
         if loss:
             buffer = add_constraint(
@@ -121,11 +99,11 @@ def parse(
         start, end = offsets[example], offsets[example + 1]
         sentence = hash_sentence(templates, atoms[start:end], classes[start:end])
         parts = score_parts(sentence, bounds, reach, weights)
-        trees, tree_scores = _find_trees(parts, projective, climbing, spanning, len(out))
+        trees, tree_scores = best_trees(parts, projective, climbing, spanning, len(out))
         for rank, tree in enumerate(trees):
             scores[place, rank] = tree_scores[rank]
             rows, ends = label_rows(sentence, bounds[LABEL], tree)
-            labels = best_labels(rows, ends, weights, label_count, tree[:0])
+            labels = best_relations(score_labels(rows, ends, weights, label_count), label_count)
             for word in range(end - start):
                 out[rank, start + word, 0] = tree[word + 1]
                 out[rank, start + word, 1] = labels[word]

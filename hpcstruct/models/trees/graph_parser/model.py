@@ -8,11 +8,12 @@ import numpy as np
 from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.decoders.trees.search import choose_decoder
 from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.models.base import longest_example
 from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.trees.base import ParserModel
-from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, choose_decoder, parse
+from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, parse
 from hpcstruct.models.trees.graph_parser.keys import (
     LINE,
     MAX_CLASSES,

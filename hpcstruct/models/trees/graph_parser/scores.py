@@ -3,6 +3,7 @@
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.trees.parts import Parts, find_siblings
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.intrinsics import prefetch
 from hpcstruct.models.trees.graph_parser.keys import (
@@ -17,10 +18,11 @@ from hpcstruct.models.trees.graph_parser.keys import (
     pair_keys,
     variants,
 )
-from hpcstruct.models.trees.parts import Parts, find_siblings
 
-_KEYS_AHEAD = 32
-_ROWS_AHEAD = 6
+# Only about one key in five misses the cache, so it takes this many to keep the memory busy.
+_KEYS_AHEAD = 256
+_KEYS_AT_ONCE = 4096
+_ROWS_AHEAD = 24
 
 
 @kernel
@@ -49,7 +51,7 @@ def score_parts(sentence: Sentence, bounds: Array, reach: Array, weights: Array)
             nearest[other, word] = arcs[other, word]
             pairs[other, word] = 0 if leftmost < other < rightmost and other != word else -np.inf
 
-    keys = np.zeros(size * most_pair_keys(bounds) + _KEYS_AHEAD, np.uint32)
+    keys = np.empty(_KEYS_AT_ONCE + size * most_pair_keys(bounds) + _KEYS_AHEAD, np.uint32)
     for part in range(PAIR + 1 if second_order else ARC + 1):
         scores = arcs if part == ARC else nearest if part == NEAREST else pairs
         _score_pairs(sentence, bounds[part], weights, keys, scores)
@@ -63,57 +65,68 @@ def _score_pairs(
     sentence: Sentence, bounds: Array, weights: Array, keys: Array, scores: Array
 ) -> None:
     """Replace each 0 in `scores` [first word, second word] by that pair's score."""
-    size, shares = len(scores), sentence.shares
-    # Templates that read only one word of a pair are summed once for each word and variant.
+    size = len(scores)
     alone = np.zeros((2, size, LINE), np.float32)
-    for kind in range(BOTH):
-        for word in range(size):
-            for template in range(bounds[kind], bounds[kind + 1]):
+    _sum_alone(sentence.shares, bounds, weights, alone)
+    pairs = np.empty((_KEYS_AT_ONCE // LINE + size, 3), np.int32)
+    _sum_pairs(sentence, bounds, weights, alone, keys, pairs, scores)
+
+
+@kernel(_nrt=False)
+def _sum_alone(shares: Array, bounds: Array, weights: Array, alone: Array) -> None:
+    """Sum the templates that read only one word of a pair, once for each word and variant."""
+    for word in range(shares.shape[1]):
+        for template in range(np.uint64(bounds[FIRST_ONLY]), np.uint64(bounds[BOTH])):
+            prefetch(weights, shares[0, word, template] ^ shares[1, word, template])
+    for word in range(shares.shape[1]):
+        for kind in range(BOTH):
+            for template in range(np.uint64(bounds[kind]), np.uint64(bounds[kind + 1])):
                 key = shares[0, word, template] ^ shares[1, word, template]
                 for variant in range(LINE):
                     alone[kind, word, variant] += weights[np.uint32(key ^ variant)]
 
-    seconds, ends = np.empty(size, np.int64), np.empty(size, np.int64)
-    for first in range(size):
-        wanted = 0
-        for second in range(size):
-            seconds[wanted] = second
-            wanted += scores[first, second] == 0
-        _score_row(sentence, bounds, weights, keys, first, seconds[:wanted], ends, alone, scores)
-
 
 @kernel(_nrt=False)
-def _score_row(
+def _sum_pairs(
     sentence: Sentence,
     bounds: Array,
     weights: Array,
-    keys: Array,
-    first: int,
-    seconds: Array,
-    ends: Array,
     alone: Array,
+    keys: Array,
+    pairs: Array,
     scores: Array,
 ) -> None:
-    """Score the pairs of `first` with each of `seconds`.
+    """Many pairs' keys are listed before any is summed, so that the weights can be prefetched.
 
-    All their keys are listed before any is summed, so that the weights can be prefetched.
+    `keys` is scratch, and so is `pairs`, whose rows hold two words and where their keys end.
     """
-    count = 0
-    for pair, second in enumerate(seconds):
-        count = ends[pair] = pair_keys(sentence, bounds, BOTH, first, second, keys, count)
-        if pair == 0:
-            for place in range(min(count, _KEYS_AHEAD)):
-                prefetch(weights, keys[place])
-    start = 0
-    for pair, second in enumerate(seconds):
-        coarse, fine = variants(first, second)
-        total = alone[0, first, coarse] + alone[0, first, fine]
-        total += alone[1, second, coarse] + alone[1, second, fine]
-        for place in range(np.uint64(start), np.uint64(ends[pair])):
-            prefetch(weights, keys[place + np.uint64(_KEYS_AHEAD)])
-            total += weights[keys[place] ^ coarse] + weights[keys[place] ^ fine]
-        scores[first, second] = total
-        start = ends[pair]
+    size, listed, count = len(scores), 0, 0
+    for first in range(size):
+        known = listed
+        for second in range(size):
+            pairs[np.uint64(listed), 0], pairs[np.uint64(listed), 1] = first, second
+            listed += scores[first, second] == 0
+        for pair in range(np.uint64(known), np.uint64(listed)):
+            start = count
+            count = pair_keys(sentence, bounds, BOTH, first, pairs[pair, 1], keys, count)
+            pairs[pair, 2] = count
+            for place in range(start, min(count, _KEYS_AHEAD)):
+                prefetch(weights, keys[np.uint64(place)])
+        if first + 1 < size and count < _KEYS_AT_ONCE and listed + size < len(pairs):
+            continue
+        for place in range(np.uint64(count), np.uint64(count + _KEYS_AHEAD)):
+            keys[place] = 0
+        start = 0
+        for pair in range(listed):
+            one, other = np.uint32(pairs[pair, 0]), np.uint32(pairs[pair, 1])
+            coarse, fine = variants(pairs[pair, 0], pairs[pair, 1])
+            total = alone[0, one, coarse] + alone[0, one, fine]
+            total += alone[1, other, coarse] + alone[1, other, fine]
+            for place in range(np.uint64(start), np.uint64(pairs[pair, 2])):
+                prefetch(weights, keys[place + np.uint64(_KEYS_AHEAD)])
+                total += weights[keys[place] ^ coarse] + weights[keys[place] ^ fine]
+            scores[one, other], start = total, pairs[pair, 2]
+        listed = count = 0
 
 
 @kernel
@@ -163,33 +176,17 @@ def tree_difference(
 
 
 @kernel
-def best_labels(
-    rows: Array, ends: Array, weights: Array, label_count: int, handicapped: Array
-) -> Array:
-    """Return each word's best label, int32 [n], given `label_rows`' result; the first on ties.
-
-    For cost-augmented training, `handicapped` holds the gold labels, whose scores are lowered by
-    1. Otherwise it is empty. O(rows * labels).
-    """
-    labels = np.zeros(len(ends) - 1, np.int32)
-    scores = np.empty(-(-label_count // LINE) * LINE, np.float32)
-    for word in range(len(labels)):
-        for label in range(len(scores)):
-            scores[label] = 0
+def score_labels(rows: Array, ends: Array, weights: Array, label_count: int) -> Array:
+    """Float32 [n, at least label_count], given `label_rows`' result. O(rows * labels)."""
+    scores = np.zeros((len(ends) - 1, -(-label_count // LINE) * LINE), np.float32)
+    for word in range(len(scores)):
         for place in range(ends[word], ends[word + 1]):
-            ahead = rows[min(place + _ROWS_AHEAD, ends[-1] - 1)]
-            for label in range(0, len(scores), LINE):
+            ahead, row = rows[min(place + _ROWS_AHEAD, ends[-1] - 1)], np.uint64(rows[place])
+            for label in range(0, scores.shape[1], LINE):
                 prefetch(weights, ahead + label)
-            row = np.uint64(rows[place])
-            for offset in range(np.uint64(len(scores))):
-                scores[offset] += weights[row + offset]
-        if len(handicapped) and handicapped[word] >= 0:
-            scores[handicapped[word]] -= 1
-        best = 0
-        for label in range(1, label_count):
-            best = label if scores[label] > scores[best] else best
-        labels[word] = best
-    return labels
+            for offset in range(np.uint64(scores.shape[1])):
+                scores[word, offset] += weights[row + offset]
+    return scores
 
 
 @kernel

@@ -35,6 +35,14 @@ class Parts(NamedTuple):
     classes: Array
     """Uint8 [n + 1]: each word's class, which is the number of its coarse tag."""
 
+    @classmethod
+    def of_arcs(cls, arcs: Array) -> "Parts":
+        """The first-order parts with these scores, [n + 1, n + 1]."""
+        none, triples = np.zeros((0, 0), np.float32), np.zeros((2, 0, 0, 0), np.float32)
+        return cls(
+            np.array(arcs, np.float32, order="C"), none, none, triples, np.zeros(0, np.uint8)
+        )
+
 
 @kernel(forceinline=True, _nrt=False)
 def sibling_score(parts: Parts, head: int, sibling: int, dependent: int) -> float:

@@ -6,14 +6,10 @@ import itertools
 import numpy as np
 import pytest
 
-from hpcstruct.models.trees.graph_parser.eisner import eisner
-from hpcstruct.models.trees.graph_parser.hill_climbing import climb
-from hpcstruct.models.trees.graph_parser.spanning_tree import spanning_trees
-from hpcstruct.models.trees.parts import Parts
+from hpcstruct.decoders.trees.parts import Parts
+from hpcstruct.decoders.trees.search import best_relations, best_trees, choose_decoder
 
-
-def spanning(parts, trees, scores):
-    return spanning_trees(parts.arcs, trees, scores)
+eisner, climb, spanning = choose_decoder(False, 2), choose_decoder(True, 2), choose_decoder(True, 1)
 
 
 def ancestors(tree, word):
@@ -71,16 +67,15 @@ def random_parts(seed, length, order):
     if seed % 4 >= 2:
         heads, words = np.indices(arcs.shape)
         arcs[(random.random(arcs.shape) < 0.4) & (words != heads + 1)] = -np.inf
-    size, classes = (size, 3) if order == 2 else (0, 0)
-    triples = draw(2, classes, classes, classes)
+    if order == 1:
+        return Parts.of_arcs(arcs)
     tags = random.integers(0, 3, size).astype(np.uint8)
-    return Parts(arcs, draw(size, size), draw(size, size), triples, tags)
+    return Parts(arcs, draw(size, size), draw(size, size), draw(2, 3, 3, 3), tags)
 
 
 def decode(decoder, parts, k):
-    trees, scores = np.full((k, len(parts.arcs)), -7, np.int32), np.empty(k)
-    count = decoder(parts, trees, scores)
-    return [tuple(tree) for tree in trees[:count].tolist()], scores[:count].tolist()
+    trees, scores = best_trees(parts, *decoder, k)
+    return list(map(tuple, trees.tolist())), scores.tolist()
 
 
 def assert_best_of(parts, allowed, trees, scores, k):
@@ -179,3 +174,19 @@ def test_any_scores_give_trees(decoder, order):
         trees, _ = decode(decoder, parts, 3)
         assert trees
         assert all(map(is_tree, trees))
+
+
+@pytest.mark.parametrize("decoder", [eisner, spanning])
+def test_a_head_is_fixed_by_forbidding_the_others(decoder):
+    for seed in range(0, 24, 4):
+        free = random_parts(seed, 5, 1)
+        word, head = np.random.default_rng(seed).choice(range(1, 6), 2, replace=False)
+        fixed = Parts.of_arcs(free.arcs)
+        fixed.arcs[np.arange(6) != head, word] = -np.inf
+        allowed = [tree for tree in all_trees(5, decoder is eisner) if tree[word] == head]
+        assert_best_of(free, allowed, *decode(decoder, fixed, 3), 3)
+
+
+def test_the_best_relation_is_the_first_of_the_highest_and_never_padding():
+    scores = np.random.default_rng(0).integers(0, 4, (50, 8)).astype(np.float32)
+    assert best_relations(scores, 5).tolist() == scores[:, :5].argmax(axis=1).tolist()

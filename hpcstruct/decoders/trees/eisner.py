@@ -17,9 +17,9 @@ down by recomputing the best split of each span.
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.trees.parts import Parts, shortlist
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.max_plus import LANES, max_of_sums
-from hpcstruct.models.trees.parts import Parts, shortlist
 
 # The chart is four square tables, laid out so that the split point r runs along their rows.
 # BY_END is COMPLETE transposed.
@@ -33,7 +33,7 @@ _WHOLE = -1
 def eisner(parts: Parts, trees: Array, scores: Array) -> int:
     """Find the k best trees, in O(n^3 + k n^2) time and O(n^2 + k n) memory.
 
-    `trees/parts.py` gives the shapes. Each derivation but the best follows a better one up to some
+    `parts.py` gives the shapes. Each derivation but the best follows a better one up to some
     choice, departs from it there, and takes the best choices from then on. So reading a tree off
     the chart also lists its departures, and the best one listed is the next tree (Lawler 1972).
     """

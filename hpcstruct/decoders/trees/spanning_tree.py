@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.trees.parts import subtree_intervals
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.trees.parts import subtree_intervals
 
 # A rule requires or bans one arc. A linked list of rules defines a set of trees.
 _HEAD, _DEPENDENT, _REQUIRED, _PREVIOUS = range(4)
@@ -38,7 +38,7 @@ class _Graph(NamedTuple):
 def spanning_trees(arcs: Array, trees: Array, scores: Array) -> int:
     """Find the k best trees, in O(k n^2) time and O(n^2) memory.
 
-    `trees/parts.py` gives the shapes.
+    `parts.py` gives the shapes.
     """
     size, wanted = len(arcs), len(scores)
     graph = _Graph(

@@ -3,15 +3,15 @@
 import numpy as np
 
 from hpcstruct.core.types import Array
-from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.trees.graph_parser.eisner import eisner
-from hpcstruct.models.trees.parts import (
+from hpcstruct.decoders.trees.eisner import eisner
+from hpcstruct.decoders.trees.parts import (
     Parts,
     find_siblings,
     shortlist,
     sibling_score,
     subtree_intervals,
 )
+from hpcstruct.jit.compiled import kernel
 
 _CHANGES_PER_WORD = 2
 """This bounds the climb, which rounding errors or lock-free updates could make endless."""
@@ -23,7 +23,7 @@ def climb(parts: Parts, trees: Array, scores: Array) -> int:
 
     The first tree returned is the one where the climb ends. The others are the best k - 1 trees
     that differ from it in one head. The word under the root never changes. Each change takes
-    O(n^2). `trees/parts.py` gives the shapes.
+    O(n^2). `parts.py` gives the shapes.
     """
     size, wanted = len(parts.arcs), len(scores)
     eisner(parts, trees[:1], scores[:1])

@@ -1,0 +1,1 @@
+"""The best dependency trees, from the scores of their parts."""
