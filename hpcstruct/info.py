@@ -30,6 +30,7 @@ def _facts(path: str, top: int) -> dict[str, Any]:
     import numpy as np
 
     from hpcstruct.models import stored
+    from hpcstruct.workflows.settings import training_settings
 
     tree = stored.read_model_tree(path, may_be_own=True)
     weights = tree["weights"]
@@ -39,6 +40,8 @@ def _facts(path: str, top: int) -> dict[str, Any]:
         "weights": len(weights),
         "nonzero_weights": int(np.count_nonzero(weights)),
         **tree["training"],
+        "settings": training_settings(tree),
+        "dev_is_training": bool(tree["training"]["settings"].get("dev_is_training")),
     }
     if tree["model"].startswith(stored.OWN_PREFIX):
         return {**facts, "description": "a program's own structure", "labels": [], "features": []}
@@ -49,11 +52,16 @@ def _facts(path: str, top: int) -> dict[str, Any]:
     return {**facts, "description": model.describe(), "labels": labels, "features": features}
 
 
+def _assignments(settings: dict[str, Any]) -> str:
+    shown = (key for key, value in settings.items() if value not in (None, ""))
+    return " ".join(f"{key}={settings[key]}" for key in shown if type(settings[key]) is not dict)
+
+
 def _show(facts: dict[str, Any], arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(facts))
         return
-    settings = {key: value for key, value in facts["settings"].items() if value not in (None, "")}
+    settings = facts["settings"]
     scores = ", ".join(f"{name} {score:.2f}" for name, score in facts["dev"].items())
     counts = f"{facts['nonzero_weights']:,} of {facts['weights']:,} weights are not zero"
     rows = {
@@ -64,15 +72,16 @@ def _show(facts: dict[str, Any], arguments: argparse.Namespace) -> None:
         else "elsewhere; this is CRFsuite's format",
         "dev": scores or "not scored",
         "labels": " ".join(facts["labels"]),
-        "settings": " ".join(f"{key}={value}" for key, value in settings.items()),
+        "settings": _assignments(settings),
     }
-    if settings.get("dev_is_training"):
+    rows |= {key: _assignments(table) for key, table in settings.items() if type(table) is dict}
+    if facts["dev_is_training"]:
         rows["dev"] += " (training scores, since the dev data was trained on)"
     if facts.get("temperature"):
         rows["dev"] += f"; probabilities use the temperature {facts['temperature']:.3g}"
     for name, text in rows.items():
         lines = textwrap.wrap(command.printable(text or "none"), 90, break_on_hyphens=False)
-        print(f"{name:10}" + f"\n{'':10}".join(lines))
+        print(f"{name:11}" + f"\n{'':11}".join(lines))
     if arguments.top:
         print("\nstrongest features" if facts["features"] else "\nIts weights have no names.")
     for each in facts["features"]:

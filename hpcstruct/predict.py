@@ -29,10 +29,9 @@ def main(argv: list[str], team: "Team") -> int:
 
     arguments = vars(command.parse_together(_parser(), argv, team))
     path, inputs, output = arguments.pop("model"), arguments.pop("input"), arguments["output"]
-    file, tasks, digest = stored.model_file(path), None, None
+    file, tasks = stored.model_file(path), None
     if team.broadcast(team.on_root(lambda: many_files.is_many(inputs, output))):
         tasks = team.broadcast(team.on_root(lambda: many_files.plan_tasks(inputs, output, file)))
-        digest = team.broadcast(team.on_root(lambda: many_files.digest_of(file)))
     else:
         team.on_root(lambda: refuse_losses([output or "-"], [file]))
     progress = Progress("lines", team.is_root, sys.stderr)
@@ -49,6 +48,7 @@ def main(argv: list[str], team: "Team") -> int:
         if tasks is None:
             label(request, team)
         else:
+            digest = team.broadcast(team.on_root(lambda: many_files.model_digest(file, loaded)))
             many_files.label_files(tasks, label, request, digest, team, progress.say)
     return 0
 

@@ -28,12 +28,12 @@ def main(argv: list[str], team: "Team", stop: StopRequest | None = None) -> int:
     """`stop` is passed by a caller that has been noting signals already."""
     # Imported late, so that a signal during these slow imports is not lost.
     from hpcstruct.runs.progress import Progress
-    from hpcstruct.training.run import run_job
+    from hpcstruct.workflows.training import train_job
 
     flags = vars(command.parse_together(_parser(), argv, team))
     job = team.broadcast(team.on_root(lambda: _resolve(flags)))
     assert job is not None
-    ending = run_job(job, team, stop or StopRequest())
+    ending = train_job(job, team, stop or StopRequest())
     if ending.is_finished and job.uses_sample:
         advice = _NEXT_STEP.format(ranks=team.size, model=job.model_class.name)
         Progress(job.settings["progress"], team.is_root).say(advice)

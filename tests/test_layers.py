@@ -21,6 +21,7 @@ LAYERS = [
     "prediction",
     "corpora",
     "training",
+    "workflows",
     "reporting",
 ]
 FOOTING = {("core", "lock"), ("core", "atomic")}
@@ -91,13 +92,19 @@ def test_a_model_imports_only_from_its_own_folder_and_its_family():
 
 
 def test_no_layer_above_asks_which_model_it_has():
-    """The drop-in is a chain by definition, and the API hands out `Structure`."""
+    """The drop-in is a chain by definition, the API hands out `Structure`, and a workflow
+    trains the pipeline."""
     outside = {
         (source[:1], target[1])
         for source, target in inner_imports()
         if target[:1] == ("models",) != source[:1] and len(target) > 1
     }
-    assert outside == {(("sklearn",), "sequences"), (("api",), "custom")}
+    assert outside == {
+        (("sklearn",), "sequences"),
+        (("api",), "custom"),
+        (("workflows",), "pipeline"),
+        (("workflows",), "trees"),
+    }
 
 
 def test_only_mpi_and_the_strategies_import_mpi4py():

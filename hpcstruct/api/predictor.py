@@ -83,8 +83,11 @@ class Predictor:
 
     @property
     def settings(self) -> Tree:
-        """Every job key, as it was in training."""
-        return dict(self._tree["training"]["settings"])
+        """Every job key, as it was in training. `train(**settings)` makes the same model."""
+        # Predicting should not have to wait for this import.
+        from hpcstruct.workflows.settings import training_settings
+
+        return training_settings(self._tree)
 
     @property
     def labels(self) -> list[str]:
@@ -258,7 +261,7 @@ class Predictor:
 
     def _predicted(self, dataset: Any, team: Team) -> Array:
         model = self._model
-        examples = team.together(lambda: model.encode(dataset))
+        examples = team.together(lambda: model.encode(self._loaded.with_tags(dataset)))
         return predict_examples(model, examples, self._weights, team)
 
     def _decode_own(self, structure: Structure, data: Any, team: Team) -> list[Any]:

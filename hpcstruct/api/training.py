@@ -18,7 +18,7 @@ from hpcstruct.mpi.team import Team
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training.caller import IN_MEMORY, Caller
 from hpcstruct.training.job.job import Job, resolve_job
-from hpcstruct.training.run import run_job
+from hpcstruct.workflows.training import train_job
 
 
 class _Interruptions(StopRequest):
@@ -48,7 +48,7 @@ def train_as(
         own = team.together(lambda: None if structure is None else model_class_of(structure))
         job = _shared_job(team.on_root(lambda: _resolve(caller, job_file, keys, own)), own, team)
         with _Interruptions() as stop:
-            ending = run_job(job, team, stop, caller)
+            ending = train_job(job, team, stop, caller)
             is_late = stop.reason == "SIGINT"
         tree, history = team.broadcast((caller.model, caller.metrics))
     if ending.reason == "SIGINT" or (is_late and team.size == 1):

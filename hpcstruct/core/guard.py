@@ -18,7 +18,7 @@ OWNER_FILE = ".owner"
 # A run is cleared in this order, so the newest checkpoint survives if that is interrupted.
 RUN_FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
 
-_OWN_NAMES = {*RUN_FILES, OWNER_FILE, "tagger.h5"}
+_OWN_NAMES = {*RUN_FILES, OWNER_FILE, "tagger.h5", "jackknife.h5"}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ELSEWHERE = "Write elsewhere"
 

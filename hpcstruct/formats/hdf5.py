@@ -25,8 +25,9 @@ except ImportError:  # It is not built for every processor.
     compress, crc32 = zlib.compress, zlib.crc32
 
 VERSION = 2
-KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife", "encoded corpus")
+KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife", "result", "encoded corpus")
 
+_COMPRESSED = ("model", "result")
 _JSON = "tree.json"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SUPERBLOCK_BYTES = 48
@@ -65,7 +66,7 @@ def write_tree(file: BinaryIO, kind: str, tree: Tree) -> None:
             root.attrs["format"] = np.bytes_(f"hpcstruct {kind}")
             root.attrs["version"] = np.int32(VERSION)
             for name, array in arrays.items():
-                _write_array(root, name, np.asarray(array, order="C"), kind == "model")
+                _write_array(root, name, np.asarray(array, order="C"), kind in _COMPRESSED)
     finally:
         if sink.error is not None:
             raise sink.error

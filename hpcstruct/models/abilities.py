@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import either
@@ -12,9 +12,6 @@ from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch
-
-if TYPE_CHECKING:
-    from hpcstruct.models.lessons import Lesson
 
 
 class Ability(Model):
@@ -155,21 +152,9 @@ class TagReadingModel(Ability):
 
 
 class StagedModel(Ability):
-    """It is put together from other models, which are trained one after another."""
+    """It is put together from other models, which a workflow trains."""
 
     action = "be trained in stages"
-
-    @classmethod
-    @abstractmethod
-    def lessons(
-        cls, train: Any, dev: Any, settings: Settings, shared: Tree, saved: Tree
-    ) -> list["Lesson"]:
-        """The same on every resume. All have the job keys `shared`, and keep results in `saved`."""
-
-    @classmethod
-    @abstractmethod
-    def assembled(cls, saved: Tree) -> tuple[Self, Array]:
-        """The model and its weights, once every lesson is done."""
 
     @classmethod
     def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:

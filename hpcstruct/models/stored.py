@@ -101,12 +101,20 @@ def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
         raise bad_file(file, cause, "Load it in Python with hpcstruct.api.load(path, its class)")
     if name not in MODELS and not name.startswith(OWN_PREFIX):
         raise bad_file(file, f"this release has no model called {name!r}", "Upgrade hpcstruct")
-    is_jackknifed = (
-        tree["training"]["settings"].get("jackknife") and "models" not in tree["structure"]
-    )
+    is_jackknifed = tree["training"]["settings"].get("jackknife") and name != "pipeline"
+    # Up to format version 2, a parser's tagger lay only beside it.
     if is_jackknifed and "tagger" not in tree and file.with_name(TAGGER).is_file():
-        tree["tagger"] = read_tree(file.with_name(TAGGER), "model")
+        tree["tagger"] = _fitting_tagger(file.with_name(TAGGER), tree)
     return tree
+
+
+def _fitting_tagger(file: Path, parser: Tree) -> Tree:
+    tagger = read_tree(file, "model")
+    label, own = tagger["training"]["settings"].get("label"), parser["training"]["settings"]
+    if tagger["model"] != "beam-tagger" or label != own["input_columns"].split(",")[-1]:
+        cause = "this is not the tagger that the parser beside it was trained with"
+        raise bad_file(file, cause, "Put that one back, or move this file away")
+    return tagger
 
 
 def model_of(tree: Tree) -> Model:

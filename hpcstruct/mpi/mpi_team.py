@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -55,6 +55,20 @@ class MpiTeam(Team):
         self._objects = pkl5.Intracomm(self.world)
         self._memory = NodeMemory(self.node_comm)
 
+    @contextlib.contextmanager
+    def group(self, ranks: Sequence[int]) -> Iterator[Team]:
+        if len(ranks) in (1, self.size):
+            yield Team() if len(ranks) == 1 else self
+            return
+        # Unlike `Split`, this does not involve the other ranks, which are busy with other runs.
+        everyone = self.world.Get_group()
+        members = everyone.Incl(list(ranks))
+        comm = MPI.Intracomm(self.world.Create_group(members))
+        team = MpiTeam(comm)
+        yield team
+        for each in (team.leaders, team.node_comm, team.world, comm, members, everyone):
+            each.free()
+
     def rest(self) -> None:
         self.sync_memory()
         request = self.world.Ibarrier()
@@ -93,10 +107,6 @@ class MpiTeam(Team):
     def sum_to_all(self, array: Array) -> None:
         for piece in _pieces(array):
             self.world.Allreduce(MPI.IN_PLACE, piece)
-
-    def sum_on_node(self, array: Array) -> None:
-        """Sum the array in place over the ranks of this node, which alone call it."""
-        self.node_comm.Allreduce(MPI.IN_PLACE, array)
 
     def node_array(self, length: int, dtype: Any) -> Array:
         return self.together(lambda: self.local_array(length, dtype))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,8 +40,16 @@ class Team:
         return self.node_rank == 0
 
     def describe(self) -> str:
-        ranks = f"{self.size} rank{'s' * (self.size > 1)}"
-        return f"{ranks} on {self.node_count} node{'s' * (self.node_count > 1)}"
+        nodes = "1 node" if self.node_count == 1 else f"{self.node_count} nodes"
+        return f"{self.describe_ranks()} on {nodes}"
+
+    def describe_ranks(self) -> str:
+        return "1 rank" if self.size == 1 else f"{self.size} ranks"
+
+    @contextlib.contextmanager
+    def group(self, ranks: Sequence[int]) -> Iterator["Team"]:
+        """A team of these ranks, which alone call it. The first becomes its rank 0."""
+        yield Team()
 
     def rest(self) -> None:
         """Wait for all ranks, and see their writes to shared arrays. A long wait sleeps."""
@@ -160,3 +168,9 @@ class Team:
     def on_root(self, action: Callable[[], T]) -> T | None:
         """Run `action` on rank 0, which alone gets its result. Its error is raised on all."""
         return self.together(action if self.is_root else lambda: None)
+
+    def deal(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """Give the tasks to the ranks in turn, and every rank all their results."""
+        own = self.together(lambda: [task() for task in tasks[self.rank :: self.size]])
+        hands = self.gather_to_all(own)
+        return [hands[place % self.size][place // self.size] for place in range(len(tasks))]

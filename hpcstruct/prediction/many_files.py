@@ -14,6 +14,7 @@ from hpcstruct.core.guard import refuse_losses
 from hpcstruct.formats.grids.image_files import SUFFIXES
 from hpcstruct.formats.paths import expand, is_pattern
 from hpcstruct.formats.text.sentences.corpus import counted
+from hpcstruct.models.stored import StoredModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction.labelling import Request
 
@@ -46,6 +47,12 @@ def digest_of(path: str | Path) -> str | None:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
+
+
+def model_digest(file: Path, loaded: StoredModel) -> str:
+    """It covers a parser's tagger, which may come from a file beside the parser's."""
+    tagger = hashlib.sha256(loaded.tagger.weights.data).hexdigest() if loaded.tagger else ""
+    return f"{digest_of(file)}{tagger}"
 
 
 def is_many(given: list[str], output: str | None) -> bool:
@@ -106,12 +113,12 @@ def label_files(
     tasks: list[Task],
     label: Callable[[Request, Team], None],
     request: Request,
-    model_digest: str | None,
+    model: str | None,
     team: Team,
     say: Callable[[str], None],
 ) -> None:
     """Label each file that is not finished. A bad file is reported after the others are done."""
-    method = dataclasses.asdict(request) | {"model": model_digest}
+    method = dataclasses.asdict(request) | {"model": model}
     del method["input"], method["output"]
 
     def is_finished(task: Task) -> bool:

@@ -1,6 +1,7 @@
 """What a job says while it runs, fit for a terminal or a log file."""
 
 import os
+import shutil
 import sys
 import time
 from typing import TextIO
@@ -66,11 +67,16 @@ class Progress:
             rate=(done - self._first[1]) / elapsed,
             bar_format=_COUNT if not self._total else _BAR if self._style == "bar" else _METER,
         )
+        self.status(meter)
+
+    def status(self, text: str) -> None:
+        """A line that the next one replaces, if the style is `bar`."""
         if self._style == "bar":
-            self._write(self._erase_bar() + meter)
-            self._bar_width = len(meter)
+            text = text[: shutil.get_terminal_size().columns - 1]
+            self._write(self._erase_bar() + text)
+            self._bar_width = len(text)
         else:
-            self.say(f"  {meter}")
+            self.say(f"  {text}")
 
     def count(self, done: int, unit: str) -> None:
         """Show how far one long task of the stretch has come."""

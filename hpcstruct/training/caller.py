@@ -1,9 +1,10 @@
-"""What a program, or a run with stages, gives to a run and gets from it, on rank 0."""
+"""What a program, or a workflow, gives to a run and gets from it, on rank 0."""
 
 from dataclasses import dataclass, field
 
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.base import Dataset
+from hpcstruct.runs.progress import Progress
 
 IN_MEMORY = "(in memory)"
 """Stands for a path among the settings."""
@@ -16,8 +17,14 @@ class Caller:
     wants_last_epoch: bool = False
     """Whether the last epoch is kept whatever the dev scores. Only for a run without a folder."""
     wants_model: bool = True
-    is_stage: bool = False
-    """Whether the caller stores the finished model itself, and discards the run's folder."""
+    stores_model: bool = False
+    """Whether the caller stores the finished model itself, so that no last checkpoint is due."""
+    fingerprints: Tree | None = None
+    """If given, `data` is all the data, and the caller has checked that it suits any checkpoint."""
+    extras: Tree = field(default_factory=dict)
+    """Further entries for `model.h5`."""
+    progress: Progress | None = None
+    """Takes the place of the job's own screen, on every rank."""
     model: Tree | None = None
     """A private copy of what `model.h5` holds, once the run is finished."""
     metrics: list[Tree] = field(default_factory=list)

@@ -7,9 +7,6 @@ from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Tree
-from hpcstruct.formats.hdf5 import read_tree
-from hpcstruct.models.abilities import StagedModel
-from hpcstruct.models.stored import TAGGER
 from hpcstruct.parallel.base import Strategy, Task
 from hpcstruct.runs.folder import MODEL, RunFolder
 from hpcstruct.runs.progress import Progress
@@ -18,12 +15,23 @@ from hpcstruct.training.caller import Caller
 from hpcstruct.training.data.dev import Dev
 from hpcstruct.training.data.inputs import Inputs
 from hpcstruct.training.history import History, describe_scores, scored_on
-from hpcstruct.training.jackknife import Jackknife
 from hpcstruct.training.job.job import Job
 from hpcstruct.training.loop import Ending
 from hpcstruct.training.saving import CHECKPOINT_KIND, Saver
-from hpcstruct.training.staged_run import StagedRun
-from hpcstruct.training.stages import Stages
+
+
+def checkpoint_of(job: Job, folder: RunFolder) -> Tree | None:
+    """What the job resumes from, or None for a new run."""
+    if job.settings["fresh"]:
+        return None
+    checkpoint = folder.load_checkpoint(CHECKPOINT_KIND)
+    if checkpoint is None and folder.holds(MODEL):
+        raise bad_file(
+            folder.path,
+            f"this folder has a {MODEL} but no checkpoint, so training would replace it",
+            "Choose another --out, or discard that model with --fresh",
+        )
+    return checkpoint
 
 
 class Coordinator:
@@ -35,27 +43,20 @@ class Coordinator:
     def __init__(self, job: Job, folder: RunFolder, progress: Progress, caller: Caller) -> None:
         self._folder, self._progress, self._caller = folder, progress, caller
         self._out, self._is_fresh = job.settings["out"], job.settings["fresh"]
-        self._jackknife: Jackknife | None = None
-        self._staged: StagedRun | None = None
-        checkpoint = None if self._is_fresh else folder.load_checkpoint(CHECKPOINT_KIND)
-        if not self._is_fresh and checkpoint is None and folder.holds(MODEL):
-            raise bad_file(
-                folder.path,
-                f"this folder has a {MODEL} but no checkpoint, so training would replace it",
-                "Choose another --out, or discard that model with --fresh",
-            )
-        self.inputs = Inputs(job, checkpoint, caller.data, progress)
+        checkpoint = checkpoint_of(job, folder)
+        self.inputs = Inputs(job, checkpoint, caller.data, progress, caller.fingerprints)
 
     def earlier_ending(self) -> Ending | None:
         """The ending of a run that had finished before this command began."""
         job, checkpoint = self.inputs.job, self.inputs.checkpoint
-        if checkpoint is None or "stages" in checkpoint:
+        if checkpoint is None:
             return None
         history = History(**checkpoint["history"])
         reason = history.reason_to_finish(job.settings)
         if reason is None:
             return None
         self.saver = Saver(self._folder, self.inputs, job.model_class(checkpoint["structure"]), 0)
+        self.saver.extras = self._caller.extras
         self.saver.mend_model()
         limits = " and ".join(map(flag_of, history.limits_reached(job.settings)))
         advice = "" if history.converged else f"Raising {limits} continues it, and "
@@ -66,36 +67,9 @@ class Coordinator:
         self._hand_over()
         return Ending(True, reason)
 
-    def stages(self) -> Stages | None:
-        """What has to be trained first, if anything."""
-        inputs, model = self.inputs, self.inputs.job.model_class
-        if issubclass(model, StagedModel):
-            self._staged = StagedRun(model, inputs, self._folder, self._progress)
-            self._is_fresh = False  # The folder has been cleared.
-            return self._staged.stages
-        if inputs.job.settings["jackknife"] is not None:
-            data = inputs.train, inputs.dev
-            self._jackknife = Jackknife(inputs.job, *data, self._folder, self._progress)
-            return self._jackknife.stages
-        return None
-
-    def end_stages(self) -> Ending | None:
-        """The run's ending, if its stages are all that it has."""
-        if self._staged is not None:
-            self._staged.finish(self._caller)
-            return Ending(True, "every stage is done")
-        if self._jackknife is not None:
-            self.inputs.train, self.inputs.dev = self._jackknife.retagged(self.inputs.dev)
-        return None
-
-    def stop_before_training(self, ending: Ending) -> None:
-        if self._is_fresh:
-            self._folder.clear()  # Otherwise the next command would resume the older run.
-        self._say_stopped(ending)
-
     def stop_loading(self, ending: Ending) -> None:
         if self._is_fresh:
-            self._folder.clear()
+            self._folder.clear()  # Otherwise the next command would resume the older run.
         self._progress.say(f"Stopped by {ending.reason} while loading. The same command goes on.")
 
     def tidy_up(self, recipe: Recipe, is_complete: bool) -> None:
@@ -117,9 +91,8 @@ class Coordinator:
         size *= self._out is not None
         keeps_last = self._caller.wants_last_epoch
         self.saver = Saver(self._folder, self.inputs, model, size, keeps_last, dev)
-        self.saver.saves_at_end = not self._caller.is_stage
-        if self._jackknife is not None:
-            self._jackknife.save_tagger()
+        self.saver.saves_at_end = not self._caller.stores_model
+        self.saver.extras = self._caller.extras
 
     def take_strategy_state(self) -> Tree | None:
         """The checkpoint's state to resume from. The rest of the checkpoint is freed."""
@@ -137,8 +110,8 @@ class Coordinator:
         elif self._out is None:
             return
         else:
-            self._say_stopped(ending)
-        compiled = f", compiling {compiling:.1f} s" * (compiling > 0)
+            say(f"Stopped by {ending.reason}, with a checkpoint. The same command goes on.")
+        compiled = f", compiling {compiling:.1f} s" if compiling else ""
         say(
             f"time: {seconds:.1f} s{compiled}, checkpoints {saver.seconds:.2f} s "
             f"({100 * saver.seconds / seconds:.1f}%)"
@@ -155,16 +128,13 @@ class Coordinator:
                 say(advice)
             self._hand_over()
 
-    def _say_stopped(self, ending: Ending) -> None:
-        if self._out is not None and not self._caller.is_stage:
-            self._progress.say(
-                f"Stopped by {ending.reason}, with a checkpoint. The same command goes on."
-            )
-
     def _say_best(self) -> None:
         history = self.saver.history
-        if history.best_epoch and not self._caller.is_stage:
-            name, best = scored_on(self.inputs.job.settings), history.best_scores
+        if history.best_epoch:
+            name, best = (
+                scored_on(self.inputs.job.settings),
+                self.saver.best_model()["training"]["dev"],
+            )
             scores = f", {name} {describe_scores(best)}" if best else ""
             place = "ready" if self._out is None else f"in {Path(self._out, MODEL)}"
             self._progress.say(f"The model is {place} (epoch {history.best_epoch}{scores}).")
@@ -172,8 +142,4 @@ class Coordinator:
     def _hand_over(self) -> None:
         if self._caller.wants_model:
             self._caller.model = copy.deepcopy(self.saver.best_model())
-            if self._jackknife is not None:
-                self._caller.model["tagger"] = self._jackknife.tagger
-            elif self.inputs.job.settings["jackknife"] and self._folder.holds(TAGGER):
-                self._caller.model["tagger"] = read_tree(Path(self._out, TAGGER), "model")
             self._caller.metrics = self.saver.history.metrics

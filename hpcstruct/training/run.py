@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -35,12 +35,24 @@ COMPILING = "Compiling; later runs reuse the result."
 T = TypeVar("T")
 
 
-def run_job(job: Job, team: Team, stop: StopRequest, caller: Caller | None = None) -> Ending:
+def run_job(job: Job, team: Team, stop: StopRequest, caller: Caller) -> Ending:
     """Collective. Foreseen errors are raised on every rank. If `out` is None, no file is made."""
-    progress = Progress(job.settings["progress"], team.is_root)
-    stop.set_budget(job.settings["time_budget"])
     names = job.model_class.name, job.learner_class.name, job.strategy_class.name
-    progress.say("Training {} with {} under {}: ".format(*names) + team.describe())
+    heading = "Training {} with {} under {}".format(*names)
+    with taking_folder(job, team, stop, caller, heading) as (folder, progress, compiling):
+        started = time.monotonic()
+        coordinator = team.on_root(lambda: Coordinator(job, folder, progress, caller))
+        return _Run(team, stop, progress, compiling, coordinator, started).carry_out(job)
+
+
+@contextlib.contextmanager
+def taking_folder(
+    job: Job, team: Team, stop: StopRequest, caller: Caller, heading: str
+) -> Iterator[tuple[RunFolder, Progress, CompileWatch]]:
+    """Collective. Rank 0 owns the job's folder inside, and a request to stop cannot hang."""
+    progress = caller.progress or Progress(job.settings["progress"], team.is_root)
+    stop.set_budget(job.settings["time_budget"])
+    progress.say(f"{heading}: {team.describe()}")
     with (
         team.memory_scope(),
         watch_compiling(lambda: progress.say(COMPILING)) as compiling,
@@ -50,9 +62,7 @@ def run_job(job: Job, team: Team, stop: StopRequest, caller: Caller | None = Non
         folder = NoFolder() if out is None else RunFolder(out)
         team.on_root(lambda: cleanup.enter_context(folder))
         cleanup.enter_context(giving_up_on_silence(stop, team, out))
-        started, asker = time.monotonic(), caller or Caller(wants_model=False)
-        coordinator = team.on_root(lambda: Coordinator(job, folder, progress, asker))
-        return _Run(team, stop, progress, compiling, coordinator, started).carry_out(job)
+        yield folder, progress, compiling
 
 
 @dataclass
@@ -108,8 +118,6 @@ class _Run:
         settings = team.broadcast(root.inputs.job.settings if root else {})
         job = replace(with_learner(job, settings["learner"]), settings=settings)
         needs = replace(needs, job=job)
-        if (ending := self._train_stages()) is not None:
-            return ending
         encoded = self._encode(store, needs)
         with team.totalling_room():
             task, dev, sizes = preparation.share_task(
@@ -160,19 +168,6 @@ class _Run:
 
     def _on_root(self, action: Callable[[Coordinator], T]) -> T | None:
         return self.team.together(lambda: action(self.coordinator) if self.coordinator else None)
-
-    def _train_stages(self) -> Ending | None:
-        """Train each stage as a run of its own. None if the job's own model is still to train."""
-        stages, caller = self._on_root(Coordinator.stages), Caller(is_stage=True)
-        while job := self.team.broadcast(
-            self._on_root(lambda _: stages and stages.next_job(caller))
-        ):
-            ending = run_job(job, self.team, self.stop, caller)
-            if not ending.is_finished:
-                self._on_root(functools.partial(Coordinator.stop_before_training, ending=ending))
-                return ending
-            release_free_memory()
-        return self.team.broadcast(self._on_root(Coordinator.end_stages))
 
 
 def _check_disk(needs: Needs, store: CorpusStore) -> None:

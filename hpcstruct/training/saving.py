@@ -2,6 +2,8 @@
 
 import dataclasses
 import time
+from collections.abc import Mapping
+from types import MappingProxyType
 
 import numpy as np
 
@@ -31,6 +33,8 @@ class Saver:
     """
 
     saves_at_end = True
+    extras: Mapping[str, Tree] = MappingProxyType({})
+    """Further entries for `model.h5`."""
 
     def __init__(
         self,
@@ -131,7 +135,7 @@ class Saver:
             **self._calibration(),
         }
         weights = calibrated_weights(self._model, self._best_weights, self._calibration())
-        return model_tree(self._model, weights, training)
+        return model_tree(self._model, weights, training) | dict(self.extras)
 
     def _calibration(self) -> Tree:
         """It is fitted once, when the run has finished. A checkpoint's weights are without it."""

@@ -31,7 +31,9 @@ def predict_raw(model, text, output):
 
 def is_in_mid_run(checkpoint):
     if "stages" in checkpoint:
-        return "tagger" in checkpoint["stages"]["models"] and not checkpoint["history"]["converged"]
+        saved = checkpoint["stages"]
+        is_finished = checkpoint["history"]["converged"]
+        return "tagger" in saved.get("models", saved.get("results", {})) and not is_finished
     is_half_done = len(checkpoint["history"]["metrics"]) >= checkpoint["settings"]["epochs"] // 2
     return is_half_done and checkpoint["strategy"].get("position") != 0
 

@@ -1,12 +1,14 @@
 """Parsers trained on tags that a tagger predicted without having seen them."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 from benchmarks.kills import assert_same_run
 from hpcstruct import api
 from hpcstruct.core.errors import InputError
-from hpcstruct.formats.hdf5 import read_tree
+from hpcstruct.formats.hdf5 import read_tree, write_tree
 from tests.api.samples import column, fields
 from tests.models.sequences.samples import write
 from tests.support import SAMPLE, TWO_NODES, call_command, launch, model_weights, read_metrics
@@ -85,7 +87,7 @@ def test_a_run_that_is_stopped_at_every_step_ends_the_same(tmp_path, capsys):
         capsys.readouterr()
         if call_command("train", *job, "--out", tmp_path / "cut", "--time-budget", 0) == 0:
             break
-    assert "jackknife: training" not in capsys.readouterr().out
+    assert "jackknife 1/" not in capsys.readouterr().out
     assert_same_models(tmp_path / "cut", tmp_path / "whole")
 
 
@@ -129,3 +131,32 @@ def test_the_folder_s_tagger_fills_in_only_missing_tags(run, tmp_path):
     parser = api.load(run / "model.h5")
     assert api.load(run).predict(fields("dev")) == parser.predict(fields("dev"))
     assert api.load(run).predict(column("dev", "form")) == parser.predict(tmp_path / "tagged")
+
+
+def untagged_dev():
+    return [[word | {"upos": "_"} for word in words] for words in fields("dev")]
+
+
+def test_the_model_file_alone_is_whole_and_scores_with_its_tagger(run, tmp_path):
+    parser = api.load(shutil.copy(run / "model.h5", tmp_path))
+    best = max(line["dev"]["las"] for line in read_metrics(run))
+    assert parser.score(untagged_dev())["las"] == pytest.approx(best)
+
+
+def test_an_older_parser_takes_the_tagger_beside_it_and_refuses_a_foreign_one(run, tmp_path):
+    tree = read_tree(run / "model.h5", "model")
+    del tree["tagger"]
+    with open(tmp_path / "model.h5", "w+b") as file:
+        write_tree(file, "model", tree)
+    shutil.copy(run / "tagger.h5", tmp_path)
+    assert api.load(tmp_path).predict(untagged_dev()) == api.load(run).predict(untagged_dev())
+    predict = tmp_path, write(tmp_path, "text", "The dog barks .\n"), "-o", f"{tmp_path}/parsed/"
+    call_command("predict", *predict)
+    other = [[{"form": word, "upos": tag} for word, tag in (("a", "X"), ("b", "SYM"))]]
+    (tmp_path / "tagger.h5").unlink()
+    api.train(model="beam-tagger", train=other, label="upos", **QUIET).save(tmp_path / "tagger.h5")
+    call_command("predict", *predict)
+    assert "DET" not in (tmp_path / "parsed/text").read_text()
+    shutil.copy(run / "model.h5", tmp_path / "tagger.h5")
+    with pytest.raises(InputError, match=r"tagger\.h5: this is not the tagger"):
+        api.load(tmp_path)

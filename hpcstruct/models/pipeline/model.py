@@ -15,11 +15,9 @@ from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.jit import CACHE_LINE
 from hpcstruct.models import stored
 from hpcstruct.models.abilities import ListModel, RawTextModel, StagedModel
-from hpcstruct.models.lessons import Lesson
 from hpcstruct.models.lists import Batch, first_word, sentence_batch, sentences_to_learn
 from hpcstruct.models.pipeline import raw
 from hpcstruct.models.pipeline.lemmatiser import Lemmatiser
-from hpcstruct.models.pipeline.lessons import STAGES, Curriculum, unpacked
 from hpcstruct.models.pipeline.segmenter import Segmenter, Tokens, cut_out
 from hpcstruct.models.pipeline.splitter import Splitter
 from hpcstruct.models.pipeline.tagger import guided
@@ -33,6 +31,14 @@ from hpcstruct.models.pipeline.treebank import (
 from hpcstruct.models.text import KNOWLEDGE_OPTIONS, TextModel
 from hpcstruct.scoring.trees import attachment_scores, column_scores
 
+STAGES = {
+    "segmenter": "finds sentences and tokens",
+    "splitter": "splits multiword tokens",
+    "guide": "guesses UPOS for the tagger",
+    "tagger": "predicts UPOS, XPOS and FEATS",
+    "lemmatiser": "predicts lemmas",
+    "parser": "predicts trees",
+}
 TAG, SCRIPT, HEAD, RELATION = range(4)
 LONGEST_SENTENCE = 500
 """Raw text gets no longer sentence. A longer one that is given is parsed in pieces."""
@@ -75,28 +81,15 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         return treebank_of(corpus, corpus.render({}))
 
     @classmethod
-    def lessons(
-        cls, train: Any, dev: Any, settings: Settings, shared: Tree, saved: Tree
-    ) -> list[Lesson]:
-        keys = {}
-        for stage, tuned in cls.preset()["stages"].items():
-            chosen = shared | (settings[stage] or {})
-            is_replaced = chosen.get("model", tuned["model"]) != tuned["model"]
-            keys[stage] = chosen if is_replaced else tuned | chosen
-        knowledge = {each.name: settings[each.name] for each in KNOWLEDGE_OPTIONS}
-        for stage in ("guide", "tagger"):
-            keys[stage] = {key: path for key, path in knowledge.items() if path} | keys[stage]
-        return Curriculum(train, dev, settings, keys, saved).lessons()
-
-    @classmethod
-    def assembled(cls, saved: Tree) -> tuple[Self, Array]:
+    def assembled(cls, state: Tree, trees: dict[str, Tree]) -> tuple[Self, Array]:
+        """The model and its weights, from its dictionaries and each stage's `model.h5`."""
         models, parts = {}, [np.zeros(0, np.float32)]
-        for stage, file in saved["models"].items():
-            tree, first = unpacked(file), sum(map(len, parts))
+        for stage in filter(trees.__contains__, STAGES):
+            tree, first = dict(trees[stage]), sum(map(len, parts))
             weights = tree.pop("weights")
             models[stage] = tree | {"first": first, "end": first + len(weights)}
             parts += [weights, np.zeros(-len(weights) % (CACHE_LINE // 4), np.float32)]
-        return cls(saved["state"] | {"models": models}), np.concatenate(parts[:-1] or parts)
+        return cls(state | {"models": models}), np.concatenate(parts[:-1] or parts)
 
     @classmethod
     def from_lists(
@@ -120,9 +113,10 @@ class Pipeline(TextModel, StagedModel, RawTextModel, ListModel):
         return raw.word_dicts({name: columns[name].values() for name in raw.FIELDS}, batch.offsets)
 
     def describe(self) -> str:
-        columns = ["lemma"] * (self._lemmatiser is not None) + self._tag_columns
-        columns = [name.upper() for name in columns] + ["trees"] * ("parser" in self._models)
-        columns = ["sentences", "words"] * (self._segmenter is not None) + columns
+        columns = ["sentences", "words"] if self._segmenter else []
+        columns += ["LEMMA"] if self._lemmatiser else []
+        columns += map(str.upper, self._tag_columns)
+        columns += ["trees"] if "parser" in self._models else []
         stages = ", ".join(f"{name} ({model.name})" for name, model in self._models.items())
         return f"{', '.join(columns)}; its stages are {stages or 'dictionaries'}"
 

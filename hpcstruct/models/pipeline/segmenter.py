@@ -74,7 +74,7 @@ def survey(treebank: Corpus) -> Tree:
     return {"unspaced": list(unspaced_scripts(text, starts)), "has_spaces": has_spaces}
 
 
-def lesson_data(treebank: Corpus, state: Tree, ambiguous: Collection[str]) -> Corpus:
+def labelled_units(treebank: Corpus, state: Tree, ambiguous: Collection[str]) -> Corpus:
     """`ambiguous` are the tokens, in lower case, that are multiword only sometimes."""
     text, starts, words = _running_text(treebank)
     units = find_units(text, tuple(state["unspaced"]))

@@ -83,7 +83,7 @@ def survey(treebank: Corpus) -> Tree | None:
     return {"entries": pack_entries(entries)}
 
 
-def lesson_data(treebank: Corpus) -> Corpus | None:
+def labelled_letters(treebank: Corpus) -> Corpus | None:
     """Each distinct token once, since unseen tokens resemble rare ones. None if none is cut."""
     commonest: dict[str, tuple[str, ...]] = {}
     for token, words in _splits(treebank):

@@ -9,6 +9,8 @@ import numpy as np
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.pipeline.treebank import table
 
+MOST_TAGS = 2000
+
 # Where endings pile up, as in Hungarian, those before the last carry features too.
 _SPELLING = """
     usual last2:0 last3:0 last4:0 last3:0/last2:0 last4:0/last3:0 last5:0/last4:0 last6:0/last5:0
@@ -25,3 +27,17 @@ def guided(words: Corpus, guesses: Column | None, labels: Column | None = None) 
     given = {name: column for name, column in columns.items() if column is not None}
     templates = _SPELLING + (_GUESSES if guesses else "")
     return table(words.path, np.diff(words.offsets), given, templates.split())
+
+
+def commonest(tags: Column) -> Column:
+    """Past MOST_TAGS, a rare tag is replaced by the commonest with its first field."""
+    order = np.argsort(-np.bincount(tags.ids), kind="stable").tolist()
+    stand_ins: dict[str, int] = {}
+    numbers = np.arange(len(order), dtype=np.int32)
+    for rank, tag in enumerate(order):
+        coarse = tags.names[tag].partition("\t")[0]
+        if rank < MOST_TAGS:
+            stand_ins.setdefault(coarse, tag)
+        else:
+            numbers[tag] = stand_ins.get(coarse, order[0])
+    return Column(numbers[tags.ids], tags.names).renumbered()

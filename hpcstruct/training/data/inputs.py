@@ -34,7 +34,6 @@ from hpcstruct.training import identity
 from hpcstruct.training.data import splits, warm_start
 from hpcstruct.training.data.dense_selection import with_kept_features
 from hpcstruct.training.history import DEV_IS_TRAINING
-from hpcstruct.training.jackknife import with_tagged_columns
 from hpcstruct.training.job.job import Job, with_batch_for
 from hpcstruct.training.sizing.estimate import Loading
 
@@ -65,6 +64,8 @@ class Inputs:
     in_memory: Mapping[str, Dataset]
     """The `train` and `dev` data that come from no file."""
     progress: Progress
+    checked: Tree | None = None
+    """The fingerprints, if a workflow has read, divided and checked the data."""
     train: Any = None
     dev: Any = None
     """As far as they are in memory."""
@@ -74,13 +75,14 @@ class Inputs:
 
     def __post_init__(self) -> None:
         job, self.old_model = warm_start.inherit(self.job)
-        job = with_tagged_columns(job, self.old_model)
         if self.checkpoint is not None:
             announced, job = job.learner_class, identity.continued(job, self.checkpoint)
             if job.learner_class is not announced:
                 self.progress.say(f"learner: {job.learner_class.name}, with which this run began")
         self.job, settings = job, job.settings
-        if settings["dev_share"]:
+        if self.checked is not None:
+            pass
+        elif settings["dev_share"]:
             if not issubclass(job.model_class, StagedModel):
                 class_with(BlockModel, job.model_class, "--dev-share")
             if settings["dev"] is not None:
@@ -151,6 +153,11 @@ class Inputs:
     def read(self, stored: Tree) -> None:
         """Read what is not among the `stored` fingerprints, and compare all with the checkpoint."""
         job, data, found = self.job, dict(self.in_memory), dict(stored)
+        if self.checked is not None:
+            self.train, self.dev, self.fingerprints = data["train"], data.get("dev"), self.checked
+            if self.checkpoint is None:
+                self.job = with_batch_for(job, len(self.train))
+            return
         for key in KEYS:
             if key in self.files and key not in stored:
                 data[key] = self._read(key)

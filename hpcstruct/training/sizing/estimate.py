@@ -29,6 +29,11 @@ _KEPT_BYTES, _FIXED_BYTES = 12, 24
 _MARGIN = 1.05
 
 
+def idle_bytes(team: Team) -> float:
+    """What a node's ranks take before they have any data."""
+    return _MARGIN * team.node_size * (_PROCESS_BYTES + _MESSAGE_BYTES * (team.size > 1))
+
+
 @dataclass(frozen=True)
 class Loading:
     """The text that a rank has in memory at once: a block of a store, or else all of it."""
@@ -97,8 +102,7 @@ class Needs:
             encoding = peak + (sizes.state + _INDEX_BYTES * sizes.features) * loading.is_stored
             peak = max(encoding, self._training(sizes))
         peak = max(peak, choosing)
-        own = _PROCESS_BYTES + _MESSAGE_BYTES * (team.size > 1)
-        return round(_MARGIN * team.nodes_on_host * (peak + team.node_size * own))
+        return round(team.nodes_on_host * (_MARGIN * peak + idle_bytes(team)))
 
     def shared_memory(self, sizes: Sizes) -> int:
         """At most this part of `memory` lies in /dev/shm."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.shuffle import held_out
-from hpcstruct.core.types import Examples
+from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.learners.gradient import FEATURE_GAINS
@@ -67,7 +67,7 @@ def project(job: Job) -> Projection:
     load_seconds, job = time.perf_counter() - started, inputs.job
     model, examples = job.model_class(encoded["model"]), encoded["train"]
     sizes = Sizes.of(model, examples, array_bytes(encoded["dev"] or {}))
-    seconds = _epoch_seconds(job, model, examples, {FEATURE_GAINS: encoded["gains"]})
+    seconds = epoch_seconds(job, model, examples, {FEATURE_GAINS: encoded["gains"]})
     if recipe is None:
         words = words or int(sizes.words)
         return Projection(job, loading, sizes, words, words, 0, seconds, load_seconds)
@@ -116,7 +116,13 @@ def _first_halves(data: Corpus) -> np.ndarray:
     return np.repeat(held_out(0, len(data) // run + 1, 0.5), run)[: len(data)]
 
 
-def _epoch_seconds(job: Job, model: Model, examples: Examples, gains: dict[str, object]) -> float:
+def epoch_seconds(
+    job: Job,
+    model: Model,
+    examples: Examples,
+    gains: Tree,
+    patience: float = TIMED_SECONDS,
+) -> float:
     """Train on ever more of the first examples, until that takes long enough to time."""
     costs, count = model.costs(examples), 4 * job.settings["batch_size"]
     while True:
@@ -131,7 +137,7 @@ def _epoch_seconds(job: Job, model: Model, examples: Examples, gains: dict[str, 
         strategy.advance(1, lambda _: False)
         seconds = time.perf_counter() - started
         decoding = strategy.phases.seconds[0] / strategy.epoch_facts().get("passes", 1)
-        if decoding > TIMED_SECONDS / 2 or count >= len(costs):
+        if decoding > patience / 2 or count >= len(costs):
             whole = decoding if "passes" in strategy.epoch_facts() else seconds
             return whole * costs.sum() / costs[:count].sum()
-        count *= min(math.ceil(TIMED_SECONDS / decoding), 16)
+        count *= min(math.ceil(patience / decoding), 16)

@@ -16,7 +16,7 @@ from hpcstruct.models.pipeline import lemmatiser, raw
 from hpcstruct.models.pipeline.units import find_units
 from tests.api.samples import column, fields
 from tests.models.sequences.samples import write
-from tests.support import SAMPLE, TWO_NODES, call_command, launch, model_weights, read_metrics
+from tests.support import SAMPLE, TWO_NODES, call_command, model_weights, read_metrics, run_command
 
 JOB = "--model", "pipeline", "--epochs", 4, "--jackknife", 2
 QUICK = {"model": "pipeline", "epochs": 4, "jackknife": 2, "progress": "none"}
@@ -147,25 +147,11 @@ def test_scores_agree_with_the_official_scorer(pipeline, run, tmp_path):
     assert pipeline.score(gold)["las"] == pytest.approx(best)
 
 
-def test_two_nodes_stop_in_every_stage_and_end_with_the_same_model(run, tmp_path):
-    flags = [*map(str, JOB), "--out", str(tmp_path / "run")]
+def test_two_nodes_label_raw_text_as_one_process_does(run, tmp_path):
     text = write(tmp_path, "text", "The dog barks. A cat doesn't.\n\n" * 8000)
-    predict = [str(run), text, "--format", "raw", "-o"]
-    program = (
-        "from hpcstruct import command, predict, train\n"
-        "from hpcstruct.training.loop import Loop\n"
-        "end_epoch = Loop._end_epoch\n"
-        "def stopping(loop, epoch):\n"
-        "    end_epoch(loop, epoch)\n"
-        "    loop.stop._signal = 'SIGUSR1' if epoch == 2 else None\n"
-        "Loop._end_epoch = stopping\n"
-        f"statuses = iter(lambda: command.run(train.main, {flags}), 0)\n"
-        "assert list(statuses) == [75] * 10\n"
-        f"assert command.run(predict.main, {[*predict, str(tmp_path / 'two')]}) == 0\n"
-    )
-    done = launch(["-c", program], ranks=2, env=TWO_NODES)
+    predict = run, text, "--format", "raw", "-o"
+    done = run_command("predict", *predict, tmp_path / "two", ranks=2, env=TWO_NODES)
     assert done.returncode == 0, done.stderr
-    assert model_weights(tmp_path / "run").tobytes() == model_weights(run).tobytes()
     call_command("predict", *predict, tmp_path / "one")
     assert (tmp_path / "one").read_text() == (tmp_path / "two").read_text()
 
@@ -204,6 +190,7 @@ def test_a_job_file_and_flags_set_a_stage_s_keys(tmp_path):
     [
         ({"tagger": {"epocs": 2}}, "Is it epochs"),
         ({"tagger": {"beam": 2}}, "In the stage tagger: .beam. is a setting of beam-tagger"),
+        ({"parser": {"k_best": 64, "batch_size": 100}}, "parser: MIRA would solve for 6,400"),
         ({"parser": "chain"}, "must be beam-parser or graph-parser"),
         ({"tagger": {"label": "xpos"}}, "cannot have its own label"),
         ({"parser": {"input_columns": "frm"}}, "must list some of"),
@@ -218,6 +205,28 @@ def test_bad_use_is_refused_before_training(keys, message, tmp_path):
     with pytest.raises(InputError, match=message):
         api.train(**QUICK | keys, out=tmp_path, fresh=True)
     assert (tmp_path / "model.h5").exists()
+
+
+def test_a_sentence_too_long_for_the_parser_teaches_the_other_stages(tmp_path, caplog):
+    long = [{"form": "zebra", "upos": "ZEBRA", "head": n, "deprel": "dep"} for n in range(2001)]
+    sentences = [[{key: w[key] for key in long[0]} for w in each] for each in fields("train")]
+    model = api.train(train=[*sentences, long], dev=[*sentences[:9], long], **QUICK)
+    assert "1 sentence of over 2,000 words; the parser skips" in caplog.text
+    assert model.predict([["zebra"] * 9])[0][4]["upos"] == "ZEBRA"
+    assert model._tree["training"]["dev"] == model.score([*sentences[:9], long])
+
+
+def test_its_settings_are_each_stage_s_real_ones_and_train_it_again(capsys, tmp_path):
+    model = api.train(model="pipeline", jackknife=2, parser={"order": 1}, progress="none")
+    settings = model.settings
+    assert (settings["epochs"], settings["learner"], settings["seed"]) == (None, None, 0)
+    assert (settings["tagger"]["learner"], settings["tagger"]["epochs"]) == ("sgd", 6)
+    assert api.train(**settings).weights.tobytes() == model.weights.tobytes()
+    model.save(tmp_path / "model.h5")
+    call_command("info", tmp_path / "model.h5")
+    rows = dict(re.findall(r"^(\w+) +(.*(?:\n +.*)*)", capsys.readouterr().out, re.MULTILINE))
+    assert "epochs=" not in rows["settings"]
+    assert {"epochs=8", "order=1"} <= set(rows["parser"].split())
 
 
 def test_a_stage_s_changed_file_makes_another_run(tmp_path):

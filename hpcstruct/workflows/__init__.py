@@ -1,0 +1,1 @@
+"""Several runs as one job: their graph, its schedule, pipelines and experiments."""
