@@ -3,18 +3,20 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hpcstruct import command
-from hpcstruct.core.errors import InputError
 
 if TYPE_CHECKING:
     from hpcstruct.mpi.team import Team
+    from hpcstruct.scoring.evaluation import Evaluation
 
 _EXAMPLES = (
     "hpcstruct evaluate test.conllu parsed.conllu",
     "hpcstruct evaluate test.conllu tagged.conllu --label xpos --json",
     "hpcstruct evaluate test.txt chunked.txt --details --strict",
+    "hpcstruct evaluate test.conllu new.conllu --against old.conllu",
     "hpcstruct predict run/model.h5 test.txt | hpcstruct evaluate test.txt -",
 )
 
@@ -34,6 +36,11 @@ def _parser() -> command.Parser:
     add = parser.add_argument
     add("gold", metavar="GOLD", help="the file with the right answers")
     add("predicted", metavar="PREDICTED", help="the file with the predictions; - is standard input")
+    add(
+        "--against",
+        metavar="OTHER",
+        help="another system's predictions: add each score's difference, 95%% interval and p-value",
+    )
     add("--json", action="store_true", help="print the scores as one JSON object")
     add(
         "--details",
@@ -61,31 +68,40 @@ def _report(arguments: argparse.Namespace) -> None:
     from hpcstruct.scoring import details, errors
     from hpcstruct.scoring.files import score_files
 
+    reading = arguments.label, arguments.format, arguments.encoding
     found = score_files(
-        arguments.gold, arguments.predicted, arguments.label, arguments.format, arguments.encoding
+        arguments.gold, arguments.predicted, *reading, arguments.against, arguments.strict
     )
-    if "words" in found.scores and (arguments.strict or arguments.details or arguments.errors):
-        raise InputError(
-            "--details, --errors and --strict compare word by word, but the two files are split "
-            "differently. Leave them out, or predict from the gold file."
-        )
-    if arguments.strict:
-        found.scores["strict_f1"] = details.strict_f1(found.labels, arguments.gold, found.notes)
     tables = {}
     if arguments.details:
         tables = details.break_down(found.labels, found.relations, arguments.strict)
     listed = {"errors": errors.list_errors(found)} if arguments.errors else {}
     if arguments.json:
-        print(json.dumps(found.scores | tables | listed))
+        extras = {"identical": found.identical} if found.identical else {}
+        against = {} if found.against is None else {"against": found.against}
+        print(json.dumps(found.scores | extras | against | tables | listed))
     else:
-        print(found.subject)
-        for name, score in found.scores.items():
-            print(f"{name:10}{score:6.2f}")
+        print(found.subject, *_score_lines(found), sep="\n")
     for note in found.notes:
         print(note, file=sys.stderr if arguments.json else sys.stdout)
     if not arguments.json:
         for text in (*details.as_text(tables), *errors.as_text(listed.get("errors", []))):
             print(f"\n{text}")
+
+
+def _score_lines(found: "Evaluation") -> Iterator[str]:
+    against = found.against or {}
+    if against:
+        yield f"{'score':>16}{'other':>8}{'difference':>12}{'95% interval':>20}{'p':>8}"
+    for name, score in found.scores.items():
+        if name in found.identical:
+            yield f"{name:10}identical to gold"
+        elif name in against:
+            difference, low, high, p = against[name].values()
+            other, interval = abs(score - difference), f"{low:+.2f} to {high:+.2f}"
+            yield f"{name:10}{score:6.2f}{other:8.2f}{difference:+12.2f}{interval:>20}{p:8.4f}"
+        else:
+            yield f"{name:10}{score:6.2f}"
 
 
 if __name__ == "__main__":

@@ -179,8 +179,8 @@ class _Watch:
                 file=sys.stderr,
                 flush=True,
             )
-        marks = os.environ.get(GAVE_UP_VARIABLE), self._folder and self._folder / _ENDED
-        for mark in filter(None, marks):
+        own = str(self._folder / _ENDED) if self._folder else None
+        for mark in filter(None, [os.environ.get(GAVE_UP_VARIABLE), own]):
             with contextlib.suppress(OSError):
                 Path(mark).touch()
         end_job(EXIT_STOPPED)

@@ -4,18 +4,30 @@ import numpy as np
 
 from hpcstruct.core.types import Array
 from hpcstruct.formats.grids.base import Grids, size_in_words
-from hpcstruct.scoring.labels import per_cent
+from hpcstruct.scoring.tallies import Tallies, f1_tally, scores_of
 
 
 def site_scores(gold: Array, predicted: Array) -> dict[str, float]:
-    """`iou`, each label's intersection over union averaged over the labels, and `accuracy`."""
+    return scores_of(site_tallies(gold, predicted, [len(gold)]))
+
+
+def site_tallies(gold: Array, predicted: Array, sizes: list[int]) -> Tallies:
+    """`iou`, each label's intersection over union averaged over the labels, and `accuracy`.
+
+    The gold labels come first, so that two systems' tallies have them in the same places.
+    """
     labels = np.union1d(gold, predicted)
+    places = np.argsort(np.argsort(~np.isin(labels, gold), kind="stable"))
+    firsts = np.repeat(np.arange(len(sizes)) * len(labels), sizes)
+    wanted, found = (firsts + places[np.searchsorted(labels, each)] for each in (gold, predicted))
     in_gold, in_predicted, in_both = (
-        np.bincount(np.searchsorted(labels, sites), minlength=len(labels))
-        for sites in (gold, predicted, gold[gold == predicted])
+        np.bincount(sites, minlength=len(sizes) * len(labels)).reshape(len(sizes), -1)
+        for sites in (wanted, found, wanted[wanted == found])
     )
-    overlaps = in_both / (in_gold + in_predicted - in_both)
-    return {"iou": 100 * float(overlaps.mean()), "accuracy": per_cent(gold == predicted)}
+    return {
+        "iou": np.stack([in_both, in_gold + in_predicted - in_both], axis=1),
+        "accuracy": f1_tally(*(each.sum(axis=1) for each in (in_both, in_gold, in_predicted))),
+    }
 
 
 def paired_sites(gold: Grids, predicted: Grids) -> tuple[Array, Array]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hpcstruct.core.errors import InputError
+from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.formats.text.sentences import keys
-from hpcstruct.formats.text.sentences.corpus import Corpus
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, quoted
 
 _OF_TREES = {"head", "deprel"}
 
@@ -16,14 +16,14 @@ def predicted_column(gold: Corpus, predicted: Corpus, words: str, notes: list[st
     """
     usual = gold.schema.usual_label
     is_comparable = np.array_equal(gold.offsets, predicted.offsets) and usual in predicted.columns
-    if not is_comparable or _differs(gold, predicted, usual):
+    if not is_comparable or differs(gold, predicted, usual):
         return usual
     shared = [name for name in gold.columns if name in predicted.columns and name != words]
-    others = [name for name in shared if _differs(gold, predicted, name)]
+    others = [name for name in shared if differs(gold, predicted, name)]
     if _OF_TREES.intersection(others) and gold.format == "conllu":
         return usual  # This is a parser's output, and trees are scored anyway.
     if len(others) == 1 and others[0] in keys.KEYED_COLUMNS and gold.format == "conllu":
-        changed = [n for n in _keys(others[0], gold, predicted) if _differs(gold, predicted, n)]
+        changed = [n for n in _keys(others[0], gold, predicted) if differs(gold, predicted, n)]
         others = changed if len(changed) == 1 else others
     same = f"Column {usual} is the same in both files"
     if len(others) == 1:
@@ -34,7 +34,13 @@ def predicted_column(gold: Corpus, predicted: Corpus, words: str, notes: list[st
     return usual
 
 
-def _differs(gold: Corpus, predicted: Corpus, name: str) -> bool:
+def column_of(data: Corpus, name: str) -> Column:
+    if name not in data.columns:
+        raise bad_file(data.path, f"there is no column {quoted(name)}", "Check --label")
+    return data.columns[name]
+
+
+def differs(gold: Corpus, predicted: Corpus, name: str) -> bool:
     try:
         wanted, found = gold.columns[name], predicted.columns[name]
     except InputError:  # A list in JSON may have the words' length in only some sentences.

@@ -14,19 +14,13 @@ Ratios = dict[str, tuple[int, int]]
 """Each score's numerator and denominator, which add up over the parts of a corpus."""
 
 
-def label_scores(gold: Column, predicted: Column, offsets: Array) -> dict[str, float]:
-    """`accuracy`, and then `f1` if the gold labels are chunk tags."""
-    ratios = label_ratios(gold, predicted, offsets)
-    if not are_chunk_tags(gold.names):
-        ratios.pop("f1", None)
-    return total_scores([ratios])
-
-
 def label_ratios(gold: Column, predicted: Column, offsets: Array) -> Ratios:
     """`accuracy`, and `f1` if the gold labels could be part of a corpus of chunk tags."""
     ratios = {"accuracy": ratio(predicted.ids_in(gold.names) == gold.ids)}
     if all(map(CHUNK_TAG.fullmatch, gold.names)):
-        ratios["f1"] = _f1_ratio(gold, predicted, offsets, False)
+        counts = count_chunks(gold, predicted, offsets, False)[1]
+        in_gold, in_predicted, right = counts.sum(axis=1).tolist()
+        ratios["f1"] = 2 * right, in_gold + in_predicted
     return ratios
 
 
@@ -54,21 +48,18 @@ def are_chunk_tags(names: Sequence[str]) -> bool:
     return not bare if is_typed else "B" in bare and len(names) > 1
 
 
-def chunk_f1(gold: Column, predicted: Column, offsets: Array, is_strict: bool = False) -> float:
-    top, low = _f1_ratio(gold, predicted, offsets, is_strict)
-    return 100 * top / max(low, 1)
-
-
-def _f1_ratio(gold: Column, predicted: Column, offsets: Array, is_strict: bool) -> tuple[int, int]:
-    _, counts = count_chunks(gold, predicted, offsets, is_strict)
-    in_gold, in_predicted, right = counts.sum(axis=1).tolist()
-    return 2 * right, in_gold + in_predicted
-
-
 def count_chunks(
     gold: Column, predicted: Column, offsets: Array, is_strict: bool
 ) -> tuple[list[str], Array]:
-    """The chunk types, and [3, types]: how many of each are gold, predicted, and right.
+    """The chunk types, and [3, types]: how many of each are gold, predicted, and right."""
+    types, kinds = compared_chunks(gold, predicted, offsets, is_strict)
+    return types, np.array([np.bincount(each[each >= 0], minlength=len(types)) for each in kinds])
+
+
+def compared_chunks(
+    gold: Column, predicted: Column, offsets: Array, is_strict: bool
+) -> tuple[list[str], Array]:
+    """The types, and [3, words]: that of a gold, predicted and right chunk starting there, or -1.
 
     A chunk is right if its first word, last word and type all are. With `is_strict`, it must
     open with B, S or U, and close with E, L, S or U if the gold tags mark ends.
@@ -82,8 +73,8 @@ def count_chunks(
             is_closed = _has_position(column, _CLOSING)[chunk_ends - 1] | ~marks_ends
             chunk_ends[~(_has_position(column, _OPENING) & is_closed)] = 0
     is_right = (ends > 0) & (ends == gold_ends) & (found_types == gold_types)
-    kinds = gold_types[gold_ends > 0], found_types[ends > 0], found_types[is_right]
-    return list(types), np.array([np.bincount(each, minlength=len(types)) for each in kinds])
+    starts = [gold_ends > 0, ends > 0, is_right]
+    return list(types), np.where(starts, [gold_types, found_types, found_types], -1)
 
 
 def find_chunks(column: Column, offsets: Array, types: dict[str, int]) -> tuple[Array, Array]:

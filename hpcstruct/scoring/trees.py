@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.formats.text.sentences.keys import key_of
-from hpcstruct.scoring.labels import Ratios, ratio, total_scores
+from hpcstruct.scoring.labels import Ratios, per_cent, ratio, total_scores
 
 _UNIVERSAL_FEATURES = frozenset(
     "Abbr Animacy Aspect Case Definite Degree Evident Foreign Gender Mood NumType Number Person "  # noqa: SIM905
@@ -16,16 +16,25 @@ COLUMN_SCORES = {"upos": "upos", "xpos": "xpos", "feats": "ufeats", "lemma": "le
 
 
 def column_scores(gold: Mapping[str, Column], predicted: Mapping[str, Column]) -> dict[str, float]:
-    """For the columns that both have. Only universal features count, and a lemma `_` is any."""
-    ratios = {}
-    for name, score in COLUMN_SCORES.items():
-        if name in predicted and gold[name].names != ["_"]:
-            wanted, found = gold[name], predicted[name]
-            if name == "feats":
-                wanted, found = _universal(wanted), _universal(found)
-            is_open = (wanted.ids_in(["_"]) == 0) & (name == "lemma")
-            ratios[score] = ratio(is_open | (found.ids_in(wanted.names) == wanted.ids))
-    return total_scores([ratios])
+    """For the columns that both have, of the same words."""
+    return {
+        score: per_cent(right_values(name, gold[name], predicted[name]))
+        for name, score in COLUMN_SCORES.items()
+        if name in predicted and gold[name].names != ["_"]
+    }
+
+
+def right_values(name: str, gold: Column, found: Column, partners: Array | None = None) -> Array:
+    """Bool [gold words]. Only universal features count, and a gold lemma `_` matches any.
+
+    `partners` has each gold word's predicted word or -1, if the words differ.
+    """
+    if name == "feats":
+        gold, found = _universal(gold), _universal(found)
+    is_open = (gold.ids_in(["_"]) == 0) & (name == "lemma")
+    if partners is None:
+        return is_open | (found.ids_in(gold.names) == gold.ids)
+    return (partners >= 0) & (is_open | (found.ids_in(gold.names)[partners] == gold.ids))
 
 
 def _universal(feats: Column) -> Column:

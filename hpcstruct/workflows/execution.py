@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcstruct.core.notes import warn
 from hpcstruct.core.errors import HpcstructError, Stopped
 from hpcstruct.core.memory import node_memory, release_free_memory
+from hpcstruct.core.notes import warn
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest

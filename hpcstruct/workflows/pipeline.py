@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.core.notes import note
 from hpcstruct.core.options import either
 from hpcstruct.core.types import Tree
-from hpcstruct.core.notes import note
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted
 from hpcstruct.models import stored
 from hpcstruct.models.pipeline import lemmatiser, segmenter, splitter

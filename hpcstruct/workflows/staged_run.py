@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from hpcstruct.core.errors import InputError, Stopped
 from hpcstruct.core.memory import format_bytes
-from hpcstruct.core.types import Tree
 from hpcstruct.core.notes import withheld
+from hpcstruct.core.types import Tree
 from hpcstruct.mpi.team import Team
 from hpcstruct.training.sizing.estimate import idle_bytes
 from hpcstruct.workflows.costs import cost_of

@@ -8,7 +8,8 @@ import pytest
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.scoring.details import LabelPair, break_down
+from hpcstruct.scoring.details import break_down
+from hpcstruct.scoring.evaluation import LabelPair
 from hpcstruct.scoring.labels import count_chunks
 from tests.formats.text.input_cases import CLEAN
 from tests.support import call_command

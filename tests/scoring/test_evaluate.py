@@ -1,9 +1,11 @@
 import json
 import random
+import re
 
 import pytest
 from udtools import udeval
 
+from hpcstruct import api
 from hpcstruct.core.errors import InputError
 from tests.formats.text.input_cases import CLEAN, INPUTS
 from tests.support import SAMPLE, call_command, corpus_path, run_command
@@ -46,7 +48,8 @@ def test_scores_equal_the_official_ud_scorer(scores, tmp_path, name):
     found = scores(gold, perturbed(gold.read_text(encoding="utf-8")))
     files = (udeval.load_conllu_file(str(path)) for path in (gold, tmp_path / "predicted"))
     official = udeval.evaluate(*files)
-    keys = ["UPOS", "XPOS", "Lemmas", "UAS", "LAS"] + ["UFeats"] * bool(name)
+    keys = ["UPOS", "XPOS", "Lemmas", "UAS", "LAS", "CLAS", "MLAS", "BLEX"]
+    keys += ["UFeats"] if name else []
     wanted = {key.lower(): 100 * official[key].f1 for key in keys}
     assert found == pytest.approx(wanted | {"accuracy": wanted["upos"]}, abs=1e-9)
     assert 50 < found["las"] < found["uas"] < 95
@@ -57,15 +60,41 @@ def test_the_label_chooses_the_accuracy(scores):
     assert scores(CLEAN["trees"], predicted, "--label", "upos")["accuracy"] == 100
     assert scores(CLEAN["trees"], predicted, "--label", "XPOS")["accuracy"] == 100 * 22 / 26
     predicted = COLUMNS.replace(" CD ", " XX ")
-    assert scores(CLEAN["columns"], predicted, "--label", "2") == {"accuracy": 100, "f1": 100}
+    assert scores(CLEAN["columns"], predicted, "--label", "2") == {
+        "accuracy": 100,
+        "f1": 100,
+        "identical": ["accuracy", "f1"],
+    }
     assert scores(CLEAN["columns"], predicted, "--label", "1") == {"accuracy": 100 * 10 / 12}
 
 
 def test_tags_are_scored_where_there_are_no_trees(scores):
     predicted = (INPUTS / "trees/unannotated.conllu").read_text(encoding="utf-8")
-    assert scores(CLEAN["trees"], predicted) == dict.fromkeys(
-        ["accuracy", "upos", "xpos", "lemmas"], 100
-    )
+    names = ["accuracy", "upos", "xpos", "lemmas"]
+    assert scores(CLEAN["trees"], predicted) == dict.fromkeys(names, 100) | {"identical": names}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "earned"),
+    [
+        ("\tNOUN\t", "\tX\t", ["accuracy", "upos", "mlas"]),
+        ("\tnsubj\t", "\tobj\t", ["las", "clas", "mlas", "blex"]),
+        ("\t2\tdet", "\t3\tdet", ["uas", "las", "clas", "mlas", "blex"]),
+    ],
+)
+def test_a_copied_column_is_not_shown_as_a_score(
+    scores, tmp_path, capsys, caplog, old, new, earned
+):
+    found = scores(CLEAN["trees"], TREES.replace(old, new))
+    copied = found.pop("identical")
+    assert [name for name in found if name not in copied] == earned
+    assert {found[name] for name in copied} == {100}
+    call_command("evaluate", CLEAN["trees"], tmp_path / "predicted")
+    printed = capsys.readouterr().out
+    assert re.findall(r"^(\w+) +identical to gold$", printed, re.MULTILINE) == copied
+    assert "Columns that are identical to gold count in mlas" in printed
+    assert api.evaluate(CLEAN["trees"], tmp_path / "predicted") == found
+    assert f"identical to gold in {', '.join(copied)}," in caplog.text
 
 
 @pytest.mark.parametrize("row", ["{} O", "O"])
@@ -78,7 +107,7 @@ def test_predictions_may_be_utf8_or_in_the_gold_encoding(scores, capsys):
     gold = str(INPUTS / "trees/refused/latin-1.conllu")
     assert scores(gold, TREES, "--encoding", "latin-1")["las"] == 100
     call_command("evaluate", gold, gold, "--encoding", "latin-1")
-    assert "las       100.00" in capsys.readouterr().out
+    assert "las       identical to gold" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

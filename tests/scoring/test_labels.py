@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 
 from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.scoring import label_scores
+from hpcstruct.scoring.evaluation import LabelPair
+from hpcstruct.scoring.labels import label_ratios, total_scores
+from hpcstruct.scoring.tallies import scores_of
 
 
 def scores(gold, predicted):
     """Each is a text with a space between tags and a bar between sentences."""
     offsets = np.cumsum([0, *(len(sentence.split()) for sentence in gold.split("|"))])
-    columns = (Column.of(text.replace("|", " ").split()) for text in (gold, predicted))
-    return label_scores(*columns, offsets)
+    columns = [Column.of(text.replace("|", " ").split()) for text in (gold, predicted)]
+    found = scores_of(LabelPair.of_same_words(*columns, offsets).tallies())
+    in_training = total_scores([label_ratios(*columns, offsets)])
+    assert found.items() <= in_training.items()
+    return found
 
 
 def plain_chunks(text):

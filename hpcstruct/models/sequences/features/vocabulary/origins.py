@@ -25,8 +25,8 @@ def join_origins(parts: list[Tree], chosen: Array, atom_counts: list[int]) -> Tr
     atoms = np.concatenate([own[part["atoms"]] for own, part in zip(numbers, parts, strict=False)])
     sizes = np.array(atom_counts, np.int64)[joined["templates"]]
     atoms, used = _chosen_atoms(atoms, sizes, sizes.cumsum(), chosen.astype(np.int32), len(firsts))
-    names = chosen_names(joined, firsts[used])
-    return {"templates": joined["templates"][chosen], "atoms": atoms, **names}
+    kept = chosen_names(joined, firsts[used])
+    return {"templates": joined["templates"][chosen], "atoms": atoms, **kept}
 
 
 @kernel
