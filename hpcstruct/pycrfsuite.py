@@ -1,8 +1,9 @@
 """A stand-in for python-crfsuite's `Trainer`. docs/migrating.md lists the differences."""
 
+import copy
 import importlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from hpcstruct.api.data import FilePath
 from hpcstruct.sklearn.estimator import CRF, TrainingLog, items_of
@@ -41,6 +42,20 @@ class Trainer:
     `batch_size` sequences (by default 1) make one update of l2sgd, ap or pa.
     """
 
+    verbose = True
+    n_jobs: int | None = None
+    batch_size: int | None = None
+    logparser: TrainingLog | None = None
+    """The latest training's `iterations` and `last_iteration`."""
+    _instances: list[tuple[list[Any], list[Any], int]]
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        """As in python-crfsuite, a subclass need not call `__init__`."""
+        trainer = super().__new__(cls)
+        Trainer.clear(trainer)
+        Trainer.select(trainer, "lbfgs")
+        return trainer
+
     def __init__(
         self,
         algorithm: str | None = None,
@@ -50,15 +65,12 @@ class Trainer:
         batch_size: int | None = None,
     ) -> None:
         self.verbose, self.n_jobs, self.batch_size = verbose, n_jobs, batch_size
-        self.logparser: TrainingLog | None = None
-        """The latest training's `iterations` and `last_iteration`."""
-        self._instances: list[tuple[list[Any], list[Any], int]] = []
         self.select(algorithm or "lbfgs")
         self.set_params(params or {})
 
     def append(self, xseq: Iterable[Any], yseq: Iterable[str], group: int = 0) -> None:
-        """The items are copied, so the caller may reuse them."""
-        items = [each.copy() if hasattr(each, "copy") else each for each in items_of(xseq)]
+        """The items are copied with all that they hold, so the caller may reuse any part."""
+        items = list(map(_copied, items_of(xseq)))
         if len(items) != len(labels := list(yseq)):
             raise ParameterError(
                 f"There are {len(items):,} items and {len(labels):,} labels. Give each item one."
@@ -116,6 +128,13 @@ class Trainer:
         self.logparser = crf.training_log_
         if model:
             crf.export(model)
+
+
+def _copied(item: Any) -> Any:
+    """Most items hold only text and numbers, and a deep copy of them would be 50 times slower."""
+    values = item.values() if isinstance(item, dict) else item
+    is_flat = isinstance(item, dict | list) and {str, bool, int, float} >= set(map(type, values))
+    return item.copy() if is_flat else copy.deepcopy(item)
 
 
 def __getattr__(name: str) -> Any:

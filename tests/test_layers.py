@@ -1,6 +1,7 @@
 """The import rules of docs/architecture.md."""
 
 import ast
+import graphlib
 import re
 
 from tests.support import ROOT
@@ -11,6 +12,7 @@ LAYERS = [
     "core",
     "formats",
     "scoring",
+    "decoders",
     "models",
     "learners",
     "mpi",
@@ -109,3 +111,20 @@ def test_no_layer_above_asks_which_model_it_has():
 
 def test_only_mpi_and_the_strategies_import_mpi4py():
     assert {source[0] for source, name in imports() if name[0] == "mpi4py"} <= {"mpi", "parallel"}
+
+
+def test_no_files_import_each_other():
+    """Imports inside functions and for type checking count too."""
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+        if path.stem != "__init__"
+    }
+    graph = {name: set() for name in files}
+    for name, path in files.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                graph[name] |= named & files.keys()
+    assert sum(map(len, graph.values())) > 1000
+    graphlib.TopologicalSorter(graph).prepare()

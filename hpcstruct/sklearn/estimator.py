@@ -17,7 +17,7 @@ from hpcstruct.api.data import FilePath, is_path, labelled
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.training import train_as
 from hpcstruct.core.errors import InputError, bad_file
-from hpcstruct.core.types import Array, Tree
+from hpcstruct.core.types import Array
 from hpcstruct.formats.text.sentences.attributes import Item
 from hpcstruct.formats.text.sentences.column import Attributes, offsets_of
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
@@ -27,22 +27,12 @@ from hpcstruct.models.sequences.chain.model import Chain
 from hpcstruct.sklearn.launching import train_on_ranks
 from hpcstruct.sklearn.metrics import Labels, flat_accuracy_score
 from hpcstruct.sklearn.parameters import ParameterError, job_keys, rank_count
+from hpcstruct.sklearn.training_log import TrainingLog, label_counts
 from hpcstruct.training.caller import Caller
 
 Sequences = Iterable[Iterable[Item]]
 Weights = dict[tuple[str, str], float]
 _IDLE_RANKS = "batch_size is {}, which leaves some of {} jobs idle. Give batch_size={} or so."
-
-
-@dataclass(frozen=True)
-class TrainingLog:
-    """Each iteration has `num` and `time`, with lbfgs `loss`, and with dev data its accuracy."""
-
-    iterations: list[Tree]
-
-    @property
-    def last_iteration(self) -> Tree:
-        return self.iterations[-1]
 
 
 class _Fitted:
@@ -119,7 +109,7 @@ class CRF(BaseEstimator):
             warnings.warn(
                 _IDLE_RANKS.format(settings["batch_size"], ranks, 8 * ranks), stacklevel=2
             )
-        caller = Caller({"train": data}, wants_last_epoch=True)
+        caller = Caller({"train": data}, wants_last_epoch=True, dev_facts=label_counts)
         if X_dev is not None:
             caller.data["dev"] = self._dataset("X_dev", X_dev, y_dev)
         predictor = _train(caller, settings, ranks)
@@ -191,7 +181,7 @@ class CRF(BaseEstimator):
     def training_log_(self) -> TrainingLog | None:
         fitted = self._find()
         history = fitted.predictor.history if fitted else []
-        return TrainingLog(list(map(_iteration, history))) if history else None
+        return TrainingLog(history) if history else None
 
     @property
     def tagger_(self) -> NoReturn:
@@ -268,12 +258,3 @@ def _without_zeros(data: Corpus) -> Corpus:
     is_kept = values != 0
     kept = Column(names.ids[is_kept], names.names), values[is_kept]
     return dataclasses.replace(data, attributes=Attributes.of(offsets_of(is_kept)[starts], *kept))
-
-
-def _iteration(line: Tree) -> Tree:
-    iteration = {"num": line["epoch"], "time": line["train_seconds"]}
-    if "objective" in line:
-        iteration["loss"] = line["objective"]
-    if line["dev"]:
-        iteration["item_accuracy_float"] = line["dev"]["accuracy"] / 100
-    return iteration

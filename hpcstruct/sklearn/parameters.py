@@ -101,6 +101,8 @@ def job_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     settings["balance_recall"] = False  # CRFsuite only reports on its holdout data.
     settings |= algorithm.settings | _feature_keys(given)
     settings["progress"] = "lines" if given.get("verbose") else "none"
+    if name == "lbfgs" and given.get("max_iterations") == 0:  # This means no limit in CRFsuite.
+        del given["max_iterations"]
     keys, fixed = algorithm.keys | _COMMON_KEYS, algorithm.fixed
     for parameter in sorted(given.keys() - _READ_ELSEWHERE):
         value = given[parameter]

@@ -14,6 +14,7 @@ from hpcstruct.formats.text.sentences.packing import packed, unpacked
 from hpcstruct.learners.base import DivergedError
 from hpcstruct.mpi.team import Team
 from hpcstruct.runs.folder import MODEL
+from hpcstruct.sklearn.training_log import label_counts
 from hpcstruct.training.caller import Caller
 
 SETTINGS = "settings.json"
@@ -29,7 +30,7 @@ def write_sequences(folder: Path, key: str, data: Corpus) -> None:
 
 
 def main(argv: list[str], team: Team) -> int:
-    folder, caller, settings = Path(argv[0]), Caller(), {}
+    folder, caller, settings = Path(argv[0]), Caller(dev_facts=label_counts), {}
     if team.is_root:
         caller.wants_last_epoch, settings = json.loads((folder / SETTINGS).read_text())
         threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -1,8 +1,10 @@
 """What a program, or a workflow, gives to a run and gets from it, on rank 0."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from hpcstruct.core.types import Tree
+from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.base import Dataset
 from hpcstruct.runs.progress import Progress
 
@@ -23,6 +25,8 @@ class Caller:
     """If given, `data` is all the data, and the caller has checked that it suits any checkpoint."""
     extras: Tree = field(default_factory=dict)
     """Further entries for `model.h5`."""
+    dev_facts: Callable[[Any, Any, Array], Tree] | None = None
+    """From the model, the dev data and its predictions to more entries for an epoch's metrics."""
     progress: Progress | None = None
     """Takes the place of the job's own screen, on every rank."""
     model: Tree | None = None

@@ -85,6 +85,7 @@ class Coordinator:
         model = task.model
         if dev is not None:
             dev.refuse_if_unusable()
+            dev.find_facts = self._caller.dev_facts
         if self._is_fresh:
             self._folder.clear()  # This comes late, so that a mistyped command destroys nothing.
         size = model.weight_count * (task.learner_class.bytes_per_weight(task.settings) + 4)

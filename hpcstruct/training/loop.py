@@ -105,6 +105,7 @@ class Loop:
             self.team.broadcast_to_nodes(self.weights)
             scores = self.dev.score(self.weights, self.team)
         facts = {"ranks": self.team.size, **self.strategy.epoch_facts()} if self.saver else {}
+        facts |= self.dev.facts if self.dev else {}
         self.team.on_root(lambda: self._record_epoch(epoch, scores, facts))
 
     def _check_weights(self) -> None:

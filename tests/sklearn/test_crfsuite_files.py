@@ -73,9 +73,34 @@ def test_the_trainer_learns_crfsuite_s_weights_on_two_ranks(tmp_path):
         trainer.train(str(tmp_path / "model"), holdout=1)
         assert trainer.logparser.last_iteration["num"] > 10
         weights = {each[:2]: each[2] for each in api.load(tmp_path / "model").named_weights()}
-        models.append((trainer.get_params(), weights))
+        models.append((trainer.get_params(), weights, trainer.logparser.last_iteration))
+    wanted, found = (last for _, _, last in models)
+    assert {k: v[:3] for k, v in found["scores"].items()} == {
+        k: v[:3] for k, v in wanted["scores"].items()
+    }
+    for key in ("avg_f1", "avg_precision", "avg_recall", "item_accuracy", "instance_accuracy"):
+        assert found[key] == pytest.approx(wanted[key], abs=1e-4)
     assert models[1][0] == models[0][0]
     assert models[1][1] == pytest.approx(models[0][1], abs=0.01)
+
+
+def test_the_trainer_copies_deeply_and_needs_no_init_and_no_limit(tmp_path):
+    tags = []
+    for module in (pycrfsuite, hpcstruct.pycrfsuite):
+
+        class Own(module.Trainer):
+            def __init__(self):
+                self.verbose = False
+
+        trainer, reused = Own(), []
+        trainer.select("lbfgs")
+        trainer.set("max_iterations", 0)
+        for word, label in [("a", "A"), ("b", "B")] * 3:
+            reused[:] = [word]
+            trainer.append([{"w": reused}], [label])
+        trainer.train(str(tmp_path / "model"))
+        tags.append(api.load(tmp_path / "model").predict([[{"w": ["a"]}], [{"w": ["b"]}]]))
+    assert tags == [[["A"], ["B"]]] * 2
 
 
 def test_the_commands_read_it_and_a_warm_start_keeps_it(tmp_path, capsys):

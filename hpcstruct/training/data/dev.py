@@ -1,19 +1,19 @@
 """The dev data, which all ranks label and rank 0 scores, a block at a time if it is stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from hpcstruct.core.types import Array, Examples
+from hpcstruct.core.types import Array, Examples, Tree
 from hpcstruct.models.base import Model
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction.examples import predict_examples
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dev:
     """The functions take a block's number. Only rank 0 may ask for `data`."""
 
@@ -21,6 +21,9 @@ class Dev:
     block_count: int
     examples: Callable[[int], Examples]
     data: Callable[[int], Any]
+    find_facts: Callable[[Any, Any, Array], Tree] | None = None
+    facts: Tree = field(default_factory=dict)
+    """What `find_facts` made of the latest predictions."""
 
     def score(self, weights: Array, team: Team) -> dict[str, float]:
         """Collective. Only rank 0 gets the scores."""
@@ -48,6 +51,7 @@ class Dev:
 
     def _tally(self, data: Any, predicted: Array) -> Any:
         model = self.model
+        self.facts = self.find_facts(model, data, predicted) if self.find_facts else {}
         return (model.tally if isinstance(model, BlockModel) else model.score)(data, predicted)
 
     def _scores(self, tallies: list[Any]) -> dict[str, float]:

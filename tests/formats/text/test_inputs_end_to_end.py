@@ -13,7 +13,7 @@ from tests.formats.text.input_cases import CLEAN, INPUTS, REFUSED, SAME
 from tests.support import call_command, model_weights, run_command
 
 MODELS = {"trees": "beam-parser", "columns": "beam-tagger"}
-PREDICTED_FIELDS = {"trees": slice(6, 8), "columns": slice(2, 3)}
+PREDICTED_FIELDS = {"trees": slice(6, 9), "columns": slice(2, 3)}
 
 
 def kind_of(name):
@@ -35,7 +35,8 @@ def clean_runs(tmp_path_factory):
 
 def without_predictions(kind, text):
     """Each line as fields and separators in turn, with the predicted fields of words blanked."""
-    rows = [re.split("(\t)" if kind == "trees" else r"(\s+)", line) for line in text.split("\n")]
+    lines = [line for line in text.split("\n") if not re.match(r"\d+\.\d", line)]  # empty nodes
+    rows = [re.split("(\t)" if kind == "trees" else r"(\s+)", line) for line in lines]
     places = PREDICTED_FIELDS[kind]
     for row in rows:
         if row[0].isdigit() if kind == "trees" else row[0] not in ("", "-DOCSTART-"):

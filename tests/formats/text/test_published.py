@@ -198,5 +198,6 @@ def test_refusals(saved, text, message):
 )
 def test_what_training_says(saved, caplog, text, message):
     trained(saved(text), dev=saved(text))
-    assert re.search(message, "\n".join(caplog.messages))
+    said = [each for each in caplog.messages if "is trained on too" not in each]
+    assert re.search(message, "\n".join(said))
     assert len(set(caplog.messages)) == len(caplog.messages)

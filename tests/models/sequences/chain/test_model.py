@@ -181,8 +181,9 @@ def test_feature_dicts_are_read_as_python_crfsuite_reads_them():
         {},
     ]
     data = attribute_corpus([items], [["A", "B", "A"]])
-    entries = list(zip(data.attributes.values(), data.values.tolist(), strict=True))
-    found = [dict(entries[start:end]) for start, end in itertools.pairwise(data.starts)]
+    starts, names, values, _ = data.attributes
+    entries = list(zip(names.values(), values.tolist(), strict=True))
+    found = [dict(entries[start:end]) for start, end in itertools.pairwise(starts)]
     assert found == pycrfsuite.ItemSequence(items).items()
     model, examples = Chain.build(data, settings_of(Chain, pairs="all"))
     unlabelled = model.encode(attribute_corpus([items]))
