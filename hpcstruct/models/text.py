@@ -22,7 +22,7 @@ KNOWLEDGE_OPTIONS = (
         "vectors",
         Path,
         None,
-        "word vectors, as word2vec, GloVe or fastText text; their classes become features",
+        "word vectors, as word2vec, GloVe or fastText write them; their classes become features",
         is_fixed=True,
     ),
     Option(

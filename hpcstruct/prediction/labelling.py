@@ -15,7 +15,6 @@ from hpcstruct.formats.dense import DenseSource
 from hpcstruct.formats.grids.arrays import split_part
 from hpcstruct.formats.output import check_output, text_writer
 from hpcstruct.formats.text.reading import RAW_TEXT, TextSource
-from hpcstruct.formats.text.scanning.decoding import encoding_if_needed
 from hpcstruct.formats.text.sentences.corpus import words_of
 from hpcstruct.formats.text.unlabelled import RawSource
 from hpcstruct.models.abilities import FixedLabelModel, RawTextModel, having
@@ -54,12 +53,11 @@ def read_as_trained(model: Model, training: Tree, path: str) -> Any:
     """A whole file. Of the formats, only `columns` has to be named for a file that is in it."""
     usual = usual_reading(training)
     format = usual["usual_format"] if usual["usual_format"] == "columns" else None
-    encoding = encoding_if_needed(path, usual["usual_encoding"])
-    return model.read(path, {"format": format, "encoding": encoding})
+    return model.read(path, {"format": format, "encoding": usual["usual_encoding"]})
 
 
 def open_as_trained(model: Model, request: Request) -> Source:
-    encoding = request.encoding or encoding_if_needed(request.input, request.usual_encoding)
+    encoding = request.encoding or request.usual_encoding
     return model.open_input(request.input, vars(request) | {"encoding": encoding})
 
 

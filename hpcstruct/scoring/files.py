@@ -9,7 +9,7 @@ from hpcstruct.formats.dense import read_sequences
 from hpcstruct.formats.grids.base import Grids
 from hpcstruct.formats.grids.reading import holds_grids, read_labelled_grids
 from hpcstruct.formats.text.layouts.columns import keep_empty_columns
-from hpcstruct.formats.text.scanning.decoding import encoding_if_needed, name_of
+from hpcstruct.formats.text.scanning.decoding import name_of
 from hpcstruct.formats.text.sentences.corpus import Corpus, first_text_column
 from hpcstruct.scoring.alignment import require_same_words
 from hpcstruct.scoring.chunk_notes import mostly_chunk_tags
@@ -47,8 +47,7 @@ def score_files(
 
 
 def _read_predictions(path: str, gold: Corpus, format: str | None, encoding: str | None) -> Corpus:
-    # `predict` always writes UTF-8, whatever the gold file's encoding.
-    predicted = read_sequences(path, format, encoding_if_needed(path, encoding))
+    predicted = read_sequences(path, format, encoding)
     if gold.schema.has_empty_cells:
         keep_empty_columns(predicted, (len(gold.columns),))
     if gold.format != predicted.format:

@@ -29,7 +29,7 @@ class TrainingLog:
 
 
 def label_counts(chain: Any, data: Corpus, predicted: Array) -> Tree:
-    """How often each label is right, predicted and wanted; how many items and sequences are right."""
+    """How often each label is right, predicted and wanted, and how much of the data is right."""
     labels, found = chain.label_names(), predicted[:, 0]
     gold = chain.gold(data).ids_in(labels)
     is_right = gold == found

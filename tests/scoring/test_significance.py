@@ -75,13 +75,12 @@ def test_the_interval_is_scipy_s(monkeypatch, most):
         lambda leads, lengths, axis: 100 * leads.sum(axis) / lengths.sum(axis),
         paired=True,
         method="percentile",
+        n_resamples=60_000,
+        batch=5000,
         random_state=rng,
     ).confidence_interval
     found = api.evaluate(gold, one, against=other)["against"]["accuracy"]
-    # Each end is a percentile of 9,999 random draws, and the interval is about 5 points wide.
-    assert [found["low"], found["high"]] == pytest.approx(
-        [*wanted], abs=0.15 if most > 500 else 0.3
-    )
+    assert [found["low"], found["high"]] == pytest.approx([*wanted], abs=0.1 if most > 500 else 0.3)
 
 
 def saved(path, kind, rows):

@@ -29,6 +29,7 @@ from hpcstruct.scoring.trees import attachment_ratios
 
 HEAD, LABEL = 0, 1
 _IMPLAUSIBLE = 1e-6
+_FEW_SENTENCES = 10
 
 
 class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, TagReadingModel):
@@ -173,6 +174,8 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
     def _warn_of_missing_columns(self, corpus: Corpus) -> None:
         """A short text may lack FEATS by chance, so warn only if training makes that unlikely."""
         words = int(corpus.offsets[-1])
+        if len(corpus) < _FEW_SENTENCES and corpus.is_unknown("form").all():
+            return  # This is a line of underscores.
         missing = [
             name
             for name, share in zip(self.columns, self.state["blank_shares"], strict=True)

@@ -23,7 +23,10 @@ from hpcstruct.formats.text.sentences.corpus import Corpus, Schema, counted
 
 _DOCUMENT_START = b"-DOCSTART-"
 _COMMENT = re.compile(r"# +[^\s#]|#\t|###")
-_KEYED_COMMENT = re.compile(r"# [a-z][\w. ]* = ")
+_KEYED_COMMENT = re.compile(r"# [a-z][\w. ]* = |# +\w[\w. -]*: *\t")
+_TRAITS = (re.compile(" "), re.compile("[a-z]"), re.compile(".{16}"))
+"""Prose has some of these, and a column of labels may have none."""
+_ROWS_SEEN = 500
 _FIELD_AFTER_TAB = re.compile(r"\t(?=[^\t])")
 
 
@@ -52,6 +55,8 @@ class ColumnLayout:
         numbers = lines.first_numbers(rows)
         self._is_numbered = bool((numbers >= 0).all() and (np.diff(numbers) == 1).any())
         self._is_numbered &= 2 * (np.diff(numbers) == 1).sum() >= len(rows) - 1
+        lasts = [lines.text_of(row, lines.counts[row] - 1) for row in rows[:_ROWS_SEEN].tolist()]
+        self._unseen_traits = [each for each in _TRAITS if not any(map(each.search, lasts))]
         self._fault = foreign_layout(sample)
         self.names = declared_columns(sample)
 
@@ -113,8 +118,11 @@ class ColumnLayout:
 
     def _is_comment(self, text: str, count: int) -> bool:
         """`#` is a word too, so a line before a sentence is a comment only if it cannot be one."""
-        pattern = _KEYED_COMMENT if count == self.width else _COMMENT
-        return self._is_numbered or bool(pattern.match(text))
+        if self._is_numbered or count != self.width:
+            return self._is_numbered or bool(_COMMENT.match(text))
+        last = text.rpartition("\t")[2]
+        is_prose = text.startswith("#\t") and any(each.search(last) for each in self._unseen_traits)
+        return is_prose or bool(_KEYED_COMMENT.match(text))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.notes import note
-from hpcstruct.formats.text.scanning.decoding import encoding_if_needed, read_lines
+from hpcstruct.formats.text.scanning.decoding import read_lines
 from hpcstruct.formats.text.sentences.corpus import counted, quoted
 
 MEMBER = "yes"
@@ -28,7 +28,7 @@ _LAYOUT = "Write on each line a phrase, or a phrase, a tab and its class"
 
 def read_lexicon(path: str, encoding: str | None) -> Iterator[tuple[str, str]]:
     """Each phrase with its class. A line that starts with `# ` is a comment."""
-    lines = read_lines(path, encoding_if_needed(path, encoding))
+    lines = read_lines(path, encoding)
     lines = ((n, line.strip()) for n, line in lines if line.strip() and not line.startswith("# "))
     sample = list(itertools.islice(lines, _SAMPLE_LINES))
     if not sample:

@@ -3,7 +3,9 @@
 import bz2
 import codecs
 import contextlib
+import functools
 import io
+import itertools
 import lzma
 import os
 import re
@@ -11,7 +13,9 @@ import select
 import stat
 import sys
 import time
-from collections.abc import Iterator
+import zipfile
+import zlib as builtin_zlib
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from hpcstruct.core.errors import InputError, bad_file
@@ -26,6 +30,8 @@ except ImportError:  # It is not built for every processor.
 MAX_LINE_LENGTH = 16_000_000
 CHUNK_BYTES = 1 << 18
 LINE_END = re.compile(r"(\r?\r?\n|\r)")
+CUT = "\udffe"
+"""In a file of vectors, this stands for a character that was cut in two at the end of a word."""
 
 _HEAD_BYTES = 512
 _PAUSE_SECONDS = 0.01
@@ -35,9 +41,12 @@ _UNPACKERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+_DAMAGE: Any = EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, builtin_zlib.error
 _WEB_PAGE = "a web page"
+_ZIP = rb"PK\x03\x04"
+_ABOUT_THE_DATA = re.compile(r"(?i)(^|/)(\.|__MACOSX|readme|licen[cs]e)|(/|\.json|\.md)$")
 _NOT_TEXT = {
-    rb"PK\x03\x04": ("a ZIP archive or a workbook", "Unpack it, or save it as plain text"),
+    _ZIP: ("a ZIP archive or a workbook", "Unpack it, or save it as plain text"),
     rb".{257}ustar[\x00 ]": ("a tar archive", "Unpack it and name one of its files"),
     rb"\x28\xb5\x2f\xfd": ("packed with zstd", "Unpack it, or use gzip, bzip2 or xz"),
     rb"\x89HDF": ("an HDF5 file, such as a model", "Check the order of the arguments"),
@@ -53,7 +62,9 @@ _SWAPPED_LINE_FEED = "\u0a00"  # This is a line feed in UTF-16 that is read in t
 # Undecodable bytes become a lone surrogate, which no valid text holds. The error's line number
 # can then be counted in the decoded text.
 _UNDECODABLE = "\udfff"
-codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))
+_LONG_WORD_END = re.compile(rb"(?:[\x80-\xbf]|\A\S*)\Z")
+_WIDE_OR_SHIFTED = re.compile(rb"\0|\x1b[$(]")
+"""UTF-16, UTF-32 and ISO-2022 can be valid as UTF-8, but have these bytes."""
 _MARK_AT_LINE_START = re.compile(r"(?<![^\r\n])\ufeff(?![ \t])")
 
 
@@ -63,6 +74,19 @@ class Span(NamedTuple):
     start: int
     stop: int
     first_line: int = 1
+
+
+def _mark_cut(error: Any) -> tuple[str, int]:
+    """word2vec cuts long words. A short one that seems cut, like café, has another encoding."""
+    data, start, end = error.object, error.start, error.end
+    is_cut = error.encoding == "utf-8" and data[start] >= 0xC2 and data[end : end + 1] in b" \t"
+    is_cut = is_cut and _LONG_WORD_END.search(data[max(start - 24, 0) : start])
+    return CUT if is_cut else _UNDECODABLE, end
+
+
+_MARKING, _MARKING_CUTS = __name__, f"{__name__}.cuts"
+codecs.register_error(_MARKING, lambda error: (_UNDECODABLE, error.end))
+codecs.register_error(_MARKING_CUTS, _mark_cut)
 
 
 def name_of(path: str) -> str:
@@ -76,10 +100,13 @@ def read_text(path: str, encoding: str | None = None) -> str:
 
 
 def read_lines(
-    path: str, encoding: str | None = None, max_line: int = MAX_LINE_LENGTH
+    path: str,
+    encoding: str | None = None,
+    max_line: int = MAX_LINE_LENGTH,
+    has_vectors: bool = False,
 ) -> Iterator[tuple[int, str]]:
     """Each line's number, from 1, and its text without the line end."""
-    chunks = read_chunks(path, encoding, max_line)
+    chunks = read_chunks(path, encoding, max_line, has_vectors=has_vectors)
     return enumerate((line for chunk in chunks for line in split_lines(chunk)), 1)
 
 
@@ -91,15 +118,17 @@ def read_chunks(
     span: Span | None = None,
     is_raw: bool = False,
     keeps_marks: bool = False,
+    has_vectors: bool = False,
 ) -> Iterator[str]:
     """Yield runs of whole lines, with their line ends unchanged. `-` is standard input.
 
     With `is_eager`, the lines from a pipe or a terminal are yielded whenever the input pauses.
     Text that `is_raw` may be a web page, and may have lines of any length, which come in pieces.
+    A file that `has_vectors` may be a ZIP archive, and may have words that are `CUT`.
     """
     name, lines_done, rest = name_of(path), 0, ""
     clean = str if keeps_marks else without_marks
-    with open_bytes(path, is_eager) as (head, stream):
+    with open_bytes(path, is_eager, has_vectors) as (head, stream):
         for magic, (kind, remedy) in _NOT_TEXT.items():
             if re.match(magic, head, re.DOTALL) and not (is_raw and kind == _WEB_PAGE):
                 raise bad_file(name, f"this is {kind}, not text data", remedy)
@@ -108,9 +137,9 @@ def read_chunks(
         if span is not None:
             pieces, lines_done = _pieces_of(path, span), span.first_line - 1
         try:
-            for text in codecs.iterdecode(pieces, encoding, errors=__name__):
+            for text, used in _decoded(path, pieces, encoding, has_vectors):
                 rest += text
-                _check_text(name, encoding, rest, lines_done + 1)
+                _check_text(name, used, rest, lines_done + 1)
                 sure = rest.rstrip("\r")  # A final CR may be the start of a CRLF.
                 cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
                 if is_raw and len(rest) - cut > _HEAD_BYTES * 8:
@@ -130,16 +159,45 @@ def read_chunks(
         yield rest
 
 
-def encoding_if_needed(path: str, encoding: str | None) -> str | None:
-    """`encoding`, unless the file can be read without it. A pipe cannot be read twice to see."""
-    if encoding is None or path == "-" or not os.path.isfile(path):
-        return None
-    try:
-        for _ in read_chunks(path):
-            pass
-    except InputError:
-        return encoding
-    return None
+def _decoded(
+    path: str, pieces: Iterator[bytes], named: str, has_vectors: bool
+) -> Iterator[tuple[str, str]]:
+    """Each piece's text and encoding. Valid UTF-8 is read as such, whatever encoding is `named`.
+
+    The choice waits for a byte that is not plain ASCII. A file is then judged as a whole, and a
+    pipe, which cannot be read twice, by that byte's piece.
+    """
+    errors, encoding = _MARKING_CUTS if has_vectors else _MARKING, named
+    for piece in pieces if not named.startswith("utf-8") else ():
+        if piece.isascii() and not _WIDE_OR_SHIFTED.search(piece):
+            yield piece.decode(), "utf-8"
+            continue
+        seen = [piece]
+        if path != "-" and os.path.isfile(path):
+            status = os.stat(path)
+            is_utf8 = _is_utf8_file(path, has_vectors, (status.st_size, status.st_ctime_ns))
+        else:
+            seen += itertools.islice(pieces, int(piece[-1] >= 0x80))
+            is_utf8 = _is_utf8(seen, errors, is_whole=seen[-1][-1] < 0x80 or len(seen) == 1)
+        pieces, encoding = itertools.chain(seen, pieces), "utf-8" if is_utf8 else named
+        break
+    for text in codecs.iterdecode(pieces, encoding, errors):
+        yield text, encoding
+
+
+@functools.lru_cache(64)
+def _is_utf8_file(path: str, has_vectors: bool, stamp: object) -> bool:
+    """The cache serves a file that is read in many ranges. `stamp` changes with the file."""
+    with open_bytes(path, may_be_zip=has_vectors) as (_, stream):
+        pieces = iter(lambda: stream.read1(CHUNK_BYTES), b"")
+        return _is_utf8(pieces, _MARKING_CUTS if has_vectors else _MARKING, is_whole=True)
+
+
+def _is_utf8(pieces: Iterable[bytes], errors: str, is_whole: bool) -> bool:
+    decode = codecs.getincrementaldecoder("utf-8")(errors).decode
+    if any(_WIDE_OR_SHIFTED.search(each) or _UNDECODABLE in decode(each) for each in pieces):
+        return False
+    return not decode(b"", is_whole)
 
 
 def with_line_feeds(text: str) -> str:
@@ -159,7 +217,9 @@ def count_line_ends(text: str) -> int:
 
 
 @contextlib.contextmanager
-def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.BufferedReader]]:
+def open_bytes(
+    path: str, is_eager: bool = False, may_be_zip: bool = False
+) -> Iterator[tuple[bytes, io.BufferedReader]]:
     """An input's first bytes, and a stream of all of it. Both are decompressed if necessary."""
     name = name_of(path)
     if path == "-" and sys.stdin is None:
@@ -168,6 +228,9 @@ def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.Bu
         with contextlib.ExitStack() as stack:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
             head, stream = _look_ahead(_Eager(file) if is_eager and is_stream(path) else file)
+            if may_be_zip and re.match(_ZIP, head):
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                head, stream = _look_ahead(stack.enter_context(_only_member(name, archive)))
             for magic, unpack in _UNPACKERS.items():
                 if re.match(magic, head):
                     head, stream = _look_ahead(stack.enter_context(unpack(stream)))
@@ -176,12 +239,25 @@ def open_bytes(path: str, is_eager: bool = False) -> Iterator[tuple[bytes, io.Bu
         raise bad_file(name, "there is no such file", "Check the path") from None
     except IsADirectoryError:
         raise bad_file(name, "this is a folder", "Name a file in it") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:  # type: ignore[misc]
+    except (OSError, *_DAMAGE) as error:
         if isinstance(error, OSError) and error.errno:
             cause = f"the file cannot be read ({error.strerror})"
             raise bad_file(name, cause, "Check the path and its permissions") from None
         cause = "the packed file is damaged or cut short"
         raise bad_file(name, cause, "Copy or download it again") from None
+
+
+def _only_member(name: str, archive: zipfile.ZipFile) -> IO[bytes]:
+    """The archive's data. If it comes both as text and as a `.bin` file, the text is taken."""
+    members = [each for each in archive.namelist() if not _ABOUT_THE_DATA.search(each)]
+    members = [each for each in members if not each.endswith(".bin")] or members
+    if len(members) != 1:
+        cause = f"this ZIP archive holds {', '.join(members[:5]) or 'no data'}"
+        raise bad_file(name, cause, "Unpack it and name one file")
+    try:
+        return archive.open(members[0])
+    except RuntimeError:  # It has a password, or a method of packing that Python lacks.
+        raise bad_file(name, "this ZIP archive cannot be read", "Unpack it first") from None
 
 
 def unpacked_share(path: str, most: int) -> float | None:

@@ -18,7 +18,7 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.shuffle import mix
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.text.resources.lexicons import MAX_PHRASE_WORDS, read_lexicon
-from hpcstruct.formats.text.resources.vectors import VectorFile
+from hpcstruct.formats.text.resources.vectors import open_vectors
 from hpcstruct.formats.text.sentences.attributes import numbering
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.sequences.features.lexical.clustering import find_centres, nearest, rounded
@@ -152,7 +152,7 @@ def _table(name: str, path: str, encoding: str | None, stamp: int) -> Tree:
 
 def _vector_table(path: str, encoding: str | None) -> Tree:
     """One pass draws a sample to cluster, and a second gives each word its nearest centres."""
-    file, kept, level = VectorFile(path, encoding), [], 0
+    file, kept, level = open_vectors(path, encoding), [], 0
     room = min(_SAMPLED_NUMBERS // file.dimensions, _MOST_SAMPLED)
     for batch in file.batches():
         ranks = mix(np.array([number for number, _ in batch], np.uint64)) % np.uint64(1 << 40)
