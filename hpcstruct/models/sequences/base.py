@@ -1,8 +1,6 @@
 """What the models that give each site of a sequence one label share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,11 +12,10 @@ from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import read_sequences
-from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted, quoted
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus, quoted
 from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.models.abilities import ChunkingModel, FixedLabelModel, ListModel, RankingModel
-from hpcstruct.models.base import SCALES
-from hpcstruct.models.blocks import BlockModel, Blocks, Size
+from hpcstruct.models.blocks import BlockModel, Blocks
 from hpcstruct.models.lists import (
     Batch,
     as_sentences,
@@ -29,16 +26,9 @@ from hpcstruct.models.lists import (
 from hpcstruct.models.sequences import fixed_labels
 from hpcstruct.models.sequences.chunks import chunks_of
 from hpcstruct.models.sequences.features.one_sentence import keyed_sentence
-from hpcstruct.models.sequences.features.scoring.dictionary import Dictionary
-from hpcstruct.models.sequences.features.scoring.pruning import NO_PRUNING, pruning_of
-from hpcstruct.models.sequences.features.scoring.scales import table_scales
-from hpcstruct.models.sequences.features.templates.templates import EDGE
-from hpcstruct.models.sequences.features.vocabulary.pairs import Sites
-from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.sequences.labelled import Labelled, gold_column, no_labels
 from hpcstruct.models.sequences.lists import dataset_of
-from hpcstruct.models.text import KNOWLEDGE_OPTIONS
 from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import Ratios, are_chunk_tags, label_ratios
 
@@ -65,11 +55,10 @@ class Tally(NamedTuple):
 
 
 class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, ChunkingModel):
-    """Its state has `input`, `labels` (their names) and `nodes` (the features of one label).
+    """Its state has `input` and `labels` (their names). A subclass says where scores come from.
 
-    Examples have `offsets` and the sites of `nodes`; those for training also int32 `gold`.
-    An entry `allowed`, bool [sites, labels], confines inference to the labels that it marks.
-    A model with `pruning` in its state gives each site one of its dictionary's `lists`.
+    Examples for training have int32 `gold`. An entry `allowed`, bool [sites, labels], confines
+    inference to the labels that it marks.
     """
 
     max_labels: ClassVar[int]
@@ -90,84 +79,14 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
             "the columns that a tagger reads, with commas (default: form, or all but the label)",
             is_fixed=True,
         ),
-        Option(
-            "template",
-            Path,
-            None,
-            "a file of CRF++ templates or Wapiti patterns, in place of the built-in features",
-            is_fixed=True,
-        ),
-        *KNOWLEDGE_OPTIONS,
-        Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
-        Option(
-            "max_features",
-            int,
-            5_000_000,
-            "keep this many of the commonest features; 0 keeps all",
-            minimum=0,
-        ),
-        Option(
-            "pairs",
-            str,
-            "frequent",
-            "which labels a feature has weights for: those observed with it, all, "
-            "or all if the feature is frequent",
-            choices=("frequent", "observed", "all"),
-            is_fixed=True,
-        ),
-        Option(
-            "prune_from",
-            int,
-            100,
-            "with this many labels or more, consider only each word's likely ones, and share "
-            "weights between labels with the same parts; 0 never does",
-            minimum=0,
-            is_fixed=True,
-        ),
-        Option(
-            "margin",
-            float,
-            0.0,
-            "the lead over a rival that the perceptron and MIRA want for each wrong label",
-            minimum=0,
-            maximum=1e6,
-            suits_learner=True,
-        ),
     )
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
-        self.input: SequenceInput = _input_of(state["input"])
+        self.input: SequenceInput = input_of(state["input"])
         self.labels: list[str] = state["labels"]
-        if isinstance(self.input, TemplateInput) and "keys" not in state["nodes"]:
-            keys = self.input.node_keys(state["nodes"]["origins"])
-            self.state = state | {"nodes": state["nodes"] | {"keys": keys}}
-        self.nodes = Vocabulary(self.state["nodes"])
-        self.parts: list[str] = []
-        self.pruning, self.dictionary = NO_PRUNING, None
-        if "pruning" in state:
-            self.parts = state["pruning"]["parts"]
-            self.pruning = pruning_of(state["pruning"], len(self.labels))
-            self.dictionary = Dictionary(state["pruning"]["dictionary"])
-        self.margin = float(state["margin"])
         self.list_format = state["input"]["format"]
         self._last_note: str | None = None
-
-    def stored_state(self) -> Tree:
-        """Omit the features' hash keys: they would be half the file, and follow from the names."""
-        if not isinstance(self.input, TemplateInput):
-            return self.state
-        nodes = {name: part for name, part in self.nodes.state.items() if name != "keys"}
-        return self.state | {"nodes": nodes}
-
-    def feature_scales(self, examples: Examples) -> Array | None:
-        """Only the features of single labels can have values."""
-        sites, table = sites_of("node", examples), self.nodes.table
-        if SCALES in examples or not len(sites.values):
-            return examples.get(SCALES)
-        scales = np.ones(self.weight_count, np.float32)
-        scales[table.first : self.nodes.end] = table_scales(sites, table)
-        return scales
 
     @classmethod
     def read(cls, path: str, settings: Settings) -> Corpus:
@@ -176,31 +95,21 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
     @classmethod
     def choose_reading(cls, sample: Corpus, settings: Settings, old: Self | None) -> Tree:
         if old is not None:
-            _check_kind(old.input, sample)
+            check_kind(old.input, sample)
             return {"input": old.input.state}
         return {"input": load(INPUTS[sample.format]).choose(sample, settings, cls.has_edges).state}
 
     @classmethod
     def columns_read(cls, data: Corpus, settings: Settings) -> list[str]:
-        reader = _input_of(settings["input"])
-        _check_kind(reader, data)
+        reader = input_of(settings["input"])
+        check_kind(reader, data)
         return reader.columns_read(data)
-
-    @classmethod
-    def entries_per_site(cls, sample: Corpus, settings: Settings) -> float:
-        reader = _input_of(settings["input"])
-        edges = len(reader.atom_counts(EDGE)) * cls.has_edges
-        return edges + reader.entries_per_site(sample)
-
-    @classmethod
-    def search_state(cls, settings: Settings) -> Tree:
-        return {"margin": settings["margin"]}
 
     @classmethod
     def labelled(cls, blocks: Blocks, settings: Settings) -> Labelled:
         """The first step of a survey: choose how to read the blocks, and list their labels."""
         chosen = settings if "input" in settings else cls.choose_reading(blocks[0], settings, None)
-        return Labelled(blocks, _input_of(chosen["input"]), cls.max_labels, settings)
+        return Labelled(blocks, input_of(chosen["input"]), cls.max_labels, settings)
 
     def has_setting(self, key: str, value: Any, before: Any) -> bool:
         """A default may be spelt out, and a template file may have moved or changed."""
@@ -239,27 +148,6 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
             return batch.split(self.render(batch.dataset, predicted))
         return batch.split(list(map(self.labels.__getitem__, predicted[:, 0].tolist())))
 
-    def encode(self, data: Corpus) -> Examples:
-        _check_kind(self.input, data)
-        nodes = self.nodes.encode(self.input.nodes(data))
-        return {"offsets": data.offsets, **stored_sites("node", nodes), **self.lists(data)}
-
-    def lists(self, data: Corpus) -> Examples:
-        if self.dictionary is None or not isinstance(self.input, TemplateInput):
-            return {}
-        return {"lists": self.dictionary.lists(self.input.words(data))}
-
-    def outcomes_of(self, state: int) -> list[int]:
-        """The outcomes of `nodes` whose weights add up to a state's score."""
-        starts = self.pruning.part_starts[state : state + 2].tolist() or [0]
-        return [state, *self.pruning.parts[slice(*starts)].tolist()]
-
-    def describe(self) -> str:
-        size = counted(len(self.labels), "label")
-        size += ", pruned, " if "pruning" in self.state else ", "
-        size += counted(len(self.nodes), "feature")
-        return f"{self.input.describe()} ({size}{self.nodes.describe_dropped()})"
-
     def open_input(self, path: str, settings: Settings) -> Source:
         return self.input.open(path, settings)
 
@@ -285,16 +173,8 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
         self._last_note = text
         return {"accuracy": scores["accuracy"]}
 
-    def size(self) -> Size:
-        return Size(self.weight_count, len(self.nodes))
-
-    def projected(self, half: Self, growth: float, sites: int, settings: Settings) -> Size:
-        nodes = self.nodes.projected(half.nodes, growth, settings)
-        others = self.weight_count - (self.nodes.end - self.nodes.table.first)
-        return Size(nodes.weights + others, nodes.features)
-
     def gold(self, data: Corpus) -> Column:
-        _check_kind(self.input, data)
+        check_kind(self.input, data)
         return gold_column(self.input, data)
 
     @abstractmethod
@@ -341,38 +221,12 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
     def label_names(self) -> list[str]:
         return self.labels
 
-    def named_weights(self, weights: Array) -> Iterator[tuple[str, tuple[str, ...], float]]:
-        return self.named_node_weights(weights, self.labels)
 
-    def named_node_weights(
-        self, weights: Array, outcomes: list[str]
-    ) -> Iterator[tuple[str, tuple[str, ...], float]]:
-        """Each weight of `nodes` but the zeros: its feature's name, its outcome, its value."""
-        names = self.input.node_names(self.nodes.state["origins"])
-        outcomes = outcomes + [f"*{part}*" for part in self.parts]
-        for row, outcome, weight in self.nodes.nonzero(weights):
-            yield names[row], (outcomes[outcome],), weight
-
-
-def _input_of(state: Tree) -> SequenceInput:
+def input_of(state: Tree) -> SequenceInput:
     return load(INPUTS[state["format"]])(state)
 
 
-def _check_kind(reader: SequenceInput, data: Corpus) -> None:
+def check_kind(reader: SequenceInput, data: Corpus) -> None:
     if data.format not in reader.formats:
         cause = f"this was read as {data.describe()}, but the model takes {reader.title}"
         raise bad_file(data.path, cause, "Give such a file, or name its format with --format")
-
-
-def part_count(state: Tree) -> int:
-    return len(state["pruning"]["parts"]) if "pruning" in state else 0
-
-
-def stored_sites(prefix: str, sites: Sites) -> Examples:
-    return {f"{prefix}_{name}": array for name, array in sites._asdict().items()}
-
-
-def sites_of(prefix: str, examples: Examples) -> Sites:
-    return Sites(
-        examples[prefix + "_bounds"], examples[prefix + "_rows"], examples[prefix + "_values"]
-    )

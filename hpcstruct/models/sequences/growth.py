@@ -8,14 +8,14 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks, Encoder
-from hpcstruct.models.sequences.base import SequenceModel
 from hpcstruct.models.sequences.features.scoring.pruning import pruning_state
 from hpcstruct.models.sequences.features.templates.templates import NODE
 from hpcstruct.models.sequences.features.vocabulary.union import Part, unite
 from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import TemplateInput
+from hpcstruct.models.sequences.linear import LinearTagger
 
-Tagger = TypeVar("Tagger", bound=SequenceModel)
+Tagger = TypeVar("Tagger", bound=LinearTagger)
 
 
 def survey_alike(old: Tagger, blocks: Blocks, settings: Settings) -> tuple[Tagger, Encoder]:
@@ -29,7 +29,7 @@ def survey_alike(old: Tagger, blocks: Blocks, settings: Settings) -> tuple[Tagge
 
 
 def joined_labels(
-    model: SequenceModel, data: Blocks, old: list[str], new: list[str]
+    model: LinearTagger, data: Blocks, old: list[str], new: list[str]
 ) -> tuple[list[str], Array]:
     """The old names and then the others, and each new name's number."""
     joined = Column.of([*old, *new])
@@ -39,7 +39,7 @@ def joined_labels(
     return joined.names, joined.ids[len(old) :]
 
 
-def grown_pruning(old: SequenceModel, blocks: Blocks, labels: list[str]) -> Tree:
+def grown_pruning(old: LinearTagger, blocks: Blocks, labels: list[str]) -> Tree:
     """The grown state's entry `pruning`, if the old model has one."""
     reader = old.input
     if old.dictionary is None or not isinstance(reader, TemplateInput):
@@ -52,7 +52,7 @@ def grown_pruning(old: SequenceModel, blocks: Blocks, labels: list[str]) -> Tree
 
 def unite_nodes(
     blocks: Blocks,
-    old: SequenceModel,
+    old: LinearTagger,
     new: Part,
     count: int,
     first: int,

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from hpcstruct import api
 from hpcstruct.core.records import Records
 from hpcstruct.models.sequences.beam_tagger.model import BeamTagger
-from hpcstruct.models.sequences.chain import pruned
+from hpcstruct.models.sequences.chain import pruned_scores
 from hpcstruct.models.sequences.chain.model import Chain
 from tests.models.sequences.samples import (
     all_ids,
@@ -87,7 +87,7 @@ def test_a_chain_is_exact_over_the_listed_labels_if_it_keeps_them_all(tmp_path):
 
 def test_gradients_and_hessian_products_match_finite_differences(tmp_path):
     model, examples, weights = pruned_model(Chain, tmp_path, MANY)
-    assert len(model.labels) > pruned.KEPT
+    assert len(model.labels) > pruned_scores.KEPT
     ids, direction, step = all_ids(examples)[:9], random_weights(model, 1), np.float32(2e-4)
 
     def loss_and_gradient(at):

@@ -10,29 +10,18 @@ from typing import Any, Self
 import numpy as np
 
 from hpcstruct.core.options import Option
-from hpcstruct.core.records import Records, add_constraint
+from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
-from hpcstruct.jit.compiled import kernel
-from hpcstruct.jit.lanes import LANES, padded
+from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.base import MarginModel, longest_example
 from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences.base import (
     ALL_ALLOWED,
-    SequenceModel,
-    part_count,
-    sites_of,
-    stored_sites,
 )
-from hpcstruct.models.sequences.beam_tagger.search import Beams, new_beams, search, trace
-from hpcstruct.models.sequences.features.scoring.linear import list_difference, score_sites
+from hpcstruct.models.sequences.beam_tagger import kernels
 from hpcstruct.models.sequences.features.scoring.pruning import (
     NO_LISTS,
-    Pruning,
-    list_at,
-    list_part_difference,
-    score_listed,
 )
-from hpcstruct.models.sequences.features.vocabulary.pairs import PairTable, Sites
 from hpcstruct.models.sequences.features.vocabulary.union import Part
 from hpcstruct.models.sequences.growth import (
     grown_pruning,
@@ -41,17 +30,18 @@ from hpcstruct.models.sequences.growth import (
     unite_nodes,
 )
 from hpcstruct.models.sequences.labelled import Labelled
+from hpcstruct.models.sequences.linear import LinearTagger, part_count, sites_of, stored_sites
 
 TRIGRAM_BUDGET = 2**23
 """The most weights spent on pairs of previous labels."""
 
 
-class BeamTagger(SequenceModel, MarginModel):
+class BeamTagger(LinearTagger, MarginModel):
     name = "beam-tagger"
     max_labels = 4000
     has_edges = False
     options = (
-        *SequenceModel.options,
+        *LinearTagger.options,
         Option("beam", int, 4, "hypotheses kept at each step", minimum=1, maximum=4096),
     )
 
@@ -118,7 +108,7 @@ class BeamTagger(SequenceModel, MarginModel):
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         allowed, paths = examples.get("allowed", ALL_ALLOWED), out.reshape(1, -1)
-        _predict(*self._problem(examples, ids), weights, self._beam, allowed, 0, paths)
+        kernels.predict(*self._problem(examples, ids), weights, self._beam, allowed, 0, paths)
 
     def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
@@ -130,14 +120,14 @@ class BeamTagger(SequenceModel, MarginModel):
             examples.get("allowed", ALL_ALLOWED),
             np.empty((count, end - first), np.int32),
         )
-        scores = _predict(*problem, weights, max(self._beam, count), allowed, first, paths)
+        scores = kernels.predict(*problem, weights, max(self._beam, count), allowed, first, paths)
         return paths[scores > -np.inf], scores[scores > -np.inf]
 
     def constraints(
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
     ) -> None:
         width = max(self._beam, k_best)
-        records.buffer = _constraints(
+        records.buffer = kernels.constraints(
             *self._problem(examples, ids),
             weights,
             width,
@@ -184,174 +174,3 @@ def _grown_trigram_rows(old: Array, new: Array, moved: Array, count: int) -> Arr
     earlier, last = np.argwhere(is_added)[np.argsort(new[is_added])[:room]].T
     rows[moved[earlier], moved[last]] = rows.max() + 1 + np.arange(len(last))
     return rows
-
-
-@kernel
-def _node_scores(
-    sites: Sites,
-    lists: Array,
-    first: int,
-    length: int,
-    table: PairTable,
-    pruning: Pruning,
-    weights: Array,
-    allowed: Array,
-) -> tuple[Array, Array]:
-    """Float64 [length, padded(outcomes)], set for the labels of each site's list, and the lists."""
-    nodes, listed = np.empty((length, padded(table.width))), np.zeros(length, np.int32)
-    if not len(lists):
-        score_sites(sites, first, table, weights, 1.0, nodes)
-    for site in range(length):
-        if len(lists):
-            listed[site] = own = np.int64(list_at(lists, allowed, first + site))
-            score_listed(
-                sites, first + site, table, pruning, own, weights, 1.0, nodes[site : site + 1]
-            )
-        for label in range(allowed.shape[1]):
-            if not allowed[first + site, label]:
-                nodes[site, label] = -np.inf
-    return nodes, listed
-
-
-@kernel
-def _predict(
-    offsets: Array,
-    ids: Array,
-    sites: Sites,
-    lists: Array,
-    table: PairTable,
-    pruning: Pruning,
-    trigram_rows: Array,
-    weights: Array,
-    width: int,
-    allowed: Array,
-    origin: int,
-    paths: Array,
-) -> Array:
-    """Fill paths [k, sites from `origin`] with the k best; return the last example's scores."""
-    scores = np.empty(len(paths))
-    for example in ids:
-        first, length = offsets[example], offsets[example + 1] - offsets[example]
-        nodes, listed = _node_scores(sites, lists, first, length, table, pruning, weights, allowed)
-        beams = new_beams(length, width)
-        search(nodes, listed, pruning, weights, trigram_rows, len(paths), beams)
-        for item in range(len(paths)):
-            scores[item] = -np.inf
-            if item < beams.sizes[length]:
-                scores[item] = beams.scores[length, item]
-                trace(beams, length, item, paths[item, first - origin :])
-    return scores
-
-
-@kernel
-def _constraints(
-    offsets: Array,
-    ids: Array,
-    sites: Sites,
-    lists: Array,
-    table: PairTable,
-    pruning: Pruning,
-    trigram_rows: Array,
-    weights: Array,
-    width: int,
-    k_best: int,
-    all_gold: Array,
-    margin: float,
-    buffer: Array,
-) -> Array:
-    """Max-violation (Huang et al. 2012): the k best wrong prefixes at the worst step.
-
-    Search adds `margin` for each wrong label. The loss is the number of wrong labels, times
-    the margin if there is one.
-    """
-    allowed = np.empty((0, 0), np.bool_)
-    for example in ids:
-        first, length = offsets[example], offsets[example + 1] - offsets[example]
-        gold = all_gold[first : first + length]
-        nodes, listed = _node_scores(sites, lists, first, length, table, pruning, weights, allowed)
-        beams = new_beams(length, width)
-        for site in range(length):
-            nodes[site, gold[site]] -= margin
-        search(nodes, listed, pruning, weights, trigram_rows, k_best, beams)
-        step, gold_item = _worst_step(nodes, weights, trigram_rows, gold, beams)
-        if step == 0:
-            continue
-        path = np.empty(step, np.int32)
-        entries = sites.bounds[2 * (first + step)] - sites.bounds[2 * first]
-        room = 2 * pruning.widest * entries + 4 * step
-        indices, amounts = np.empty(room, np.int32), np.empty(room, np.float32)
-        for item in range(min(beams.sizes[step], k_best + (0 <= gold_item < k_best))):
-            if item == gold_item:
-                continue
-            trace(beams, step, item, path)
-            count, wrong = _difference(
-                sites, first, table, pruning, trigram_rows, gold, path, indices, amounts
-            )
-            loss = wrong * (margin if margin > 0 else 1.0)
-            buffer = add_constraint(
-                buffer, example, loss, indices[:count], amounts[:count], weights, margin > 0
-            )
-    return buffer
-
-
-@kernel(_nrt=False)
-def _worst_step(
-    nodes: Array, weights: Array, trigram_rows: Array, gold: Array, beams: Beams
-) -> tuple[int, int]:
-    """The last step where a wrong prefix leads gold by most (0 if none ties), and gold's place."""
-    count = len(trigram_rows) - 1
-    earlier = last = count
-    gold_score, gold_item = 0.0, 0
-    worst, worst_step, worst_gold_item = 0.0, 0, -1
-    for step in range(1, len(gold) + 1):
-        label = gold[step - 1]
-        history = np.float64(weights[last * count + label])
-        history += weights[trigram_rows[earlier, last] * count + label]
-        gold_score += nodes[step - 1, label] + history
-        earlier, last = last, label
-        parent, gold_item = gold_item, -1
-        for item in range(beams.sizes[step]):
-            if beams.parents[step, item] == parent and beams.labels[step, item] == label:
-                gold_item = item
-                break
-        rival = np.int64(gold_item == 0)
-        if rival < beams.sizes[step] and beams.scores[step, rival] - gold_score >= worst:
-            worst, worst_step = beams.scores[step, rival] - gold_score, step
-            worst_gold_item = gold_item
-    return worst_step, worst_gold_item
-
-
-@kernel(_nrt=False)
-def _difference(
-    sites: Sites,
-    first: int,
-    table: PairTable,
-    pruning: Pruning,
-    trigram_rows: Array,
-    gold: Array,
-    path: Array,
-    indices: Array,
-    amounts: Array,
-) -> tuple[int, int]:
-    """List gold's features less the prefix `path`'s. Returns the entries and the wrong labels."""
-    labels = len(trigram_rows) - 1
-    count, wrong, last_wrong = int(np.int64(0)), 0, -3
-    for site in range(len(path)):
-        if path[site] != gold[site]:
-            wrong, last_wrong = wrong + 1, site
-            at, right, found = first + site, np.int64(gold[site]), np.int64(path[site])
-            count = list_difference(sites, at, table, right, found, indices, amounts, count)
-            if len(pruning.parts):
-                count = list_part_difference(
-                    sites, at, table, pruning, right, found, indices, amounts, count
-                )
-        if site - last_wrong <= 2:
-            for side in range(2):
-                chosen = path if side else gold
-                last = chosen[site - 1] if site > 0 else labels
-                earlier = chosen[site - 2] if site > 1 else labels
-                indices[count] = last * labels + chosen[site]
-                indices[count + 1] = trigram_rows[earlier, last] * labels + chosen[site]
-                amounts[count] = amounts[count + 1] = 1 - 2 * side
-                count += 2
-    return count, wrong

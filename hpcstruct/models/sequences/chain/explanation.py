@@ -2,19 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array, Examples
 from hpcstruct.formats.text.sentences.corpus import quoted
-from hpcstruct.models.sequences.base import sites_of
+from hpcstruct.models.sequences.chain.linear import LinearChain
 from hpcstruct.models.sequences.features.vocabulary.pairs import Sites
 from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hpcstruct.models.sequences.chain.model import Chain
+from hpcstruct.models.sequences.linear import sites_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,12 @@ class Explanation:
 
 
 def explain(
-    chain: "Chain", examples: Examples, example: int, word: int, weights: Array, against: str | None
+    chain: LinearChain,
+    examples: Examples,
+    example: int,
+    word: int,
+    weights: Array,
+    against: str | None,
 ) -> Explanation:
     """The rival is the best path with another label at `word` (from 0), or with `against`."""
     first = int(examples["offsets"][example])

@@ -1,6 +1,6 @@
 """Growing a chain: the union of an old model's labels, tag scheme and features with new ones."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.sentences.corpus import Column, quoted
 from hpcstruct.models.blocks import Blocks, Encoder
 from hpcstruct.models.sequences import partial_labels, tag_scheme
+from hpcstruct.models.sequences.chain.linear import LinearChain
 from hpcstruct.models.sequences.features.templates.templates import EDGE
 from hpcstruct.models.sequences.features.vocabulary.union import Part, unite
 from hpcstruct.models.sequences.growth import (
@@ -18,9 +19,6 @@ from hpcstruct.models.sequences.growth import (
     unite_nodes,
 )
 
-if TYPE_CHECKING:
-    from hpcstruct.models.sequences.chain.model import Chain
-
 
 def edge_pairs(settings: Settings) -> str:
     """The choice of `--pairs` that applies to the features of label pairs."""
@@ -28,7 +26,7 @@ def edge_pairs(settings: Settings) -> str:
 
 
 def grow_chain(
-    old: "Chain", weights: Array, blocks: Blocks, settings: Settings
+    old: LinearChain, weights: Array, blocks: Blocks, settings: Settings
 ) -> tuple[Any, Encoder, Array]:
     is_refined = old.state["scheme"]["name"] == tag_scheme.REFINED_IO
     new, encode_new = survey_alike(old, blocks, {**settings, "refine_io": is_refined})
@@ -85,7 +83,7 @@ def grow_chain(
     return grown, encode, start
 
 
-def _recoding_scheme(old: "Chain", new: "Chain", labels: list[str], data: Any) -> Tree:
+def _recoding_scheme(old: LinearChain, new: LinearChain, labels: list[str], data: Any) -> Tree:
     written: dict[str, str] = {}
     for model in (old, new):
         for state, number in zip(model.states, model.state["scheme"]["written_as"], strict=True):

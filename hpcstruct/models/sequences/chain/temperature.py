@@ -3,14 +3,12 @@
 import copy
 import functools
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hpcstruct.core.types import Array
-
-if TYPE_CHECKING:
-    from hpcstruct.models.sequences.chain.model import Chain
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
+from hpcstruct.models.abilities import MarginalModel
 
 SAMPLED_SITES = 10_000
 FEWEST_ERRORS = 5
@@ -19,14 +17,16 @@ _FINEST, _COARSEST, _WIDEST = 0.125, 2.0, 200
 """The search's smallest and largest step and its range, all in powers of two."""
 
 
-def fit_temperature(chain: "Chain", data: Any, weights: Array) -> float | None:
+def fit_temperature(
+    chain: MarginalModel, data: Corpus, gold: Column, weights: Array
+) -> float | None:
     """The temperature under which the right labels of a sample of `data` are likeliest.
 
     Each word counts by its marginal, so those whose label is unknown or only partly known can be
     left out. Returns None if the sample has too few errors to tell.
     """
-    chain, examples, gold = copy.copy(chain), chain.encode(data), chain.gold(data)
-    offsets, numbers = examples["offsets"], {name: n for n, name in enumerate(chain.labels)}
+    chain, examples = copy.copy(chain), chain.encode(data)
+    offsets, numbers = examples["offsets"], {name: n for n, name in enumerate(chain.label_names())}
     sample = range(0, len(offsets) - 1, math.ceil(offsets[-1] / SAMPLED_SITES))
     ids = np.concatenate([gold.ids[offsets[each] : offsets[each + 1]] for each in sample])
     right = np.array([numbers.get(name, -1) for name in gold.names])[ids]

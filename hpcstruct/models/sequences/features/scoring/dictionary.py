@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
+from hpcstruct.decoders.sequences.beam_search import ANY
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.sequences.features.templates.expansion import Expansion, Plan
@@ -19,7 +20,6 @@ from hpcstruct.models.sequences.features.vocabulary.counting import Counted, cou
 from hpcstruct.models.sequences.features.vocabulary.index import build_table, find_rows
 from hpcstruct.models.sequences.features.vocabulary.keyed import Keyed
 
-ANY = 0
 """The list that has every label."""
 COMMON = 30
 """A word is common if it occurs this often."""

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from hpcstruct.decoders.sequences.forward_backward import edge_factors, forward_backward
+from hpcstruct.decoders.sequences.viterbi import best_paths, edge_stride
 from hpcstruct.jit.lanes import padded
-from hpcstruct.models.sequences.chain.forward_backward import edge_factors, forward_backward
-from hpcstruct.models.sequences.chain.viterbi import best_paths, edge_stride
 
 SIZES = [(1, 1), (1, 3), (2, 2), (4, 1), (5, 3), (7, 2), (3, 8), (3, 9), (2, 17), (2, 33)]
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.sequences.viterbi import edge_row
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.lanes import (
     LANES,
@@ -29,7 +30,6 @@ from hpcstruct.jit.lanes import (
     spread,
     store,
 )
-from hpcstruct.models.sequences.chain.viterbi import edge_row
 
 SAFE_RANGE = 200.0
 SAFE_SHARE = 1e-100

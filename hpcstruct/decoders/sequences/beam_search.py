@@ -7,8 +7,9 @@ import numpy as np
 from hpcstruct.core.types import Array
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.jit.lanes import LANES, lanes_above, load, spread
-from hpcstruct.models.sequences.features.scoring.dictionary import ANY
-from hpcstruct.models.sequences.features.scoring.pruning import Pruning
+
+ANY = 0
+"""The number of the list that has every label."""
 
 
 class Beams(NamedTuple):
@@ -34,7 +35,7 @@ def new_beams(length: int, width: int) -> Beams:
 def search(
     nodes: Array,
     listed: Array,
-    pruning: Pruning,
+    lists: tuple[Array, Array],
     weights: Array,
     trigram_rows: Array,
     k_best: int,
@@ -48,9 +49,10 @@ def search(
 
     `nodes` is float64 [n, padded(L)], and `trigram_rows` is int32 [L + 1, L + 1]. Of the items that
     end in the same two labels only the best `k_best` stay. The others cannot win, so an unbounded
-    beam is exact. A tie goes to the earlier item. Site t considers the labels of list `listed[t]`.
+    beam is exact. A tie goes to the earlier item. Site t considers the labels of list `listed[t]`;
+    `lists` has where each list starts, and the labels of all.
     """
-    sizes, scores, labels, parents = beams
+    (sizes, scores, labels, parents), (list_starts, list_labels) = beams, lists
     label_count, width, stride = len(trigram_rows) - 1, scores.shape[1], nodes.shape[1]
     sizes[0], scores[0, 0], labels[0, 0], parents[0, 0] = 1, 0.0, label_count, 0
     for step in range(len(nodes)):
@@ -58,7 +60,7 @@ def search(
         size, floor = 0, -np.inf  # once the beam is full, a new item must beat `floor`
         own, low, high = listed[before], 0, label_count
         if own != ANY:
-            low, high = pruning.label_starts[own], pruning.label_starts[own + 1]
+            low, high = list_starts[own], list_starts[own + 1]
         for item in range(sizes[before]):
             last = labels[before, item]
             earlier = labels[step - 1, np.uint32(parents[before, item])] if step else last
@@ -71,7 +73,7 @@ def search(
                     if not lanes_above(local + spread(scores[before, item]), spread(floor)):
                         continue
                 for slot in range(block, min(block + LANES, high)):
-                    label = slot if own == ANY else np.int64(pruning.labels[np.uint64(slot)])
+                    label = slot if own == ANY else np.int64(list_labels[np.uint64(slot)])
                     score = np.float64(weights[np.uint64(bigram + label)])
                     score += weights[np.uint64(trigram + label)]
                     score = nodes[before, np.uint64(label)] + score + scores[before, item]

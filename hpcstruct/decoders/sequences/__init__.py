@@ -1,0 +1,1 @@
+"""Decoders of label sequences: exact ones for chains, and beam search."""
