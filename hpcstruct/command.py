@@ -75,7 +75,8 @@ class Parser(argparse.ArgumentParser):
         add("input", metavar="INPUT", nargs="+" if many else None, help=text)
         formats = (
             "conllu, columns, jsonl, crfsuite, text (a tokenised sentence a line), "
-            "or for a pipeline raw (running text); default: recognised"
+            "or for a pipeline raw (running text) or lines (a raw sentence a line); "
+            "default: recognised"
         )
         add("--format", metavar="NAME", help=formats)
         add("--encoding", metavar="NAME", help="of the input; default: UTF-8")

@@ -30,7 +30,7 @@ def _parser() -> command.Parser:
     parser = command.Parser("fetch", f"{__doc__}\n\ncorpora:{listing}", _EXAMPLES)
     parser.add_argument(
         "names",
-        nargs="+",
+        nargs="*",
         metavar="NAME",
         help="one of the corpora above, or the repository of any Universal Dependencies treebank",
     )
@@ -40,6 +40,8 @@ def _parser() -> command.Parser:
         default=_GITHUB,
         help=f"download from this server, which must have the same paths as {_GITHUB}",
     )
+    text = "put this encoder into Hugging Face's cache, for nodes that have no internet"
+    parser.add_argument("--encoder", metavar="NAME", help=text)
     return parser
 
 
@@ -52,6 +54,14 @@ def _fetch_all(arguments: argparse.Namespace) -> None:
     if not arguments.mirror.startswith(("https://", "http://")):
         raise InputError(f"--mirror is {arguments.mirror!r}, but must be an http(s):// address.")
     progress = Progress("bar" if sys.stdout.isatty() else "lines")
+    if arguments.encoder is not None:
+        from hpcstruct.encoder.files import find_encoder
+        from hpcstruct.mpi.team import Team
+
+        found = find_encoder(arguments.encoder, Team(), "cpu")
+        progress.say(f"{found['name']} is ready, at revision {found['revision'] or 'unknown'}.")
+    elif not arguments.names:
+        raise InputError("Nothing is named. Give a corpus, or --encoder NAME.")
     server = Server(arguments.mirror, progress)
     for corpus in [resolve(name) for name in arguments.names]:
         done = fetch(corpus, data_folders()[0], server)

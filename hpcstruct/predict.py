@@ -21,19 +21,19 @@ _EXAMPLES = (
 
 
 def main(argv: list[str], team: "Team") -> int:
+    from hpcstruct.encoder.files import use_encoder
     from hpcstruct.jit.compiled import watch_compiling
     from hpcstruct.models import stored
+    from hpcstruct.models.abilities import RawTextModel
     from hpcstruct.prediction import many_files
     from hpcstruct.prediction.labelling import Request, label_file, usual_reading
     from hpcstruct.runs.progress import Progress
 
     arguments = vars(command.parse_together(_parser(), argv, team))
     path, inputs, output = arguments.pop("model"), arguments.pop("input"), arguments["output"]
-    file, tasks = stored.model_file(path), None
-    if team.broadcast(team.on_root(lambda: many_files.is_many(inputs, output))):
-        tasks = team.broadcast(team.on_root(lambda: many_files.plan_tasks(inputs, output, file)))
-    else:
-        team.on_root(lambda: refuse_losses([output or "-"], [file]))
+    file, encoder = stored.model_file(path), (arguments.pop("encoder"), arguments.pop("device"))
+    is_many = team.broadcast(team.on_root(lambda: many_files.is_many(inputs, output)))
+    team.on_root(lambda: refuse_losses([] if is_many else [output or "-"], [file]))
     progress = Progress("lines", team.is_root, sys.stderr)
     with (
         team.memory_scope(),
@@ -45,9 +45,12 @@ def main(argv: list[str], team: "Team") -> int:
         if loaded.probability_warning and shows_probabilities and team.is_root:
             notes.warn(loaded.probability_warning)
         label = functools.partial(label_file, loaded)
-        if tasks is None:
+        use_encoder(loaded.model, team, *encoder)
+        if not is_many:
             label(request, team)
         else:
+            how = inputs, request, file, isinstance(loaded.model, RawTextModel)
+            tasks = team.broadcast(team.on_root(lambda: many_files.plan_tasks(*how))) or []
             digest = team.broadcast(team.on_root(lambda: many_files.model_digest(file, loaded)))
             many_files.label_files(tasks, label, request, digest, team, progress.say)
     return 0
@@ -68,6 +71,12 @@ def _parser() -> command.Parser:
     add("--marginals", action="store_true", help="write JSON lines: each label's probability")
     add("--spans", action="store_true", help="write JSON lines: each chunk, with its offsets")
     add("--offsets", action="store_true", help="with raw text, give each token's place in MISC")
+    add("--confidence", action="store_true", help="give the probability that each word is right")
+    add("--split-multiwords", action="store_true", help="split multiword tokens in tokenised text")
+    add("--text-key", metavar="KEY", help="of the documents in JSON Lines; default: text")
+    add("--id-key", metavar="KEY", help="default: id")
+    add("--encoder", metavar="NAME|DIR", help="where the model's encoder is, if it has moved")
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="where the encoder runs")
     return parser
 
 

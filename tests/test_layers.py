@@ -22,6 +22,7 @@ LAYERS = [
     "selection",
     "prediction",
     "corpora",
+    "encoder",
     "training",
     "workflows",
     "reporting",

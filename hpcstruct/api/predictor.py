@@ -6,7 +6,7 @@ import io
 import itertools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ from hpcstruct.core.memory import aligned_zeros
 from hpcstruct.core.notes import withheld
 from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Tree
+from hpcstruct.encoder.files import use_encoder
 from hpcstruct.formats.crfsuite_model.file import is_crfsuite_model
 from hpcstruct.formats.hdf5 import read_open_tree, read_tree, write_tree
 from hpcstruct.formats.output import open_output
@@ -47,6 +48,7 @@ from hpcstruct.mpi.team import Team
 from hpcstruct.prediction import confidence, spans
 from hpcstruct.prediction.examples import predict_examples
 from hpcstruct.prediction.labelling import Request, label_file, read_as_trained, usual_reading
+from hpcstruct.prediction.texts import annotations
 
 _COUNT = Option("count", int, None, "answers for each sentence", minimum=1)
 
@@ -114,16 +116,19 @@ class Predictor:
             predicted = predict_examples(self._model, examples, self._weights, team)
             return self._list_model.to_lists(batch, predicted)
 
-    def annotate(self, text: str) -> list[list[dict[str, Any]]]:
+    def annotate(self, text: str | Iterable[str], *, conllu: bool = False) -> Any:
         """A pipeline's sentences in raw text. Each word is a dict of its CoNLL-U fields.
 
-        It also has `start` and `end`, the word's place in `text`.
+        It also has `start` and `end`, the word's place in the text. With `conllu`, the result is
+        that text instead. A list of texts gives a list of results, and an iterator an iterator.
         """
-        model, weights = having(RawTextModel, self._model, "`annotate`"), self._weights
-        if not isinstance(text, str):
-            raise InputError(f"`text` is {kind_of(text)}. Give one string.")
-        blocks = model.raw_blocks(iter([text]), True, weights)
-        return [sentence for block in blocks for sentence in model.raw_as_lists(block, weights)]
+        model = having(RawTextModel, self._model, "`annotate`")
+        if isinstance(text, str):
+            return next(annotations(model, self._weights, [text], conllu, is_numbered=False))
+        if isinstance(text, bytes | Mapping) or not isinstance(text, Iterable):
+            raise InputError(f"`text` is {kind_of(text)}. Give a string, or several.")
+        found = annotations(model, self._weights, text, conllu)
+        return found if isinstance(text, Iterator) else list(found)
 
     def n_best(self, data: Any, count: int, *, fixed: Any = None) -> list[list[dict[str, Any]]]:
         """For each sentence up to `count` answers, best first, as `predict --n-best` gives them."""
@@ -168,11 +173,14 @@ class Predictor:
         encoding: str | None = None,
         keep_labels: bool = False,
         offsets: bool = False,
+        confidence: bool = False,
         collective: bool = False,
     ) -> None:
         """Write a file with its predictions filled in, as `hpcstruct predict` does."""
         paths, usual = (os.fspath(path), os.fspath(output)), usual_reading(self._tree["training"])
-        request = Request(*paths, format, encoding, keep_labels, offsets=offsets, **usual)
+        request = Request(
+            *paths, format, encoding, keep_labels, offsets=offsets, confidence=confidence, **usual
+        )
         with collectively(collective) as team:
             team.on_root(lambda: refuse_inputs([paths[1]], self._sources))
             label_file(self._loaded, request, team)
@@ -272,15 +280,24 @@ class Predictor:
         return inputs
 
 
-def load(path: FilePath, structure: Structure | type[Structure] | None = None) -> Predictor:
+def load(
+    path: FilePath,
+    structure: Structure | type[Structure] | None = None,
+    *,
+    encoder: FilePath | None = None,
+    device: str = "cpu",
+) -> Predictor:
     """Read a model file, or a run's folder. No code in the file is run, and no MPI is needed.
 
     The model of a `Structure` needs its class, which is called with the stored `state`, or an
-    instance.
+    instance. `encoder` says where the model's encoder is, if it has moved.
     """
     with keyword_errors():
         tree = stored.read_model_tree(os.fspath(path), may_be_own=structure is not None)
     predictor = Predictor(tree, None if structure is None else _instance(structure, tree, path))
+    if encoder is not None or device != "cpu":
+        with keyword_errors():
+            use_encoder(predictor._model, Team(), os.fspath(encoder) if encoder else None, device)
     predictor._sources = (stored.model_file(os.fspath(path)).absolute(),)
     return predictor
 

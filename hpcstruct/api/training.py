@@ -21,7 +21,7 @@ from hpcstruct.training.job.job import Job, resolve_job
 from hpcstruct.workflows.training import train_job
 
 
-class _Interruptions(StopRequest):
+class Interruptions(StopRequest):
     def _give_up(self) -> None:
         """A notebook's kernel must outlive a second Ctrl-C."""
         raise KeyboardInterrupt
@@ -47,7 +47,7 @@ def train_as(
     with collectively(with_others) as team:
         own = team.together(lambda: None if structure is None else model_class_of(structure))
         job = _shared_job(team.on_root(lambda: _resolve(caller, job_file, keys, own)), own, team)
-        with _Interruptions() as stop:
+        with Interruptions() as stop:
             ending = train_job(job, team, stop, caller)
             is_late = stop.reason == "SIGINT"
         tree, history = team.broadcast((caller.model, caller.metrics))
@@ -61,21 +61,29 @@ def train_as(
     raise Stopped(f"Stopped by {ending.reason}, with a checkpoint. The same call goes on.")
 
 
-def _resolve(
-    caller: Caller, job_file: FilePath | None, keys: Mapping[str, Any], own: type[OwnModel] | None
-) -> Job:
+def job_keys(
+    job_file: FilePath | None, keys: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A program's keywords as flags, and any `train` and `dev` data that is in memory."""
     flags = {key: _plain(value) for key, value in keys.items() if value is not None}
     flags |= {key: _as_text(flags[key]) for key in ("label", "input_columns") if key in flags}
-    if own is not None:
-        del flags["model"]
-    elif isinstance(flags.get("model"), type):
+    if isinstance(flags.get("model"), type):
         raise InputError("`model` is a class. Give a model's name, or an instance of a Structure.")
     if job_file is not None and not is_path(job_file):
         raise InputError("The first argument is a job file's path. Give data as train=...")
     given = {key: flags[key] for key in ("train", "dev") if not _are_paths(flags.get(key, ""))}
     for key in flags.keys() & {"train", "dev"} - given.keys():
         flags[key] = flags[key] if is_path(flags[key]) else list(map(os.fspath, flags[key]))
-    flags |= dict.fromkeys([*given, *caller.data], IN_MEMORY)
+    return flags | dict.fromkeys(given, IN_MEMORY), given
+
+
+def _resolve(
+    caller: Caller, job_file: FilePath | None, keys: Mapping[str, Any], own: type[OwnModel] | None
+) -> Job:
+    flags, given = job_keys(job_file, keys)
+    if own is not None:
+        del flags["model"]
+    flags |= dict.fromkeys(caller.data, IN_MEMORY)
     job = resolve_job(None if job_file is None else os.fspath(job_file), flags, own)
     if "out" not in job.given:
         if job.settings["time_budget"] is not None:

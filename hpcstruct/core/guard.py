@@ -14,11 +14,13 @@ MODEL = "model.h5"
 CHECKPOINT = "checkpoint.h5"
 PREVIOUS_CHECKPOINT = "checkpoint.previous.h5"
 METRICS = "metrics.jsonl"
+RESULTS, BEST_JOB, REPORT = "results.jsonl", "best.toml", "report.html"
+"""An experiment's files."""
 OWNER_FILE = ".owner"
 # A run is cleared in this order, so the newest checkpoint survives if that is interrupted.
 RUN_FILES = (MODEL, METRICS, PREVIOUS_CHECKPOINT, CHECKPOINT)
 
-_OWN_NAMES = {*RUN_FILES, OWNER_FILE, "tagger.h5", "jackknife.h5"}
+_OWN_NAMES = {*RUN_FILES, OWNER_FILE, "tagger.h5", "jackknife.h5", RESULTS, BEST_JOB}
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ELSEWHERE = "Write elsewhere"
 

@@ -11,9 +11,12 @@ ABSENT_MEANS: Tree = {
     "delay": 0,
     "dev_share": 0.0,
     "max_features": 0,
+    "normalise": False,
     "prune_from": 0,
     "refine_io": False,
     "shuffle_window": 0,
+    "single_subject": False,
+    "skip_unknown": False,
 }
 """By job key, the value under which today's code does what runs did before the key existed.
 

@@ -51,7 +51,7 @@ class Option:
     def check(self, value: Any, origin: str) -> Any:
         """Return `value` as this option's kind, or say what is wrong with it at `origin`."""
         if self.kind is dict and isinstance(value, str | list):
-            value = dict(map(_assignment, [value] if isinstance(value, str) else value))
+            value = dict(map(assignment, [value] if isinstance(value, str) else value))
         if self.takes_list and isinstance(value, list) and value:
             values = [replace(self, takes_list=False).check(each, origin) for each in value]
             return values if len(values) > 1 else values[0]
@@ -82,7 +82,7 @@ class Option:
         return None
 
 
-def _assignment(text: Any) -> tuple[str, Any]:
+def assignment(text: Any) -> tuple[str, Any]:
     """KEY=VALUE, with a value as in a job file or else as text. A bare name is a `model`."""
     key, sign, value = str(text).partition("=")
     if not sign:

@@ -6,4 +6,5 @@ LEARNERS = {
     "sgd": "learners.sgd:Sgd",
     "smd": "learners.smd:Smd",
     "lbfgs": "learners.lbfgs:Lbfgs",
+    "adam": "learners.adam:Adam",
 }

@@ -8,3 +8,8 @@ MODELS = {
     "lattice": "models.lattice.model:Lattice",
     "pipeline": "models.pipeline.model:Pipeline",
 }
+ENCODED_MODELS = {
+    "chain": "encoder.chain:EncodedChain",
+    "graph-parser": "encoder.parser:EncodedParser",
+}
+"""What takes a model's place under --encoder."""

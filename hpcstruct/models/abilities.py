@@ -8,6 +8,7 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.core.options import either
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.formats.text.layouts.documents import Document, Passage
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models import MODELS
 from hpcstruct.models.base import Model
@@ -98,6 +99,21 @@ class FixedLabelModel(Ability):
     ) -> Examples:
         """Examples whose predictions keep the `fixed` labels, or else those that `data` has."""
 
+    def render_kept(self, data: Any, predicted: Array) -> Any:
+        return self.render(data, predicted)
+
+
+class ConfidentModel(Ability):
+    action = "say how sure it is of each word's tag and arc"
+
+    @abstractmethod
+    def require_confidence(self) -> None:
+        """Refuse a model that was not calibrated."""
+
+    @abstractmethod
+    def confidences(self, examples: Examples, weights: Array) -> tuple[Array, Array]:
+        """The probability that each word is right, and that each whole sentence is."""
+
 
 class ExplainingModel(MarginalModel):
     action = "name the features behind a label"
@@ -111,6 +127,12 @@ class ExplainingModel(MarginalModel):
 
 class ChunkingModel(Ability):
     action = "find chunks"
+    span_calibration: list[float] | None = None
+    """The logistic regression from the logit of a chunk's probability to a truer one."""
+
+    def fit_span_calibration(self, data: Any, weights: Array) -> list[float] | None:
+        """The `span_calibration` that suits labelled `data`, or None if that cannot be told."""
+        return None
 
     @abstractmethod
     def require_chunks(self, asker: str) -> None:
@@ -151,7 +173,7 @@ class TagReadingModel(Ability):
     """The CoNLL-U columns that it reads, as its `input_columns` option chose them."""
 
 
-class StagedModel(Ability):
+class StagedModel(GrowingModel):
     """It is put together from other models, which a workflow trains."""
 
     action = "be trained in stages"
@@ -160,21 +182,36 @@ class StagedModel(Ability):
     def build(cls, data: Any, settings: Settings) -> tuple[Self, Examples]:
         raise InputError(f"A {cls.name} is trained in stages. Give the model of one stage instead.")
 
+    def grow(self, weights: Array, data: Any, settings: Settings) -> tuple[Self, Examples, Array]:
+        return *self.build(data, settings), weights
+
+    def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        raise TypeError("Its predictions are columns, which `predict_in_parts` gives.")
+
 
 class RawTextModel(Ability):
+    """`format` is that of running text, of untokenised lines, or of tokenised ones."""
+
     action = "split raw text into sentences and words"
 
     @abstractmethod
-    def raw_blocks(self, chunks: Iterator[str], waits: bool, weights: Array) -> Iterator[Any]:
+    def passages(
+        self,
+        chunks: Iterator[str],
+        waits: bool,
+        weights: Array,
+        format: str,
+        document: Document | None,
+    ) -> Iterator[Passage]:
         """Parts of a text that can be labelled apart. Unless it `waits`, none is held back."""
 
     @abstractmethod
-    def raw_as_conllu(self, block: Any, weights: Array, with_offsets: bool) -> list[str]:
-        """Each sentence's lines, without its `sent_id`."""
+    def tokenise(self, passages: list[Passage], weights: Array, format: str) -> Any:
+        """Something with a `sentence_count`, which can be written `as_conllu`."""
 
     @abstractmethod
-    def raw_as_lists(self, block: Any, weights: Array) -> list[list[Tree]]:
-        """Each sentence's words, as dicts of their fields and their offsets."""
+    def annotated(self, passages: list[Passage], weights: Array) -> list[list[list[Tree]]]:
+        """For each passage its sentences, whose words are dicts of their fields and offsets."""
 
 
 class DenseFeatureModel(Ability):

@@ -1,9 +1,10 @@
 """What a structure must provide to be trained, stored and applied."""
 
+import functools
 import inspect
 import tomllib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -72,6 +73,10 @@ class Model(ABC):
     def encode(self, data: Any) -> Examples:
         """Encode data for `predict`; its labels, if any, are not needed."""
 
+    def with_vectors(self, data: Any) -> Any:
+        """The data with the vectors of this model's encoder, if it has one."""
+        return data
+
     @abstractmethod
     def describe(self) -> str:
         """What is predicted from what, for the screen."""
@@ -111,6 +116,27 @@ class Model(ABC):
     @abstractmethod
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
         """Fill the examples' rows of `out`, int32 [sites, outputs]."""
+
+    def predict_in_parts(
+        self, examples: Examples, weights: Array, count: int, deal: Callable[[Any], list[Any]]
+    ) -> Any:
+        """What `score` and `render` take. `deal` does `count` tasks, and lists their results."""
+        offsets, ids = examples["offsets"], np.arange(len(examples["offsets"]) - 1, dtype=np.int32)
+        predicted = np.zeros((offsets[-1], self.outputs), np.int32)
+        if count == 1:
+            deal([lambda: self.predict(examples, ids, weights, predicted)])
+            return predicted
+        owners = np.empty(len(ids), np.int32)
+        owners[np.argsort(self.costs(examples), kind="stable")] = ids % count
+        sites = np.repeat(owners, np.diff(offsets))
+
+        def part(number: int) -> Array:
+            self.predict(examples, ids[owners == number], weights, predicted)
+            return predicted[sites == number]
+
+        for number, found in enumerate(deal([functools.partial(part, n) for n in range(count)])):
+            predicted[sites == number] = found
+        return predicted
 
     @abstractmethod
     def score(self, data: Any, predicted: Array) -> dict[str, float]:
@@ -171,6 +197,20 @@ class ProbabilisticModel(Model):
     @abstractmethod
     def add_gradient(self, examples: Examples, ids: Array, weights: Array, total: Array) -> float:
         """Add the examples' gradients to `total`, float64 [weight_count]; return their loss."""
+
+
+SHARD_EXAMPLES = 8
+"""A minibatch of a `DenseModel` is cut into shards of at most so many examples."""
+
+
+class DenseModel(Model):
+    """A model of layers, whose gradient touches most weights. Adam trains it."""
+
+    @abstractmethod
+    def gradient(
+        self, examples: Examples, ids: Array, weights: Array, seed: tuple[int, ...]
+    ) -> tuple[float, list[tuple[slice, Array]]]:
+        """The examples' summed loss, and parts of its float32 gradient. `seed` decides dropout."""
 
 
 def data_facts(model: Model, examples: Examples) -> Tree:

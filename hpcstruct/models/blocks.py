@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.formats.text.sentences.unknown import Blanks
 from hpcstruct.models.abilities import GrowingModel
 from hpcstruct.scoring.labels import total_scores
 
@@ -110,6 +111,11 @@ class BlockModel(GrowingModel):
 
         The settings include those of `choose_reading`.
         """
+
+    @classmethod
+    def blanks(cls, sample: Any, settings: Settings) -> Blanks | None:
+        """How to find the words that have no answer, which are left out. None keeps all."""
+        return None
 
     @classmethod
     def entries_per_site(cls, sample: Any, settings: Settings) -> float:

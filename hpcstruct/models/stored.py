@@ -9,11 +9,11 @@ import numpy as np
 from hpcstruct import __version__
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.table import load
-from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.crfsuite_model.file import is_crfsuite_model
 from hpcstruct.formats.hdf5 import read_tree
 from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.models import MODELS
+from hpcstruct.models import ENCODED_MODELS, MODELS
 from hpcstruct.models.abilities import MarginalModel
 from hpcstruct.models.base import Model
 
@@ -33,13 +33,12 @@ class StoredModel:
     tagger: "StoredModel | None" = None
     """What gave a parser that was trained with --jackknife its tags."""
 
-    def predict(self, data: Any) -> Array:
-        """Int32 [sites, outputs], on this rank alone."""
-        examples = self.model.encode(data)
-        predicted = np.zeros((examples["offsets"][-1], self.model.outputs), np.int32)
-        ids = np.arange(len(examples["offsets"]) - 1, dtype=np.int32)
-        self.model.predict(examples, ids, self.weights, predicted)
-        return predicted
+    def predict(self, data: Any) -> Any:
+        """On this rank alone."""
+        return self.predict_encoded(self.model.encode(data))
+
+    def predict_encoded(self, examples: Examples) -> Any:
+        return self.model.predict_in_parts(examples, self.weights, 1, lambda tasks: [tasks[0]()])
 
     def labels(self, data: Any) -> Column:
         """A tagger's prediction."""
@@ -90,11 +89,17 @@ def model_file(path: str) -> Path:
     return Path(path, "model.h5") if Path(path).is_dir() else Path(path)
 
 
-def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
+def read_model_tree(path: str, may_be_own: bool = False, with_arrays: bool = True) -> Tree:
+    """A path such as `model.h5/parser` names one stage of a pipeline."""
     file = model_file(path)
+    if file.parent.is_file():
+        whole = read_tree(file.parent, "model", with_arrays)
+        if file.name not in whole["structure"].get("models", ()):
+            raise bad_file(file.parent, f"it has no stage {file.name!r}", "Name the file alone")
+        return stage_tree(whole, file.name)
     if is_crfsuite_model(file):
         return load("models.sequences.chain.crfsuite:imported_tree")(file)
-    tree = read_tree(file, "model")
+    tree = read_tree(file, "model", with_arrays)
     name = tree["model"]
     if name.startswith(OWN_PREFIX) and not may_be_own:
         cause = f"this model is of a program's own structure, {name.removeprefix(OWN_PREFIX)!r}"
@@ -108,6 +113,17 @@ def read_model_tree(path: str, may_be_own: bool = False) -> Tree:
     return tree
 
 
+def stage_tree(pipeline: Tree, stage: str) -> Tree:
+    """One stage as a model of its own."""
+    tree, weights = dict(pipeline["structure"]["models"][stage]), pipeline["weights"]
+    own = slice(tree.pop("first"), tree.pop("end"))
+    return tree | {"weights": None if weights is None else weights[own]}
+
+
+def class_of(name: str, has_encoder: bool) -> type[Model]:
+    return load((MODELS | ENCODED_MODELS if has_encoder else MODELS)[name])
+
+
 def _fitting_tagger(file: Path, parser: Tree) -> Tree:
     tagger = read_tree(file, "model")
     label, own = tagger["training"]["settings"].get("label"), parser["training"]["settings"]
@@ -118,7 +134,8 @@ def _fitting_tagger(file: Path, parser: Tree) -> Tree:
 
 
 def model_of(tree: Tree) -> Model:
-    model = load(MODELS[tree["model"]])(tree["structure"])
+    model: Any = class_of(tree["model"], "encoder" in tree["structure"])(tree["structure"])
+    model.span_calibration = tree["training"].get("span_calibration")
     if temperature := tree["training"].get("temperature"):
         model.temperature = temperature
     return model

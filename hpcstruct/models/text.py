@@ -17,7 +17,41 @@ from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.base import Model
 from hpcstruct.models.blocks import Blocks
 
-KNOWLEDGE_OPTIONS = (
+TEXT_OPTIONS = (
+    Option(
+        "normalise",
+        bool,
+        True,
+        "read typographic marks as plain ones, and invisible characters as nothing",
+        is_fixed=True,
+    ),
+    Option(
+        "skip_unknown",
+        bool,
+        True,
+        "learn nothing from `_` in a partly filled column",
+    ),
+)
+SINGLE_SUBJECT = Option(
+    "single_subject",
+    bool,
+    True,
+    "give a head at most one subject and one object, if the treebank does",
+)
+ENCODER_OPTIONS = (
+    Option(
+        "encoder",
+        str,
+        None,
+        "a pretrained text encoder from Hugging Face, or its folder, such as "
+        "FacebookAI/xlm-roberta-base",
+        may_change=True,
+    ),
+    Option(
+        "device", str, "cpu", "where the encoder runs", choices=("cpu", "cuda"), may_change=True
+    ),
+)
+RESOURCE_OPTIONS = (
     Option(
         "vectors",
         Path,
@@ -50,15 +84,30 @@ class TextModel(Model):
         return open_unlabelled(path, settings.get("format"), settings.get("encoding"), plain)
 
     def render(self, data: Corpus, predicted: Array) -> str:
-        """A new tree takes away the old one's enhanced graph: its DEPS and its empty nodes."""
+        return _rendered(data, self.annotate(data, predicted))
+
+    def render_kept(self, data: Corpus, predicted: Array) -> str:
+        """A given value stays even if the model could not have predicted it."""
         columns = self.annotate(data, predicted)
-        if "head" not in columns or data.format != "conllu" or "deps" not in data.columns:
-            return data.render(columns)
-        return _EMPTY_NODE.sub("", data.render(columns | {"deps": Column.blank(len(predicted))}))
+        return _rendered(data, {n: with_given(c, data.columns[n]) for n, c in columns.items()})
 
     @abstractmethod
     def annotate(self, corpus: Corpus, predicted: Array) -> dict[str, Column]:
         """The predicted columns by name, from int32 [words, outputs]."""
+
+
+def _rendered(data: Corpus, columns: dict[str, Column]) -> str:
+    """A new tree takes away the old one's enhanced graph: its DEPS and its empty nodes."""
+    if "head" not in columns or data.format != "conllu" or "deps" not in data.columns:
+        return data.render(columns)
+    return _EMPTY_NODE.sub("", data.render(columns | {"deps": Column.blank(data.offsets[-1])}))
+
+
+def with_given(found: Column, given: Column, is_given: Array | None = None) -> Column:
+    """The `given` values where `is_given`, or else where they are not `_`; elsewhere `found`."""
+    is_given = given.ids_in(["_"]) < 0 if is_given is None else is_given
+    ids = np.where(is_given, given.ids + len(found.names), found.ids)
+    return Column(ids, found.names + given.names).mapped(str).renumbered()
 
 
 def label_names(blocks: Blocks, column_name: Callable[[Corpus], str], limit: int) -> list[str]:

@@ -4,16 +4,20 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hpcstruct.core.atomic import replacing
 from hpcstruct.core.errors import HpcstructError, InputError, bad_file
 from hpcstruct.core.guard import refuse_losses
 from hpcstruct.formats.grids.image_files import SUFFIXES
 from hpcstruct.formats.paths import expand, is_pattern
+from hpcstruct.formats.text.reading import LINES, PLAIN_TEXT, RAW_TEXT
 from hpcstruct.formats.text.sentences.corpus import counted
+from hpcstruct.formats.text.unlabelled import guess_formats
 from hpcstruct.models.stored import StoredModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.prediction.labelling import Request
@@ -22,6 +26,7 @@ RECEIPTS = ".hpcstruct-done"
 """The hidden folder, within the output's, that has a receipt for each output."""
 
 _FAILURES_SHOWN = 10
+_ENDING = re.compile(r"(?<=[^/])(\.[a-zA-Z]\w{0,5})??(\.(gz|bz2|xz))?$")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Task:
     output: Path
     receipt: Path
     size: int
+    reading: Mapping[str, Any]
+    """The fields of its `Request` that differ from file to file."""
 
     def read_receipt(self) -> dict[str, object]:
         try:
@@ -65,8 +72,12 @@ def is_many(given: list[str], output: str | None) -> bool:
     return bool(output and (os.path.isdir(output) or output.endswith(os.sep)))
 
 
-def plan_tasks(given: list[str], folder: str | None, model: Path) -> list[Task]:
-    """Each output has its input's path from the deepest folder that holds all the inputs."""
+def plan_tasks(given: list[str], request: Request, model: Path, takes_raw: bool) -> list[Task]:
+    """Each output has its input's path from the deepest folder that holds all the inputs.
+
+    For a model that `takes_raw` text, a text file is a document, and its output gets a new ending.
+    """
+    folder = request.output
     if not folder or folder == "-":
         raise InputError("Many files are written to a folder. Name one with -o.")
     if os.path.exists(folder) and not os.path.isdir(folder):
@@ -81,13 +92,22 @@ def plan_tasks(given: list[str], folder: str | None, model: Path) -> list[Task]:
     folders = [os.path.abspath(name) for name in given if os.path.isdir(name)]
     root = os.path.commonpath([*map(os.path.dirname, names), *folders])
     tasks: dict[str, Task] = {}
-    for path, name in names.items():
-        relative = Path(path).relative_to(root)
+    formats = [request.format] * len(names)
+    if takes_raw and request.format is None:
+        formats = guess_formats(list(names.values()), request.encoding or request.usual_encoding)
+    for (path, name), format in zip(names.items(), formats, strict=True):
+        relative, reading = Path(path).relative_to(root), {}
+        if takes_raw and format in (RAW_TEXT, LINES, PLAIN_TEXT, "jsonl"):
+            stem = _ENDING.sub("", relative.as_posix())
+            reading = {
+                "format": format,
+                "document": os.fsencode(stem).decode(errors="backslashreplace"),
+            }
+            relative = Path(stem + (".jsonl" if request.spans or request.n_best else ".conllu"))
         if relative.suffix.lower() in SUFFIXES:
             relative = relative.with_suffix(".png")  # Masks are PNG files.
-        task = Task(
-            name, Path(folder, relative), Path(folder, RECEIPTS, relative), os.path.getsize(path)
-        )
+        places = Path(folder, relative), Path(folder, RECEIPTS, relative)
+        task = Task(name, *places, os.path.getsize(path), reading)
         if (other := tasks.setdefault(os.path.realpath(task.output), task)) is not task:
             cause = f"the output of {name} would replace that of {other.input}"
             raise bad_file(task.output, cause, "Rename one of them")
@@ -123,14 +143,20 @@ def label_files(
 
     def is_finished(task: Task) -> bool:
         found = task.read_receipt()
-        if found.get("method") != method or found.get("input") != digest_of(task.input):
+        if found.get("method") != method | dict(task.reading) or found.get("input") != digest_of(
+            task.input
+        ):
             return False
         return found.get("output", "") == digest_of(task.output)
 
     def finish(task: Task, workers: Team) -> None:
         # The input's digest is taken first, so that a change during the work shows next time.
-        facts = {"method": method, "input": workers.on_root(lambda: _begin(task))}
-        label(dataclasses.replace(request, input=task.input, output=str(task.output)), workers)
+        facts = {
+            "method": method | dict(task.reading),
+            "input": workers.on_root(lambda: _begin(task)),
+        }
+        own = {"input": task.input, "output": str(task.output), **task.reading}
+        label(dataclasses.replace(request, **own), workers)
         workers.on_root(lambda: _write_receipt(task, facts | {"output": digest_of(task.output)}))
 
     own = team.together(lambda: [t for t in tasks[team.rank :: team.size] if not is_finished(t)])

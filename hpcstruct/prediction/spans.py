@@ -32,13 +32,19 @@ def spans_of(
     weights: Array,
     words: Sequence[str],
     text: str,
+    in_document: Sequence[tuple[int, int] | None] = (),
 ) -> list[Tree]:
-    """`words` are those of the sentence, which must occur in `text`, or empty if it has none."""
+    """`words` are those of the sentence, which must occur in `text`, or empty if it has none.
+
+    Offsets are into `text`, unless the words' places `in_document` are known.
+    """
     places, spans = locate(words, text) or [], model.chunks(examples, example, weights)
     for span in spans if places else ():
         first, end = span["word_start"], span["word_end"]
         start, stop = places[first][0], places[end - 1][1]
         span |= {"words": list(words[first:end]), "text": text[start:stop]}
+        if in_document and (opening := in_document[first]) and (closing := in_document[end - 1]):
+            start, stop = opening[0], closing[1]
         span |= {"start": start, "end": stop}
     return spans
 

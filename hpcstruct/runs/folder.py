@@ -148,12 +148,15 @@ class RunFolder:
             return None
 
     def write_metrics(self, lines: list[dict[str, Any]]) -> None:
-        text = "".join(json.dumps(line) + "\n" for line in lines).encode()
+        self.write_text(METRICS, "".join(json.dumps(line) + "\n" for line in lines))
+
+    def write_text(self, name: str, text: str) -> None:
+        data = text.encode(errors="surrogateescape")
         with contextlib.suppress(OSError):
-            if (self.path / METRICS).read_bytes() == text:
+            if (self.path / name).read_bytes() == data:
                 return  # a finished run can then be repeated on a full disk
-        with self._replacing(METRICS) as file:
-            file.write(text)
+        with self._replacing(name) as file:
+            file.write(data)
 
     def clear(self) -> None:
         """Remove the run's own files, and nothing else."""

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.formats.text.sentences.keys import key_of
-from hpcstruct.scoring.labels import Ratios, per_cent, ratio, total_scores
+from hpcstruct.formats.text.sentences.unknown import unknown_cells, whole_sentences
+from hpcstruct.scoring.labels import Ratios, per_cent, ratio
 
 _UNIVERSAL_FEATURES = frozenset(
     "Abbr Animacy Aspect Case Definite Degree Evident Foreign Gender Mood NumType Number Person "  # noqa: SIM905
@@ -15,13 +16,15 @@ COLUMN_SCORES = {"upos": "upos", "xpos": "xpos", "feats": "ufeats", "lemma": "le
 """The name of each column's score."""
 
 
-def column_scores(gold: Mapping[str, Column], predicted: Mapping[str, Column]) -> dict[str, float]:
-    """For the columns that both have, of the same words."""
-    return {
-        score: per_cent(right_values(name, gold[name], predicted[name]))
-        for name, score in COLUMN_SCORES.items()
-        if name in predicted and gold[name].names != ["_"]
-    }
+def column_scores(gold: Corpus, predicted: Mapping[str, Column]) -> dict[str, float]:
+    """For the columns that both have, of the same words. Tags that are unknown do not count."""
+    scores = {}
+    for name, score in COLUMN_SCORES.items():
+        if name in predicted and gold.columns[name].names != ["_"]:
+            is_right = right_values(name, gold.columns[name], predicted[name])
+            is_known = ~unknown_cells(gold, name) | (name == "lemma")
+            scores[score] = per_cent(is_right[is_known])
+    return scores
 
 
 def right_values(name: str, gold: Column, found: Column, partners: Array | None = None) -> Array:
@@ -44,20 +47,22 @@ def _universal(feats: Column) -> Column:
     return feats.mapped(kept)
 
 
-def attachment_scores(
-    gold_heads: Array, gold_deprels: Column, heads: Array, deprels: Column
-) -> dict[str, float]:
-    return total_scores([attachment_ratios(gold_heads, gold_deprels, heads, deprels)])
+def tree_ratios(treebank: Corpus, heads: Array, deprels: Column) -> Ratios:
+    """`uas` and `las`. Punctuation counts, and a relation's subtype after a colon does not.
 
-
-def attachment_ratios(
-    gold_heads: Array, gold_deprels: Column, heads: Array, deprels: Column
-) -> Ratios:
-    """`uas` and `las`. Punctuation counts, and a relation's subtype after a colon does not."""
-    gold, found = without_subtypes(gold_deprels), without_subtypes(deprels)
-    right_head = gold_heads == heads
-    right_relation = found.ids_in(gold.names) == gold.ids
-    return {"uas": ratio(right_head), "las": ratio(right_head & right_relation)}
+    Sentences without a whole tree do not count, and in `las` neither do words without a relation.
+    """
+    has_tree = whole_sentences(treebank, ~treebank.is_unknown("head"))
+    if has_tree.any() and not has_tree.all():
+        treebank = treebank.select(["head", "deprel"]).taken(has_tree[treebank.offsets[:-1]])
+        heads, deprels = heads[has_tree], deprels.taken(has_tree)
+    gold, found = without_subtypes(treebank.columns["deprel"]), without_subtypes(deprels)
+    right_head, is_known = treebank.heads() == heads, ~treebank.is_unknown("deprel")
+    is_right = right_head & (found.ids_in(gold.names) == gold.ids)
+    return {
+        "uas": ratio(right_head),
+        "las": ratio(is_right[is_known] if is_known.any() else is_right),
+    }
 
 
 def without_subtypes(deprels: Column) -> Column:

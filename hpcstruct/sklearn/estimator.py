@@ -109,7 +109,9 @@ class CRF(BaseEstimator):
             warnings.warn(
                 _IDLE_RANKS.format(settings["batch_size"], ranks, 8 * ranks), stacklevel=2
             )
-        caller = Caller({"train": data}, wants_last_epoch=True, dev_facts=label_counts)
+        caller = Caller(
+            {"train": data}, wants_last_epoch=True, dev_facts=label_counts, calibrates_spans=False
+        )
         if X_dev is not None:
             caller.data["dev"] = self._dataset("X_dev", X_dev, y_dev)
         predictor = _train(caller, settings, ranks)

@@ -30,7 +30,11 @@ def write_sequences(folder: Path, key: str, data: Corpus) -> None:
 
 
 def main(argv: list[str], team: Team) -> int:
-    folder, caller, settings = Path(argv[0]), Caller(dev_facts=label_counts), {}
+    folder, caller, settings = (
+        Path(argv[0]),
+        Caller(dev_facts=label_counts, calibrates_spans=False),
+        {},
+    )
     if team.is_root:
         caller.wants_last_epoch, settings = json.loads((folder / SETTINGS).read_text())
         threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -39,6 +39,7 @@ class Block(NamedTuple):
     words: int
     digest: int
     has_values: bool
+    left_out: int = 0
     lines_before: int = 0
     """The lines of its file that precede the range in which it lies."""
     first_sentence: int = 0
@@ -58,10 +59,12 @@ def read_blocks(key: str, division: Division, scratch: Scratch, dealer: Dealer) 
         blocks = [Block(*fields) for fields in saved["blocks"]]
         for data in source.blocks(part, division.characters, division.words, saved["last_line"]):
             has_values = data.attributes is not None and len(data.attributes.values) > 0
-            sizes = len(data), int(data.offsets[-1]), data.digest(), has_values
+            sizes = len(data), int(data.offsets[-1]), data.digest(), has_values, data.left_out
             blocks.append(Block(f"{name}.{len(blocks)}", *sizes))
             scratch.put_tree(blocks[-1].name, packed(data))
-            if len(blocks) > 1 and len(part) == 1:  # A packed file may have thousands.
+            if (
+                len(blocks) > 1 and len(part) == 1 and len(data)
+            ):  # A packed file may have thousands.
                 last_line = data.line_of(-1)
                 scratch.put_tree(f"{name}.read", {"blocks": blocks, "last_line": last_line})
                 dealer.progress.count(sum(block.words for block in blocks), "words")
@@ -78,13 +81,15 @@ def read_blocks(key: str, division: Division, scratch: Scratch, dealer: Dealer) 
             blocks.append(Block(*fields)._replace(lines_before=lines, first_sentence=sentences))
             sentences += blocks[-1].sentences
         lines += done["lines"]
+    dealer.team.raise_together(None if sentences else source.no_answers())
     return blocks
 
 
 def fingerprint(blocks: list[Block], format: str) -> Tree:
     sizes = sum(block.sentences for block in blocks), sum(block.words for block in blocks)
     digest = joined_fingerprint([(block.sentences, block.digest) for block in blocks])
-    return {"digest": digest, "description": describe_size(format, *sizes), "examples": sizes[0]}
+    found = {"digest": digest, "description": describe_size(format, *sizes), "examples": sizes[0]}
+    return found | {"left_out": sum(block.left_out for block in blocks)}
 
 
 def too_few_to_share(path: str, sentences: int, share: float) -> InputError:
@@ -108,7 +113,7 @@ class StoredBlocks(Blocks):
         self._store, self._dealer, self._share, self._is_dev = scratch, dealer, share, is_dev
         self._has_values = any(block.has_values for block in blocks)
         self._load = functools.lru_cache(1)(self._loaded)
-        self._blocks = blocks
+        self._blocks = blocks = [block for block in blocks if block.sentences]
         self.check_features: Callable[[int], object] = int
         self.site_count = sum(block.words for block in blocks)
         self.example_count = total = sum(block.sentences for block in blocks)

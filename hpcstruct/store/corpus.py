@@ -88,7 +88,7 @@ class CorpusStore:
                 if team.is_root:
                     self._folder.mkdir(parents=True, exist_ok=True)
             is_seen = team.sees(self._folder)
-        for place in (0, -1):
+        for place in (0, -1) if self.recipe.files else ():
             path, size = self.recipe.files[place], self.recipe.stamps[place][1]
             is_seen = is_seen and os.access(path, os.R_OK) and os.path.getsize(path) == size
         return all(team.gather_to_all(is_seen))

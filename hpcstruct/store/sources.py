@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.formats.text.layouts.columns import keep_empty_columns
 from hpcstruct.formats.text.layouts.conll import declared_columns
@@ -20,6 +22,7 @@ from hpcstruct.formats.text.scanning.decoding import (
 )
 from hpcstruct.formats.text.sentences.corpus import Corpus, counted
 from hpcstruct.formats.text.sentences.origin import describe_paths
+from hpcstruct.formats.text.sentences.unknown import Blanks
 
 SAMPLE_CHARACTERS = 1 << 18
 _PACKED_BYTES = 1 << 20
@@ -32,6 +35,8 @@ class Stretch(NamedTuple):
 
     path: str
     span: Span | None = None
+    sentences: range | None = None
+    """In place of those, a part of the source's `table`."""
 
 
 class Sample:
@@ -82,13 +87,20 @@ class Source:
     """The number of columns, if they are known by their places."""
     aliases: Mapping[str, str]
     layout: Layout | None
+    blanks: Blanks | None
+    table: Corpus | None = None
+    """Sentences that are in memory, in place of any files."""
 
     @property
     def path(self) -> str:
-        return describe_paths(self.files)
+        return describe_paths(self.files) if self.table is None else self.table.path
 
     def parts(self, lengths: list[float], characters: float) -> list[list[Stretch]]:
         """Runs of small files and ranges of large ones, with about so many characters each."""
+        if self.table is not None:
+            total, count = len(self.table), max(round(lengths[0] / characters), 1)
+            cuts = sorted({total * part // count for part in range(count + 1)})
+            return [[Stretch("", None, range(*ends))] for ends in itertools.pairwise(cuts)]
         parts: list[list[Stretch]] = []
         room = 0.0
         for path, length in zip(self.files, lengths, strict=True):
@@ -132,6 +144,9 @@ class Source:
 
     def _extracts(self, stretch: Stretch, characters: float, done: int = 0) -> Iterator[Corpus]:
         """A file is read as the sample was, unless it names its columns or does not fit that."""
+        if self.table is not None and (wanted := stretch.sentences) is not None:
+            yield self.table.taken(np.isin(np.arange(len(self.table)), wanted))
+            return
         start = TextSource(stretch.path, self.format, self.encoding, layout=self.layout)
         if not declared_columns(start.sample):
             extracts = self._parts(stretch, start, characters, done)
@@ -163,7 +178,7 @@ class Source:
         self, stretch: Stretch, start: TextSource, characters: float, done: int = 0
     ) -> Iterator[Corpus]:
         """`start` is the file, opened at its beginning."""
-        path, span = stretch
+        path, span, _ = stretch
         if span is not None:
             chunks = read_chunks(path, self.encoding, span=span)
             start = TextSource(path, self.format, None, chunks, start.layout, span.first_line)
@@ -183,7 +198,17 @@ class Source:
             if name not in data.columns:
                 cause = f"there is no column {name}, which the files before it have"
                 raise data.refusal(0, cause, "Name only files with the same columns")
+        data = data.select(self.columns, data.has_trees)
+        data = self.blanks.known_part(data) if self.blanks else data
         return data.select(self.columns, self.has_trees)
+
+    def no_answers(self) -> InputError:
+        """For a corpus that is empty once the words without an answer are left out."""
+        if self.has_trees:
+            cause = "no sentence has a whole tree: HEAD is missing"
+            return bad_file(self.path, cause, "Give each word of some sentences a head")
+        cause = f"there are no labels in column {self.blanks and self.blanks.names[0]}"
+        return bad_file(self.path, cause, "Give labelled data, or choose its column with --label")
 
     def _cut(self, path: str, count: int) -> list[Stretch]:
         """A packed file cannot be entered in the middle, and UTF-16 has other line ends."""

@@ -1,27 +1,38 @@
-"""What a finished run fits on its dev data: a temperature, and a recogniser's entity bias."""
+"""What a finished run fits on its dev data: a temperature, an entity bias, and spans' odds."""
+
+import copy
 
 from hpcstruct.core.types import Array, Settings, Tree
-from hpcstruct.models.abilities import BalancingModel
+from hpcstruct.models.abilities import BalancingModel, ChunkingModel, MarginalModel
 from hpcstruct.models.base import Model
 from hpcstruct.models.stored import needs_temperature
 from hpcstruct.mpi.team import Team
 from hpcstruct.training.data.dev import Dev
 
+_SAMPLED_WORDS = 20_000
 
-def calibration_of(dev: Dev, weights: Array, settings: Settings, scores: dict[str, float]) -> Tree:
+
+def calibration_of(
+    dev: Dev, weights: Array, settings: Settings, scores: dict[str, float], with_spans: bool
+) -> Tree:
     """On one rank: entries for the model's `training`. `scores` are the dev scores of `weights`."""
-    model, fitted, alone = dev.model, {}, Team()
+    model, alone = copy.copy(dev.model), Team()
+    fitted: Tree = {}
     if needs_temperature(model, settings):
-        fitted["temperature"] = model.fit_temperature(dev.data(0), weights)
+        fitted["temperature"] = model.fit_temperature(dev.sample(_SAMPLED_WORDS), weights)
     # Without a temperature, a large-margin learner's scores have no known scale.
     temperature = fitted.get("temperature", 1.0)
-    is_wanted = "f1" in scores and settings.get("balance_recall")
-    if not is_wanted or not isinstance(model, BalancingModel) or temperature is None:
+    if "f1" not in scores or temperature is None or not isinstance(model, MarginalModel):
         return fitted
-    bias = model.fit_entity_bias(weights, lambda tried: dev.tallies(tried, alone), temperature)
-    if not bias:
-        return fitted
-    return fitted | {"entity_bias": bias, "dev": dev.score(model.with_bias(weights, bias), alone)}
+    model.temperature = temperature
+    if isinstance(model, BalancingModel) and settings["balance_recall"]:
+        bias = model.fit_entity_bias(weights, lambda tried: dev.tallies(tried, alone), temperature)
+        if bias:
+            weights = model.with_bias(weights, bias)
+            fitted |= {"entity_bias": bias, "dev": dev.score(weights, alone)}
+    if isinstance(model, ChunkingModel) and with_spans:
+        fitted["span_calibration"] = model.fit_span_calibration(dev.sample(_SAMPLED_WORDS), weights)
+    return fitted
 
 
 def calibrated_weights(model: Model, weights: Array, calibration: Tree) -> Array:

@@ -27,6 +27,11 @@ class Caller:
     """Further entries for `model.h5`."""
     dev_facts: Callable[[Any, Any, Array], Tree] | None = None
     """From the model, the dev data and its predictions to more entries for an epoch's metrics."""
+    calibrates_spans: bool = True
+    encodings: tuple[Tree, str] | None = None
+    """A cache in which runs share their encoded corpus, and the name of this run's data."""
+    spare_folder: str = ""
+    """Where a run without a folder of its own keeps an encoder's vectors."""
     progress: Progress | None = None
     """Takes the place of the job's own screen, on every rank."""
     model: Tree | None = None

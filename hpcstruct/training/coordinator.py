@@ -45,6 +45,7 @@ class Coordinator:
         self._out, self._is_fresh = job.settings["out"], job.settings["fresh"]
         checkpoint = checkpoint_of(job, folder)
         self.inputs = Inputs(job, checkpoint, caller.data, progress, caller.fingerprints)
+        self.inputs.encodings = caller.encodings
 
     def earlier_ending(self) -> Ending | None:
         """The ending of a run that had finished before this command began."""
@@ -92,6 +93,7 @@ class Coordinator:
         size *= self._out is not None
         keeps_last = self._caller.wants_last_epoch
         self.saver = Saver(self._folder, self.inputs, model, size, keeps_last, dev)
+        self.saver.calibrates_spans = self._caller.calibrates_spans
         self.saver.saves_at_end = not self._caller.stores_model
         self.saver.extras = self._caller.extras
 

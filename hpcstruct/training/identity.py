@@ -13,6 +13,7 @@ from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.migrations import migrated
 from hpcstruct.core.options import flag_of
 from hpcstruct.core.types import Examples, Tree
+from hpcstruct.formats.paths import expand
 from hpcstruct.formats.text.scanning.decoding import open_bytes, read_text
 from hpcstruct.models.abilities import GrowingModel, having
 from hpcstruct.models.base import ANCHOR, Model
@@ -28,11 +29,16 @@ def file_fingerprints(job: Job) -> Tree:
     files = {key: job.settings[key] for key in _file_keys(job) - {"warm_start"}}
     for stage in (key for key, option in job.options.items() if option.kind is dict):
         table = job.settings[stage] or {}
-        files |= {f"{stage} {key}": table[key] for key in table.keys() & catalogue.file_keys()}
+        files |= {
+            f"{stage} {key}": table[key] for key in table.keys() & {"dev", *catalogue.file_keys()}
+        }
     found = {}
     for key, named in files.items():
-        if named is not None:
+        if isinstance(named, str) and named.lower().startswith("misc:"):  # A column, not a file.
+            found[key] = {"digest": named, "description": named}
+        elif named is not None:
             paths, digest = np.atleast_1d(named).tolist(), hashlib.sha256()
+            paths = expand(paths) if key in ("entities", "recogniser dev") else paths
             for path in paths:
                 if key == "template":
                     digest.update(read_text(path, job.settings["encoding"]).strip().encode())
@@ -50,7 +56,11 @@ def continued(job: Job, checkpoint: Tree) -> Job:
     A setting that neither command chose keeps its old value, though its default has moved.
     """
     old, chosen = checkpoint["settings"], job.given | set(checkpoint["given"])
-    if "learner" not in chosen and all(job.settings[k] == old[k] for k in ("model", "parallel")):
+    if (
+        "learner" not in chosen
+        and all(job.settings[k] == old[k] for k in ("model", "parallel"))
+        and bool(job.settings.get("encoder")) == bool(old.get("encoder"))
+    ):
         job = with_learner(job, old["learner"])
     settings = dict(job.settings)
     if all(settings[key] == old[key] for key in PARTS):
@@ -63,6 +73,10 @@ def continued(job: Job, checkpoint: Tree) -> Job:
             settings[key] = old[key]
         elif settings[key] != old[key]:
             differences.append(f"{flag_of(key)} was {old[key]} and is now {settings[key]}")
+    if bool(settings.get("encoder")) != bool(old.get("encoder")):
+        differences.append(
+            f"--encoder was {old.get('encoder')} and is now {settings.get('encoder')}"
+        )
     _refuse(job, differences)
     return dataclasses.replace(job, settings=settings, given=frozenset(chosen))
 

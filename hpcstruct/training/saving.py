@@ -32,7 +32,7 @@ class Saver:
     refuses a folder that has a model but no checkpoint.
     """
 
-    saves_at_end = True
+    saves_at_end = calibrates_spans = True
     extras: Mapping[str, Tree] = MappingProxyType({})
     """Further entries for `model.h5`."""
 
@@ -142,5 +142,7 @@ class Saver:
         dev, settings, weights = self._dev, self._job.settings, self._best_weights
         is_due = self._fitted is None and self.history.reason_to_finish(settings)
         if is_due and dev is not None and weights is not None:
-            self._fitted = calibration_of(dev, weights, settings, self.history.best_scores)
+            self._fitted = calibration_of(
+                dev, weights, settings, self.history.best_scores, self.calibrates_spans
+            )
         return self._fitted or {}

@@ -1,23 +1,27 @@
 """What a run of a workflow will cost, from a brief trial of it."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hpcstruct.formats.text.sentences.corpus import Corpus
+from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.learners.base import BatchLearner
 from hpcstruct.learners.gradient import FEATURE_GAINS
+from hpcstruct.models.base import SHARD_EXAMPLES, DenseModel
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.models.stored import StoredModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.training.data.gains import first_gains
 from hpcstruct.training.data.preparation import check_weight_count
-from hpcstruct.training.job.job import Job, with_batch_for
+from hpcstruct.training.job.job import Job, sized_for
 from hpcstruct.training.sizing.estimate import Loading, Needs, Sizes, idle_bytes
 from hpcstruct.training.sizing.planning import epoch_seconds
 from hpcstruct.workflows.schedule import Cost
 
 TRIAL_WORDS, TRIAL_SECONDS = 2000, 0.02
+_TRIAL_GRIDS = 4
 _STEP_SECONDS = 0.0005
 """What a step's messages and Python cost on several ranks."""
 _UPDATE_SHARE = 0.1
@@ -25,14 +29,16 @@ _WORD_SECONDS, _ENTRY_SECONDS = 3e-6, 1e-7
 """Preparing, encoding and storing: for each word, and for each of its listed features."""
 
 
-def cost_of(job: Job, train: Corpus, dev: Corpus | None) -> Cost:
+def cost_of(job: Job, train: Any, dev: Any) -> Cost:
     """Train on a sample for a few steps, on this rank. What the job would refuse is refused.
 
     A parser's survey is quick and has limits that depend on the data, so it sees all of it.
     """
-    job, words = with_batch_for(job, len(train)), int(train.offsets[-1])
+    job = sized_for(job, len(train))
     settings, model_class = job.settings, job.model_class
-    assert issubclass(model_class, BlockModel)
+    if not issubclass(model_class, BlockModel):
+        return _cost_of_grids(job, train)
+    words = int(train.offsets[-1])
     count = max(int(np.searchsorted(train.offsets, TRIAL_WORDS)), settings["batch_size"])
     is_sampled = np.arange(len(train)) % max(len(train) // count, 1) == 0
     sample = train if model_class.learns_trees else train.taken(is_sampled)
@@ -55,7 +61,20 @@ def cost_of(job: Job, train: Corpus, dev: Corpus | None) -> Cost:
     memory = needs.memory(sizes) - idle_bytes(Team())
     if issubclass(job.learner_class, BatchLearner):  # Its sums would depend on the ranks.
         return Cost(setup, epoch * settings["epochs"], memory=memory)
+    if issubclass(model_class, DenseModel):
+        shards = math.ceil(settings["batch_size"] / SHARD_EXAMPLES)
+        return Cost(setup, epoch * settings["epochs"], _UPDATE_SHARE, shards, memory)
     steps = len(train) / settings["batch_size"]
     serial = min(_UPDATE_SHARE + steps * _STEP_SECONDS / epoch, 1)
     in_flight = settings["batch_size"] * (1 + settings.get("delay", 0))
     return Cost(setup, epoch * settings["epochs"], serial, max(in_flight // 2, 1), memory)
+
+
+def _cost_of_grids(job: Job, train: Any) -> Cost:
+    sample = train.taken(np.arange(len(train)) < _TRIAL_GRIDS)
+    model, examples = job.model_class.build(sample, job.settings)
+    gains = {FEATURE_GAINS: first_gains(model, examples, job.settings)}
+    epoch = epoch_seconds(job, model, examples, gains, TRIAL_SECONDS) * len(train) / len(sample)
+    ranks = 1 if issubclass(job.learner_class, BatchLearner) else job.settings["batch_size"]
+    memory = array_bytes(examples) * len(train) / len(sample) + model.scratch_bytes(examples)
+    return Cost(0, epoch * job.settings["epochs"], _UPDATE_SHARE, ranks, memory)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,7 +35,10 @@ def jackknife(job: Job, team: Team, stop: StopRequest, caller: Caller) -> Job:
     chosen = team.broadcast(team.on_root(lambda: tagged_columns(job)))
     settings = job.settings | {"input_columns": chosen}
     job = replace(job, settings=settings, given=job.given | {"input_columns"})
-    with opened(job, team, stop, caller, _WORK) as work:
+    with opened(
+        job, team, stop, caller, _WORK, f"Tagging the data of {job.model_class.name}"
+    ) as work:
+        work = work.read(job, caller)
         stages = team.together(lambda: tagger_stages(work.job.settings, work.train, work.dev))
         record = team.on_root(lambda: _record(work))
         train_stages(stages, work, record, "jackknife")
@@ -114,7 +118,10 @@ def _is_same(saved: Tree, digest: str, work: Opened) -> bool:
         return saved["digest"] == digest
     # Format version 2 took its digest otherwise.
     settings = work.job.settings
-    facts = [work.train.fingerprint(), _column(settings), settings["jackknife"], settings["seed"]]
+    whole, (path, *others) = work.train, work.train.origin.paths
+    if not others and os.path.isfile(path) and not settings["dev_share"]:
+        whole = work.job.model_class.read(path, settings)
+    facts = [whole.fingerprint(), _column(settings), settings["jackknife"], settings["seed"]]
     return saved["digest"] == hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 

@@ -6,19 +6,32 @@ from hpcstruct.core.options import either
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Tree
 from hpcstruct.learners import LEARNERS
-from hpcstruct.models import MODELS
+from hpcstruct.models import ENCODED_MODELS, MODELS
 from hpcstruct.models.pipeline.model import Pipeline
-from hpcstruct.models.text import KNOWLEDGE_OPTIONS
+from hpcstruct.models.stored import class_of
+from hpcstruct.models.text import RESOURCE_OPTIONS
 from hpcstruct.training.history import DEV_IS_TRAINING
 from hpcstruct.training.job import catalogue
 from hpcstruct.training.job.job import Job
+from hpcstruct.workflows.entities import READING_KEYS
 
 _TAGGERS, _PARSERS = ["beam-tagger", "chain"], ["beam-parser", "graph-parser"]
 _FIXED_KEYS = {"train", "dev", "dev_share", "out", "format", "encoding", "encoded", "fresh"}
 _FIXED_KEYS |= {"label", "jackknife", "warm_start", "time_budget", "select_features"}
-_FIXED_KEYS |= {"unknown_label"}
+_FIXED_KEYS |= {"unknown_label", "encoder", "device"}
 """No stage may have its own value of these."""
 _OWN_KEYS = _FIXED_KEYS | {"model"} | {option.name for option in Pipeline.options}
+_ENCODED = ("tagger", "recogniser", "parser")
+_DENSE_KEYS = {
+    "encoder",
+    "normalise",
+    "epochs",
+    "patience",
+    "batch_size",
+    "seed",
+    "checkpoint_every",
+}
+"""Of the job's own keys, only these concern a stage on an encoder."""
 _NOTES = ("kept_features", DEV_IS_TRAINING)
 """What a run adds to its settings that is no job key."""
 
@@ -27,13 +40,25 @@ def stage_keys(job: Job) -> dict[str, Tree]:
     """Each stage's job keys: its own over the job's, over those that were tuned for it."""
     settings, passed = job.settings, job.given - (_OWN_KEYS - {"encoded"})
     shared = {key: settings[key] for key in passed if settings[key] is not None}
-    files = {each.name: settings[each.name] for each in KNOWLEDGE_OPTIONS if settings[each.name]}
+    shared |= {"normalise": settings["normalise"]}
+    files = {each.name: settings[each.name] for each in RESOURCE_OPTIONS if settings[each.name]}
     keys = {}
     for stage, tuned in Pipeline.preset()["stages"].items():
-        chosen = (files if stage in ("guide", "tagger") else {}) | shared | (settings[stage] or {})
-        is_replaced = chosen.get("model", tuned["model"]) != tuned["model"]
-        keys[stage] = chosen if is_replaced else tuned | chosen
-        _check_keys(stage, keys[stage]["model"], settings[stage] or {})
+        own = settings[stage] or {}
+        if stage == "caseless":
+            own = (settings["segmenter"] or {}) | own
+        model = own.get("model", tuned["model"])
+        if settings["encoder"] and stage in _ENCODED and model in ENCODED_MODELS:
+            tuned = {key: tuned[key] for key in tuned.keys() & {"model", "tag_scheme"}}
+            chosen = {"encoder": settings["encoder"]} | shared | own
+            chosen = {key: chosen[key] for key in chosen if key in own or key in _DENSE_KEYS}
+        else:
+            chosen = (files if stage in ("guide", "tagger", "recogniser") else {}) | shared | own
+        chosen = (
+            {"single_subject": settings["single_subject"]} if stage == "parser" else {}
+        ) | chosen
+        keys[stage] = chosen if model != tuned["model"] else tuned | chosen
+        _check_keys(stage, model, own)
     return keys
 
 
@@ -44,7 +69,9 @@ def training_settings(tree: Tree) -> Tree:
         return settings
     learner = load(LEARNERS[settings["learner"]])
     parts = [learner, catalogue.strategy_for(learner, settings["parallel"])]
-    parts += [load(MODELS[tree["model"]])] if tree["model"] in MODELS else []
+    parts += (
+        [class_of(tree["model"], "encoder" in tree["structure"])] if tree["model"] in MODELS else []
+    )
     options = [*catalogue.JOB_OPTIONS, *(option for part in parts for option in part.options)]
     # The last two concern one command, and not its model.
     settings = migrated(settings, options) | {"fresh": False, "time_budget": None}
@@ -66,6 +93,8 @@ def _by_stage(settings: Tree, state: Tree) -> Tree:
 
 
 def _fixed_keys(stage: str) -> set[str]:
+    if stage == "recogniser":
+        return (_FIXED_KEYS | {"input_columns"}) - set(READING_KEYS)
     return _FIXED_KEYS if stage == "parser" else _FIXED_KEYS | {"input_columns"}
 
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 from hpcstruct.training.caller import IN_MEMORY, Caller
 from hpcstruct.training.history import describe_scores, scored_on
-from hpcstruct.training.job.job import Job, resolve_job, with_batch_for
+from hpcstruct.training.job.job import Job, resolve_job, sized_for
 from hpcstruct.training.run import run_job
 from hpcstruct.workflows.execution import Step
 from hpcstruct.workflows.results import Results
@@ -24,6 +25,13 @@ from hpcstruct.workflows.schedule import Cost, Vertex
 
 Found = Mapping[str, Tree]
 """The results of the stages that a stage needs, by name."""
+
+_UNITS = {
+    "segmenter": "units",
+    "caseless": "units",
+    "splitter": "letters",
+    "lemmatiser": "distinct words",
+}
 
 
 class Material(NamedTuple):
@@ -70,26 +78,43 @@ class Stage:
         vertex = Vertex(self.name, self.kind, self.needs, cost)
         return Step(vertex, self.title, functools.partial(self._train, results, notes))
 
-    def _train(
-        self, results: Results, notes: Tree, team: Team, stop: StopRequest, screen: Progress
-    ) -> str:
-        data = team.on_root(lambda: self.prepare({name: results.get(name) for name in self.needs}))
-        caller = Caller(stores_model=True, fingerprints={}, progress=screen)
+    def train(
+        self,
+        found: Found,
+        folder: Path | None,
+        notes: Tree,
+        team: Team,
+        stop: StopRequest,
+        caller: Caller,
+    ) -> Material | None:
+        """Collective. Rank 0 has what was `found`, and gets the data and the `caller`'s model."""
+        data, caller.fingerprints = team.on_root(lambda: self.prepare(found)), {}
         if data is not None:
             caller.data = {"train": data.train} | ({} if data.dev is None else {"dev": data.dev})
-        job, folder = self.job(), results.folder(self.name)
-        own = notes | {"out": folder and str(folder), "dev": IN_MEMORY}
+        job, own = self.job(), notes | {"out": folder and str(folder), "dev": IN_MEMORY}
         if not team.broadcast("dev" in caller.data):
             own |= {"dev": None, "patience": 0}
         ending = run_job(replace(job, settings=job.settings | own), team, stop, caller)
         if not ending.is_finished:
             raise Stopped(ending.reason)
+        return data
+
+    def _train(
+        self, results: Results, notes: Tree, team: Team, stop: StopRequest, screen: Progress
+    ) -> str:
+        found = team.on_root(lambda: {name: results.get(name) for name in self.needs}) or {}
+        caller = Caller(stores_model=True, progress=screen)
+        data = self.train(found, results.folder(self.name), notes, team, stop, caller)
 
         def store() -> str:
             assert caller.model is not None and data is not None
             results.put(self.name, data.keep(caller.model) | {"metrics": caller.metrics})
+            unknown = data.train.unknown.get("label", np.zeros(0, bool)).sum()
+            used = (
+                f"learnt from {data.train.offsets[-1] - unknown:,} {_UNITS.get(self.kind, 'words')}"
+            )
             scores = describe_scores(caller.model["training"]["dev"])
-            return scores and f"{scored_on(own)} {scores}"
+            return f"{used}, {scored_on(notes)} {scores}" if scores else used
 
         return team.on_root(store) or ""
 
@@ -139,9 +164,9 @@ def _without_defaults(whole: Stage, sentences: int) -> Tree:
     Defaults follow the corpus's size, so a fold has its own. It must get them also where the keys
     spell out the whole stage's defaults, as a trained model's `settings` do.
     """
-    keys, wanted = dict(whole.keys), with_batch_for(whole.job(), sentences).settings
+    keys, wanted = dict(whole.keys), sized_for(whole.job(), sentences).settings
     for key in sorted(keys.keys() - {"model", "learner", "parallel"}):
         fewer = {name: value for name, value in keys.items() if name != key}
-        if with_batch_for(_resolved(fewer), sentences).settings == wanted:
+        if sized_for(_resolved(fewer), sentences).settings == wanted:
             keys = fewer
     return keys

@@ -34,16 +34,41 @@ def best_trees(
 
 
 @kernel
-def best_relations(scores: Array, count: int) -> Array:
-    """Each word's best relation, int32 [n], and the first on ties. O(n * count).
+def best_relations(scores: Array, groups: Array, tree: Array) -> Array:
+    """Each word's best relation, int32 [n], and the first on ties. It overwrites `scores`.
 
-    `scores` [n, at least count] scores each relation of the word's arc in one tree.
+    `scores` [n, at least R] scores each relation of the word's arc in `tree`. Two dependents of one
+    head do not both get relations that share a bit of `groups`, int32 [R]: the one that loses less
+    by it takes its best relation outside the group. O(n R + n^2 + R for each such pair).
     """
     relations = np.zeros(len(scores), np.int32)
     for word in range(len(scores)):
-        top, best = scores[word, 0], 0
-        for relation in range(1, count):
-            if scores[word, np.uint64(relation)] > top:
-                top, best = scores[word, np.uint64(relation)], relation
-        relations[word] = best
+        relations[word] = _best_outside(scores[word], groups, np.int32(0))
+    word = 0
+    while word < len(scores):
+        group, following = groups[relations[word]], word + 1
+        for other in range(word if group and tree[word + 1] else 0):
+            if tree[other + 1] == tree[word + 1] and groups[relations[other]] == group:
+                own = _best_outside(scores[word], groups, group)
+                theirs = _best_outside(scores[other], groups, group)
+                loss = scores[word, relations[word]] - scores[word, own]
+                gives_way = loss <= scores[other, relations[other]] - scores[other, theirs]
+                loser, relation = (word, own) if gives_way else (other, theirs)
+                if scores[loser, relation] > -np.inf and groups[relation] != group:
+                    for each in range(len(groups)):
+                        scores[loser, each] = (
+                            -np.inf if groups[each] == group else scores[loser, each]
+                        )
+                    relations[loser], following = relation, loser
+                    break
+        word = following
     return relations
+
+
+@kernel(_nrt=False)
+def _best_outside(scores: Array, groups: Array, group: int) -> int:
+    top, best = -np.inf, 0
+    for relation in range(len(groups)):
+        if scores[np.uint64(relation)] > top and not groups[np.uint64(relation)] & group:
+            top, best = scores[np.uint64(relation)], relation
+    return best

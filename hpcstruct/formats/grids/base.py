@@ -1,6 +1,7 @@
 """Grids in memory, whether they came from arrays or from images."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,9 @@ class Grids:
 
     def __len__(self) -> int:
         return len(self.pictures)
+
+    def taken(self, is_wanted: Array) -> "Grids":
+        return Grids(self.path, self.format, list(itertools.compress(self.pictures, is_wanted)))
 
     def parse(self) -> "Grids":
         return self

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.table import load
@@ -32,6 +32,8 @@ PLAIN_TEXT = "text"
 """The format with one sentence per line. It has no labels, and `unlabelled.py` opens it."""
 RAW_TEXT = "raw"
 """Running text, which only a model that finds sentences and words can take."""
+LINES = "lines"
+"""Such text with a sentence on each line."""
 
 _LONE_CR = r"\r(?!\r?\n)"
 _TO_LAST_BOUNDARY = re.compile(rf"(?s:.*)(?:\n|{_LONE_CR})[ \t]*(?:\r?\r?\n|{_LONE_CR})")
@@ -42,9 +44,6 @@ _SURE_JSON_WORD = re.compile(r'\[\s*["0-9]')
 
 class Layout(Protocol):
     """A format's parser, set up from the start of a file. It is pickled for other ranks."""
-
-    has_line_per_sentence: ClassVar[bool]
-    """Whether every line end, rather than a blank line, ends a sentence."""
 
     def __init__(self, sample: str) -> None: ...
 
@@ -85,11 +84,13 @@ class TextSource:
         layout: Layout | None = None,
         first_line: int = 1,
     ) -> None:
-        if format in (PLAIN_TEXT, RAW_TEXT):
+        if format in (PLAIN_TEXT, RAW_TEXT, LINES):
             raise InputError(f"--format {format} has no labels, so only predict takes it.")
         if format is not None and format not in TEXT_FORMATS:
             known = ", ".join(TEXT_FORMATS)
-            raise InputError(f"--format is {format!r}, but must be one of {known}, text or raw.")
+            raise InputError(
+                f"--format is {format!r}, but must be one of {known}, text, lines or raw."
+            )
         self.path = name_of(path)
         chunks = chunks or read_chunks(path, encoding)
         opening = list(_through_first_text(chunks))

@@ -13,6 +13,7 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
+from hpcstruct.formats.text.sentences.spelling import PLAIN_OF, plain
 from hpcstruct.models.pipeline.entries import pack_entries, unpack_entries
 from hpcstruct.models.pipeline.treebank import BLANK, field_of, table
 from hpcstruct.models.stored import StoredModel
@@ -22,6 +23,7 @@ COLUMNS = "form,coarse,tag"
 FROM_DICTIONARY = -1
 
 _MOST_SCRIPTS = 1000
+_TYPO = "Typo=Yes"
 _CASES: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "kept": str,
@@ -37,19 +39,24 @@ _TEMPLATES = """
 
 
 class Lemmatiser:
-    """Its state has `entries` (a word, its lemma and its tag's fields) and the `usual` script."""
+    """Its state has `entries` (a word, its lemma and its tag's fields) and the `usual` script.
+
+    If it `normalises`, the words are in the plain spelling, and `marks` has the treebank's own
+    lemmas of the typographic ones.
+    """
 
     def __init__(self, state: Tree, scripts: list[str]) -> None:
         """`scripts` are the labels of the stage's model, if it has one."""
         self._scripts = scripts or [state["usual"]]
         self._known: dict[tuple[str, str], str] = {}
+        self._spelt, self._marks = plain if state.get("normalises") else str, state.get("marks", {})
         for form, lemma, *tag in unpack_entries(state["entries"]):
             self._known.setdefault((form, "\t".join(tag)), lemma)
             self._known.setdefault((form, tag[0]), lemma)
 
     def scripts(self, forms: Column, tags: Column, model: StoredModel | None) -> Array:
         """Int32 [words]: the number of each word's script, or FROM_DICTIONARY."""
-        pairs, ids = _distinct(forms, tags)
+        pairs, ids = _distinct(forms.mapped(self._spelt), tags)
         unknown = [number for number, pair in enumerate(pairs) if self._look_up(*pair) is None]
         scripts = np.full(len(pairs), FROM_DICTIONARY, np.int32)
         scripts[unknown] = 0
@@ -64,7 +71,9 @@ class Lemmatiser:
         chosen[ids] = scripts
         lemmas = Column.of(
             [
-                self._look_up(form, tag) or apply_script(self._scripts[script], form)
+                self._marks.get(form)
+                or self._look_up(self._spelt(form), tag)
+                or apply_script(self._scripts[script], self._spelt(form))
                 for (form, tag), script in zip(pairs, chosen.tolist(), strict=True)
             ]
         )
@@ -77,8 +86,11 @@ class Lemmatiser:
 
 def find_script(form: str, lemma: str) -> str | None:
     """The script that keeps the longest stretch that the two share, or None if there is none."""
-    matcher = SequenceMatcher(None, form.lower(), lemma.lower(), autojunk=False)
-    cut, added, size = matcher.find_longest_match()
+    if form.lower().startswith(lemma.lower()):  # Most words need no search.
+        cut, added, size = 0, 0, len(lemma.lower())
+    else:
+        matcher = SequenceMatcher(None, form.lower(), lemma.lower(), autojunk=False)
+        cut, added, size = matcher.find_longest_match()
     start = f"{cut}<{lemma[:added].lower()}"
     end = f"{len(form) - cut - size}>{lemma[added + size :].lower()}"
     scripts = (f"{case}\t{start}\t{end}" for case in _CASES if size and cut + size <= len(form))
@@ -94,22 +106,34 @@ def apply_script(script: str, form: str) -> str:
     return unicodedata.normalize("NFC", lemma) if stem.strip() else form
 
 
-def survey(treebank: Corpus, tags: Column) -> tuple[Tree, Corpus | None]:
-    """The state, and each distinct word once with its script, if there is a choice of scripts."""
-    rows = zip(
-        *(c.values() for c in (treebank.columns["form"], treebank.columns["lemma"], tags)),
-        strict=True,
-    )
-    entries = [row for row, _ in Counter(rows).most_common() if row[1] != BLANK or row[0] == BLANK]
+def survey(
+    treebank: Corpus, tags: Column, is_known: Array, normalises: bool, old: Tree | None = None
+) -> tuple[Tree, Corpus | None]:
+    """The state, and each distinct word once with its script, if there is a choice of scripts.
+
+    Only the words that `is_known` marks count. The entries of an `old` state come after theirs.
+    """
+    columns = treebank.columns["form"], treebank.columns["lemma"], tags
+    rows = Counter(zip(*(each.taken(is_known).values() for each in columns), strict=True))
+    entries = [row for row, _ in rows.most_common() if row[1] != BLANK or row[0] == BLANK]
+    marks = {form: lemma for form, lemma, _ in entries[::-1] if form in PLAIN_OF and normalises}
+    if normalises:
+        # A misspelt word has the lemma of another word, so it must not hide a whole one's.
+        entries.sort(key=lambda row: (_TYPO in row[2], row[0] in PLAIN_OF))
+        entries = [(plain(form), lemma, tag) for form, lemma, tag in entries]
     scripts: dict[tuple[str, str], str | None] = {}
     for form, lemma, tag in entries:
-        if (form, tag) not in scripts:
-            scripts[form, tag] = find_script(form, lemma)
+        if (form, tag) not in scripts and not (normalises and _TYPO in tag):
+            scripts[form, tag] = find_script(form, plain(lemma) if normalises else lemma)
     counts = Counter(filter(None, scripts.values())).most_common(_MOST_SCRIPTS)
     usual = counts[0][0] if counts else "kept\t0<\t0>"
     kept = {script for script, count in counts if count > 1}
     pairs = {pair: script for pair, script in scripts.items() if script in kept}
-    state = {"entries": pack_entries(entries), "usual": usual}
+    state: Tree = {
+        "entries": pack_entries([*entries, *unpack_entries(old["entries"])] if old else entries)
+    }
+    state |= {"usual": old["usual"] if old else usual, "normalises": normalises}
+    state["marks"] = (old or {}).get("marks", {}) | marks
     if len(kept) < 2:
         return state, None
     labels = Column.of(list(map(str, pairs.values())))

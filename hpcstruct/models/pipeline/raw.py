@@ -1,4 +1,4 @@
-"""Reading running text in blocks that can be labelled apart, and writing it as CoNLL-U."""
+"""Cutting running text into passages that can be labelled apart, and writing out their tokens."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,49 +8,42 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
-from hpcstruct.formats.text.sentences.corpus import Column
-from hpcstruct.models.pipeline.segmenter import BLANK_LINE, Tokens
+from hpcstruct.formats.text.layouts.documents import Document, Passage, word_places
+from hpcstruct.formats.text.sentences.column import Column, offsets_of
+from hpcstruct.models.pipeline.layout import BLANK_LINE
+from hpcstruct.models.pipeline.segmenter import Tokens
 
 BLOCK_CHARACTERS = 100_000
 FIELDS = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel")
 
 _WINDOW, _MARGIN = 6000, 200
-_BREAK = re.compile(rf"(?:{BLANK_LINE.pattern})\s*")
+_BETWEEN = "\n\n"
+_PARAGRAPH_END, _LINE_END = re.compile(rf"(?:{BLANK_LINE.pattern})\s*"), re.compile(r"[\r\n]\s*")
 _ESCAPES = {" ": r"\s", "\t": r"\t", "\r": r"\r", "\n": r"\n", "|": r"\p", "\\": r"\\"}
 _TO_ESCAPE = re.compile(r"[^!-\[\]-{}~]")
+_BLANKS = "\t_" * 7
 
 
-class RawBlock(NamedTuple):
-    text: str
-    offset: int
-    """The number of characters before it."""
-    opens_paragraph: bool
-
-
-class Analysis(NamedTuple):
-    """Token n has `counts[n]` words, whose FIELDS are in `columns`."""
-
-    tokens: Tokens
-    texts: Column  # each token's text, composed and with single spaces
-    counts: Array
-    columns: dict[str, Column]
-
-
-def cut_into_blocks(
-    chunks: Iterator[str], segment: Callable[[str], Tokens], waits: bool
-) -> Iterator[RawBlock]:
-    """Blocks of whole paragraphs. A paragraph too long for one is cut between two sentences.
+def cut_into_passages(
+    chunks: Iterator[str],
+    segment: Callable[[str], Tokens],
+    waits: bool,
+    by_line: bool,
+    document: Document | None,
+) -> Iterator[Passage]:
+    """Whole paragraphs, or lines. A paragraph too long for one is cut between two sentences.
 
     Where that happens depends on the text alone, not on how it arrives. Unless it `waits`, a
     paragraph is given as soon as its blank line has come.
     """
-    rest, offset, is_fresh = "", 0, True
+    rest, offset, is_fresh, ending = "", 0, True, _LINE_END if by_line else _PARAGRAPH_END
 
-    def take(cut: int, ends_paragraph: bool) -> RawBlock:
+    def take(cut: int, gap_from: int) -> Passage:
         nonlocal rest, offset, is_fresh
-        block = RawBlock(rest[:cut], offset, is_fresh)
-        rest, offset, is_fresh = rest[cut:], offset + cut, ends_paragraph
-        return block
+        passage = Passage(rest[:cut], offset, is_fresh, document)
+        is_fresh = bool(BLANK_LINE.search(rest, gap_from, cut))
+        rest, offset = rest[cut:], offset + cut
+        return passage
 
     for chunk in chunks:
         rest += chunk
@@ -59,16 +52,15 @@ def cut_into_blocks(
             is_full = len(rest.rstrip()) > limit + _MARGIN
             if waits and not is_full:
                 break
-            breaks = [found.start() for found in _BREAK.finditer(rest, first, limit)]
+            breaks = [found.start() for found in ending.finditer(rest, first, limit)]
             if breaks:
-                yield take(len(rest) - len(rest[breaks[-1] :].lstrip()), True)
+                yield take(len(rest) - len(rest[breaks[-1] :].lstrip()), breaks[-1])
             elif is_full:
-                cut = _sentence_end(rest, limit, segment)
-                yield take(cut, bool(BLANK_LINE.search(rest, limit - _WINDOW, cut)))
+                yield take(_sentence_end(rest, limit, segment), limit - _WINDOW)
             else:
                 break
     if rest.strip():
-        yield take(len(rest), True)
+        yield take(len(rest), 0)
 
 
 def _sentence_end(text: str, limit: int, segment: Callable[[str], Tokens]) -> int:
@@ -82,71 +74,118 @@ def _sentence_end(text: str, limit: int, segment: Callable[[str], Tokens]) -> in
     return len(text) - len(text[limit:].lstrip())
 
 
-def as_conllu(block: RawBlock, found: Analysis, with_offsets: bool) -> list[str]:
-    """Each sentence's lines, without its `sent_id`."""
-    text, tokens = block.text, found.tokens
-    starts, ends, texts = tokens.starts.tolist(), tokens.ends.tolist(), found.texts.values()
+def text_of(passages: list[Passage]) -> str:
+    """Passages are labelled as one text, which is much quicker than one by one."""
+    return _BETWEEN.join(passage.text for passage in passages)
+
+
+class Tokenised(NamedTuple):
+    """The tokens of `text_of` the passages. Token n has `counts[n]` of the words' `forms`."""
+
+    passages: list[Passage]
+    tokens: Tokens
+    counts: Array
+    forms: Column
+
+    @property
+    def sentence_count(self) -> int:
+        return int(self.tokens.opens_sentence.sum())
+
+    def sentence_counts(self) -> list[int]:
+        """Each passage's."""
+        opens = self.tokens.opens_sentence
+        return [int(opens[own.start : own.stop].sum()) for _, own, _, _ in self._parts()]
+
+    def _parts(self) -> Iterator[tuple[Passage, range, list[int], list[int]]]:
+        """Each passage, its tokens' numbers, and their starts and ends in its own text."""
+        origins = offsets_of(np.array([len(each.text) + len(_BETWEEN) for each in self.passages]))
+        bounds = pairwise(np.searchsorted(self.tokens.starts, origins).tolist())
+        for passage, origin, (first, end) in zip(self.passages, origins, bounds, strict=False):
+            starts, ends = ((each[first:end] - origin).tolist() for each in self.tokens[:2])
+            yield passage, range(first, end), starts, ends
+
+    def as_conllu(self, before: int, with_offsets: bool) -> str:
+        """With only the words filled in. A later passage of a text has sentences `before` it."""
+        texts, counts = self.tokens.texts.values(), self.counts.tolist()
+        forms, lines = iter(self.forms.values()), []
+        for passage, own, starts, ends in self._parts():
+            if not own:
+                continue
+            gaps, miscs = _miscs(passage, starts, ends, texts[own.start : own.stop], with_offsets)
+            firsts = np.flatnonzero(self.tokens.opens_sentence[own.start : own.stop]).tolist()
+            number, document = before if passage.offset else 0, passage.document
+            lines += document.comments() if document and not passage.offset else []
+            for first, end in pairwise([*firsts, len(own)]):
+                number += 1
+                lines.append(f"# sent_id = {document.prefix if document else ''}{number}")
+                if self.tokens.opens_paragraph[own[first]] if first else passage.opens_paragraph:
+                    lines.append("# newpar")
+                spelt = [
+                    texts[own[n]] + " " if gaps[n] else texts[own[n]] for n in range(first, end)
+                ]
+                lines.append(f"# text = {''.join(spelt).rstrip()}")
+                word = 0
+                for token, misc in zip(own[first:end], miscs[first:end], strict=True):
+                    if counts[token] > 1:
+                        lines.append(
+                            f"{word + 1}-{word + counts[token]}\t{texts[token]}{_BLANKS}\t{misc}"
+                        )
+                    for _ in range(counts[token]):
+                        word += 1
+                        lines.append(
+                            f"{word}\t{next(forms)}{_BLANKS}\t{misc if counts[token] == 1 else '_'}"
+                        )
+                lines.append("")
+        return "".join(line + "\n" for line in lines)
+
+    def as_lists(self, columns: dict[str, list]) -> list[list[list[Tree]]]:
+        """Each passage's sentences, whose words have these columns and their places."""
+        counts, firsts = self.counts.tolist(), offsets_of(self.counts).tolist()
+        texts, rows = self.tokens.texts.values(), word_rows(columns)
+        found: list[list[list[Tree]]] = []
+        opens = self.tokens.opens_sentence.tolist()
+        for passage, own, starts, ends in self._parts():
+            found.append([])
+            sentences = found[-1]
+            for token, start, end in zip(own, starts, ends, strict=True):
+                sentences += [[]] if opens[token] else []
+                words, number = rows[firsts[token] : firsts[token + 1]], len(sentences[-1]) + 1
+                places = word_places(
+                    [word["form"] for word in words], passage.text[start:end], start
+                )
+                for place, (word, (first, last)) in enumerate(zip(words, places, strict=True)):
+                    span = {"start": passage.offset + first, "end": passage.offset + last}
+                    sentences[-1].append({"id": number + place, **word, **span})
+                    if counts[token] > 1:
+                        whole = {"id": f"{number}-{number + len(words) - 1}", "form": texts[token]}
+                        span = {"start": passage.offset + start, "end": passage.offset + end}
+                        sentences[-1][-1]["multiword"] = whole | span
+        return found
+
+
+def word_rows(columns: dict[str, list]) -> list[Tree]:
+    """A head is a number, or None."""
+    columns = columns | {"head": [None if head == "_" else int(head) for head in columns["head"]]}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _miscs(
+    passage: Passage, starts: list[int], ends: list[int], texts: list[str], with_offsets: bool
+) -> tuple[list[str], list[str]]:
+    """What follows each token, and its MISC."""
+    text = passage.text
     gaps = [text[end:start] for end, start in zip(ends, [*starts[1:], len(text)], strict=True)]
     notes = {" ": "", "": "|SpaceAfter=No"}
     notes |= {gap: f"|SpacesAfter={_escaped(gap)}" for gap in set(gaps) - notes.keys()}
     miscs = [notes[gap] for gap in gaps]
-    miscs[0] += f"|SpacesBefore={_escaped(text[: starts[0]])}" * bool(starts[0])
+    miscs[0] += f"|SpacesBefore={_escaped(text[: starts[0]])}" if starts[0] else ""
     for token, (start, end) in enumerate(zip(starts, ends, strict=True)):
         if (own := text[start:end]) != texts[token]:
             key = "SpacesInToken" if own.split() == texts[token].split() else "Original"
             miscs[token] += f"|{key}={_escaped(own)}"
         if with_offsets:
-            miscs[token] += f"|TokenRange={block.offset + start}:{block.offset + end}"
-    rows = list(
-        map("\t".join, zip(*(found.columns[name].values() for name in FIELDS), strict=True))
-    )
-    counts, opens_paragraph = found.counts.tolist(), tokens.opens_paragraph.tolist()
-    opens_paragraph[0] = block.opens_paragraph
-    sentences, word = [], 0
-    for first, end in pairwise([*np.flatnonzero(tokens.opens_sentence).tolist(), len(starts)]):
-        spelt = "".join([texts[n] + " " if gaps[n] else texts[n] for n in range(first, end)])
-        lines, origin = (
-            ["# newpar"] * opens_paragraph[first] + [f"# text = {spelt.rstrip()}"],
-            word - 1,
-        )
-        for token in range(first, end):
-            misc = miscs[token][1:] or "_"
-            if counts[token] > 1:
-                span = f"{word - origin}-{word - origin + counts[token] - 1}"
-                lines.append(f"{span}\t{texts[token]}\t_\t_\t_\t_\t_\t_\t_\t{misc}")
-                misc = "_"
-            for _ in range(counts[token]):
-                lines.append(f"{word - origin}\t{rows[word]}\t_\t{misc}")
-                word += 1
-        sentences.append("\n".join(lines) + "\n\n")
-    return sentences
-
-
-def as_lists(block: RawBlock, found: Analysis) -> list[list[Tree]]:
-    """The words of a multiword token divide its span if they spell it, and otherwise share it."""
-    tokens, counts, firsts = found.tokens, found.counts, np.cumsum(found.counts) - found.counts
-    columns = {name: found.columns[name].values() for name in FIELDS}
-    starts, ends = (np.repeat(each, counts) for each in (tokens.starts, tokens.ends))
-    for token in np.flatnonzero(counts > 1):
-        words = slice(firsts[token], firsts[token] + counts[token])
-        if (
-            "".join(forms := columns["form"][words])
-            == block.text[tokens.starts[token] : tokens.ends[token]]
-        ):
-            ends[words] = tokens.starts[token] + np.cumsum(list(map(len, forms)))
-            starts[words] = ends[words] - list(map(len, forms))
-    spans = {"start": (starts + block.offset).tolist(), "end": (ends + block.offset).tolist()}
-    return word_dicts(columns | spans, [*firsts[tokens.opens_sentence].tolist(), len(starts)])
-
-
-def word_dicts(columns: dict[str, list], offsets: list[int]) -> list[list[Tree]]:
-    """Sentences of words with an `id` and these columns. A head is a number, or None."""
-    columns = columns | {"head": [None if head == "_" else int(head) for head in columns["head"]]}
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return [
-        [{"id": number, **row} for number, row in enumerate(rows[first:end], 1)]
-        for first, end in pairwise(offsets)
-    ]
+            miscs[token] += f"|TokenRange={passage.offset + start}:{passage.offset + end}"
+    return gaps, [misc[1:] or "_" for misc in miscs]
 
 
 def _escaped(text: str) -> str:

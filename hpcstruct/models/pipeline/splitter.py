@@ -12,6 +12,8 @@ import numpy as np
 
 from hpcstruct.core.types import Array, Tree
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
+from hpcstruct.formats.text.sentences.spelling import plain
+from hpcstruct.models.pipeline.conventions import respelt
 from hpcstruct.models.pipeline.entries import pack_entries, unpack_entries
 from hpcstruct.models.pipeline.treebank import table
 from hpcstruct.models.stored import StoredModel
@@ -36,6 +38,7 @@ class Splitter:
 
     def __init__(self, state: Tree) -> None:
         self._known = {token: rest for token, *rest in unpack_entries(state["entries"])}
+        self._spelt = plain if state.get("normalises") else str
 
     @property
     def ambiguous(self) -> set[str]:
@@ -45,22 +48,22 @@ class Splitter:
         self, tokens: Column, is_multiword: Array, model: StoredModel | None
     ) -> tuple[Column, Array]:
         """The words, and each token's number of them. `is_multiword` decides ambiguous tokens."""
-        splits, is_sure = [[name] for name in tokens.names], np.ones(len(tokens.names), bool)
-        unknown = []
-        for number, name in enumerate(tokens.names):
+        names, unknown = list(map(self._spelt, tokens.names)), []
+        splits, is_sure = [[name] for name in names], np.ones(len(names), bool)
+        for number, name in enumerate(names):
             if entry := self._known.get(name.lower()):
                 splits[number], is_sure[number] = _cased_like(name, entry[1:]), entry[0] == "always"
             elif entry is None and _can_cut(name):
                 unknown.append(number)
         if unknown and model is not None:
-            letters = _table("the text", [tokens.names[number] for number in unknown], {})
+            letters = _table("the text", [names[number] for number in unknown], {})
             is_cut = model.labels(letters).ids_in([_CUT]) == 0
             is_cut[letters.offsets[:-1]] = False
             for place in np.unique(np.searchsorted(letters.offsets, np.flatnonzero(is_cut)) - 1):
-                name, first = tokens.names[unknown[place]], letters.offsets[place]
+                name, first = names[unknown[place]], letters.offsets[place]
                 cuts = [0, *np.flatnonzero(is_cut[first : first + len(name)]), len(name)]
                 splits[unknown[place]] = [name[start:end] for start, end in pairwise(cuts)]
-        splits += [[name] for name in tokens.names]
+        splits = [*map(_as_written, tokens.names, names, splits), *([n] for n in tokens.names)]
         chosen = tokens.ids + len(tokens.names) * ~(is_sure[tokens.ids] | is_multiword)
         sizes = np.array(list(map(len, splits)))
         counts, words = sizes[chosen], Column.of([word for split in splits for word in split])
@@ -68,25 +71,26 @@ class Splitter:
         return Column(words.ids[places + np.arange(len(places))], words.names).renumbered(), counts
 
 
-def survey(treebank: Corpus) -> Tree | None:
-    """None if there is no multiword token."""
+def survey(treebank: Corpus, normalises: bool, old: Tree | None = None) -> Tree | None:
+    """None if there is no multiword token. The entries of an `old` state are kept."""
     if "" not in treebank.columns["token"].names:
-        return None
+        return old
     found: dict[str, list[tuple[str, ...]]] = {}
-    for token, words in _splits(treebank):
+    for token, words in _splits(treebank, normalises):
         found.setdefault(token, []).append(words)
     entries = []
     for token, ways in found.items():
         several = [words for words in ways if len(words) > 1]
         how = "always" if len(several) == len(ways) else "sometimes"
         entries.append([token, how, *several[0]] if several else [token])
-    return {"entries": pack_entries(entries)}
+    entries += unpack_entries(old["entries"]) if old else []
+    return {"entries": pack_entries(entries), "normalises": normalises}
 
 
-def labelled_letters(treebank: Corpus) -> Corpus | None:
+def labelled_letters(treebank: Corpus, normalises: bool) -> Corpus | None:
     """Each distinct token once, since unseen tokens resemble rare ones. None if none is cut."""
     commonest: dict[str, tuple[str, ...]] = {}
-    for token, words in _splits(treebank):
+    for token, words in _splits(treebank, normalises):
         commonest.setdefault(token, words)
     spelt = {t: words for t, words in commonest.items() if "".join(words) == t and _can_cut(t)}
     labels = [
@@ -100,9 +104,10 @@ def labelled_letters(treebank: Corpus) -> Corpus | None:
     )
 
 
-def _splits(treebank: Corpus) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _splits(treebank: Corpus, normalises: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each token with its words, in lower case, the commonest first."""
-    tokens, forms = (list(map(str.lower, treebank.columns[n].values())) for n in ("token", "form"))
+    spelt = (lambda name: plain(name).lower()) if normalises else str.lower
+    tokens, forms = (treebank.columns[name].mapped(spelt).values() for name in ("token", "form"))
     firsts = [word for word, token in enumerate(tokens) if token]
     counts = Counter((tokens[a], tuple(forms[a:b])) for a, b in pairwise([*firsts, len(tokens)]))
     return (split for split, _ in counts.most_common())
@@ -110,6 +115,17 @@ def _splits(treebank: Corpus) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 def _can_cut(token: str) -> bool:
     return 1 < len(token) == len(token.lower()) <= _LONGEST_TOKEN and " " not in token
+
+
+def _as_written(token: str, seen: str, words: list[str]) -> list[str]:
+    """The words in the token's own spelling, if they spell it as it was `seen`."""
+    if token == seen or "".join(words) != seen:
+        return [token] if len(words) == 1 else words
+    cuts = respelt(token).places.tolist()
+    if len(cuts) != len(seen):
+        return words
+    cuts = [0, *(cuts[end] for end in np.cumsum(list(map(len, words)))[:-1]), len(token)]
+    return list(filter(None, (token[start:end] for start, end in pairwise(cuts))))
 
 
 def _cased_like(token: str, words: list[str]) -> list[str]:

@@ -4,10 +4,12 @@ A guide first guesses each word's UPOS. With few labels it learns their sequence
 guesses show the full tagger the words to come (stacking: Wolpert 1992).
 """
 
+from typing import Any
+
 import numpy as np
 
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
-from hpcstruct.models.pipeline.treebank import table
+from hpcstruct.models.pipeline.treebank import table_like
 
 MOST_TAGS = 2000
 
@@ -21,12 +23,17 @@ _GUESSES = """
 """
 
 
-def guided(words: Corpus, guesses: Column | None, labels: Column | None = None) -> Corpus:
+def guided(
+    words: Corpus, guesses: Column | None, labels: Column | None = None, is_unknown: Any = False
+) -> Corpus:
     """The words with the guide's `guesses`, if there are any, and with the `labels` to learn."""
     columns = {"form": words.columns["form"], "guess": guesses, "label": labels}
     given = {name: column for name, column in columns.items() if column is not None}
     templates = _SPELLING + (_GUESSES if guesses else "")
-    return table(words.path, np.diff(words.offsets), given, templates.split())
+    found = table_like(words, given, templates.split())
+    if labels is not None:
+        found.unknown["label"] = np.zeros(words.offsets[-1], bool) | is_unknown
+    return found
 
 
 def commonest(tags: Column) -> Column:

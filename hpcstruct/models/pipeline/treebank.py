@@ -11,7 +11,7 @@ from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.text.scanning.decoding import split_lines
 from hpcstruct.formats.text.sentences.column import offsets_of
-from hpcstruct.formats.text.sentences.corpus import Column, Corpus, Schema
+from hpcstruct.formats.text.sentences.corpus import VECTORS, Column, Corpus, Schema
 from hpcstruct.formats.text.sentences.origin import Origin
 
 TAG_COLUMNS = ("upos", "xpos", "feats")
@@ -25,15 +25,22 @@ _NEW_PARAGRAPH = re.compile(r"#\s*new(par|doc)\b")
 _NO_SPACE = "SpaceAfter=No"
 
 
-def treebank_of(corpus: Corpus, text: str) -> Corpus:
+def treebank_of(corpus: Corpus, text: str, entities: str | None = None) -> Corpus:
     """The corpus, read from `text`, with two more columns that describe its surface.
 
     A token's first word has the token's text in `token`, and what precedes it in `gap`. The other
-    words of a multiword token have an empty `token`.
+    words of a multiword token have an empty `token`. `entities` names a key of MISC to keep.
     """
     require_treebank(corpus)
     names = ["form", "lemma", *TAG_COLUMNS, "head", "deprel"]
-    treebank = corpus.select(names, has_trees=is_filled(corpus.columns["head"]))
+    treebank = corpus.select(names)
+    if entities is not None:
+        column = corpus.columns[corpus.column_named(entities, "Choose --entities from")]
+        outside = (
+            BLANK if "O" in column.names else "O"
+        )  # Without any O, the key marks only entities.
+        column = column.mapped(lambda name: outside if name == BLANK else name)
+        treebank = treebank.with_columns({"entities": column})
     tokens, gaps = _surface(corpus, split_lines(unicodedata.normalize("NFC", text)))
     return treebank.with_columns({"token": Column.of(tokens), "gap": Column.of(gaps)})
 
@@ -64,6 +71,15 @@ def table(
     return Corpus(offsets, dict(columns), Schema("conllu", "form", templates=templates), origin)
 
 
+def table_like(
+    words: Corpus, columns: Mapping[str, Column], templates: Sequence[str] = ()
+) -> Corpus:
+    """A `table` of the same sentences, with any vectors that they have."""
+    schema = Schema("conllu", "form", templates=templates, vector_store=words.schema.vector_store)
+    numbers = {VECTORS: words.numbers[VECTORS]} if VECTORS in words.numbers else {}
+    return Corpus(words.offsets, dict(columns), schema, words.origin, numbers)
+
+
 def field_of(tags: Column, place: int) -> Column:
     """One field of labels whose fields are joined by tabs."""
     return tags.mapped(lambda name: name.split("\t")[place])
@@ -71,7 +87,13 @@ def field_of(tags: Column, place: int) -> Column:
 
 def joined(columns: Sequence[Column]) -> Column:
     """The reverse of `field_of`."""
-    return Column.of(list(map("\t".join, zip(*(each.values() for each in columns), strict=True))))
+    whole = columns[0]
+    for part in columns[1:]:
+        count = len(part.names)
+        pairs, ids = np.unique(whole.ids.astype(np.int64) * count + part.ids, return_inverse=True)
+        names = [f"{whole.names[n // count]}\t{part.names[n % count]}" for n in pairs.tolist()]
+        whole = Column(ids, names)
+    return whole.renumbered()
 
 
 def _surface(corpus: Corpus, lines: list[str]) -> tuple[list[str], list[str]]:

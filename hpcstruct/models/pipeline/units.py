@@ -49,6 +49,15 @@ def find_units(text: str, unspaced: tuple[str, ...]) -> Units:
     return Units(starts, ends, kinds[starts + 1] == _UNSPACED)
 
 
+def merged(units: Units, spans: list[tuple[int, int]]) -> tuple[Units, Array]:
+    """The units with those of each span as one, and which units those are."""
+    is_inside, is_whole = np.zeros((2, len(units.starts)), bool)
+    for first, end in np.searchsorted(units.starts, spans).reshape(-1, 2).tolist():
+        is_whole[first : min(first + 1, end)], is_inside[first + 1 : end] = True, True
+    opens, closes = ~is_inside, ~np.roll(is_inside, -1)
+    return Units(units.starts[opens], units.ends[closes], units.is_unspaced[opens]), is_whole[opens]
+
+
 def unspaced_scripts(text: str, token_starts: Array) -> tuple[str, ...]:
     """The scripts in which the text's tokens often follow one another without a space."""
     pairs: Counter[str] = Counter()

@@ -12,8 +12,10 @@ from hpcstruct.core.table import load
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.dense import read_sequences
+from hpcstruct.formats.text.sentences.column import BLANK
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, quoted
 from hpcstruct.formats.text.sentences.listed import listed_corpus
+from hpcstruct.formats.text.sentences.unknown import Blanks
 from hpcstruct.models.abilities import ChunkingModel, FixedLabelModel, ListModel, RankingModel
 from hpcstruct.models.blocks import BlockModel, Blocks
 from hpcstruct.models.lists import (
@@ -29,6 +31,7 @@ from hpcstruct.models.sequences.features.one_sentence import keyed_sentence
 from hpcstruct.models.sequences.inputs import SequenceInput, TemplateInput
 from hpcstruct.models.sequences.labelled import Labelled, gold_column, no_labels
 from hpcstruct.models.sequences.lists import dataset_of
+from hpcstruct.models.text import TEXT_OPTIONS
 from hpcstruct.scoring.chunk_notes import first_non_tag
 from hpcstruct.scoring.labels import Ratios, are_chunk_tags, label_ratios
 
@@ -79,6 +82,7 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
             "the columns that a tagger reads, with commas (default: form, or all but the label)",
             is_fixed=True,
         ),
+        *TEXT_OPTIONS,
     )
 
     def __init__(self, state: Tree) -> None:
@@ -103,7 +107,16 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
     def columns_read(cls, data: Corpus, settings: Settings) -> list[str]:
         reader = input_of(settings["input"])
         check_kind(reader, data)
-        return reader.columns_read(data)
+        names = reader.columns_read(data)
+        has_key = any(name.startswith("feats:") for name in names[:1])
+        return list(dict.fromkeys([*names, "feats"])) if has_key else names
+
+    @classmethod
+    def blanks(cls, sample: Corpus, settings: Settings) -> Blanks | None:
+        name = input_of(settings["input"]).label_column(sample)
+        has_labels = sample.schema.word_column and name in sample.columns
+        is_wanted = settings["skip_unknown"] and not settings.get("unknown_label")
+        return Blanks.of(sample, name) if has_labels and is_wanted else None
 
     @classmethod
     def labelled(cls, blocks: Blocks, settings: Settings) -> Labelled:
@@ -157,6 +170,8 @@ class SequenceModel(BlockModel, ListModel, RankingModel, FixedLabelModel, Chunki
     def tally(self, data: Corpus, predicted: Array) -> Tally:
         gold = self.gold(data)
         ratios = label_ratios(gold, Column(predicted[:, 0], self.labels), data.offsets)
+        if BLANK in gold.names and BLANK not in self.labels and len(gold.names) > 1:
+            ratios["accuracy"] = ratios["accuracy"][0], int(np.sum(gold.ids_in([BLANK]) < 0))
         text = first_non_tag(data, gold, "there is no chunk F1")
         return Tally(ratios, gold.names, text, (data.path, self.input.label_column(data)))
 

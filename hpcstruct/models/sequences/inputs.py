@@ -11,11 +11,13 @@ from hpcstruct.formats.base import Source
 from hpcstruct.formats.text.layouts.columns import keep_empty_columns
 from hpcstruct.formats.text.sentences.corpus import (
     COLUMN_NAMES,
+    ENTITY_COLUMN,
     Column,
     Corpus,
     counted,
     word_numbers,
 )
+from hpcstruct.formats.text.sentences.spelling import plain_column
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
 from hpcstruct.models.sequences.column_choice import choose_columns
 from hpcstruct.models.sequences.features.lexical import word_classes
@@ -118,8 +120,8 @@ class TemplateInput(SequenceInput):
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
-        self._knowledge: Tree = state.get("knowledge", {})
-        macros = word_classes.macros_of(self._knowledge)
+        self._tables: Tree = state.get("knowledge", {})
+        macros = word_classes.macros_of(self._tables)
         self._parsed = empty_set_for(state["templates"], len(state["inputs"]), macros)
         for line in state["templates"]:
             self._parsed.add(line)
@@ -129,7 +131,8 @@ class TemplateInput(SequenceInput):
     @classmethod
     def choose(cls, data: Corpus, settings: Settings, has_edges: bool) -> Self:
         state = choose_columns(data, settings)
-        if tables := word_classes.read_knowledge(settings):
+        state |= {"normalises": True} if settings["normalise"] else {}
+        if tables := word_classes.read_tables(settings):
             state["knowledge"] = tables
             word_classes.check_coverage(tables, data.columns[state["inputs"][0]], data.offsets)
         if settings["template"]:
@@ -144,9 +147,9 @@ class TemplateInput(SequenceInput):
 
     def with_defaults(self, path: str, has_edges: bool) -> list[str]:
         """A file's templates, and the usual ones for vectors or lexicons that it leaves out."""
-        macros = word_classes.macros_of(self._knowledge)
+        macros = word_classes.macros_of(self._tables)
         lines = read_templates(path, len(self.state["inputs"]), has_edges, macros)
-        return lines + word_classes.default_templates(self._knowledge, lines)
+        return lines + word_classes.default_templates(self._tables, lines)
 
     def describe(self) -> str:
         label, inputs = self.state["label"], ", ".join(self.state["inputs"])
@@ -179,7 +182,12 @@ class TemplateInput(SequenceInput):
         return ("a",) * len(self.state["inputs"])
 
     def words(self, data: Corpus) -> Column:
-        return data.columns[self._locate(data)[1][0]]
+        return self.columns(data)[0]
+
+    def columns(self, data: Corpus) -> list[Column]:
+        names = self._locate(data)[1]
+        spelt = (names[0], "form", "lemma") if self.state.get("normalises") else ()
+        return [plain_column(data.columns[n]) if n in spelt else data.columns[n] for n in names]
 
     def nodes(self, data: Corpus) -> Keyed:
         return self._node_expansion(data).keyed()
@@ -211,8 +219,8 @@ class TemplateInput(SequenceInput):
         return [len(template.atoms) for template in self._templates[kind]]
 
     def _tokens(self, kind: str, data: Corpus) -> list[tuple[Array, list[str]]]:
-        columns = [data.columns[name] for name in self._locate(data)[1]]
-        added = word_classes.columns_of(self._knowledge, columns[0], data.offsets)
+        columns = self.columns(data)
+        added = word_classes.columns_of(self._tables, columns[0], data.offsets)
         own = [(each.ids, each.names) for each in columns]
         return self._parsed.columns(kind, own + added, data.offsets)
 
@@ -226,12 +234,14 @@ class TemplateInput(SequenceInput):
             return aliases[label], [aliases[name] for name in inputs]
         if self.state["format"] == data.format and all(name in data.columns for name in inputs):
             return label, inputs
+        if data.format == "conllu" != self.state["format"] and len(inputs) == 1:
+            return ENTITY_COLUMN, ["form"]
         if data.format == "jsonl" and len(inputs) == 1:
             is_named = self.state["format"] != "columns"
             return label if is_named else data.schema.usual_label, [data.schema.word_column]
         cause = f"this is {data.describe()}, but the model learnt {self.describe()}"
         if data.format == "conllu" and self.state["format"] == "columns":
-            cause = "this is CoNLL-U, but the model was trained on a column file"
+            cause = "this is CoNLL-U, but the model reads several columns of a column file"
         raise bad_file(data.path, cause, "Give a file with the same columns")
 
     def _locate_by_place(self, data: Corpus) -> tuple[str, list[str]]:

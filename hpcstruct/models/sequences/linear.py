@@ -19,7 +19,7 @@ from hpcstruct.models.sequences.features.templates.templates import EDGE
 from hpcstruct.models.sequences.features.vocabulary.pairs import Sites
 from hpcstruct.models.sequences.features.vocabulary.vocabulary import Vocabulary
 from hpcstruct.models.sequences.inputs import TemplateInput
-from hpcstruct.models.text import KNOWLEDGE_OPTIONS
+from hpcstruct.models.text import RESOURCE_OPTIONS
 
 
 class LinearTagger(SequenceModel):
@@ -37,7 +37,7 @@ class LinearTagger(SequenceModel):
             "a file of CRF++ templates or Wapiti patterns, in place of the built-in features",
             is_fixed=True,
         ),
-        *KNOWLEDGE_OPTIONS,
+        *RESOURCE_OPTIONS,
         Option("min_count", int, 1, "drop features seen fewer times than this", minimum=1),
         Option(
             "max_features",

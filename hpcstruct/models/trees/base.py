@@ -11,8 +11,9 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.formats.text.sentences.listed import listed_corpus
+from hpcstruct.formats.text.sentences.spelling import plain_column
+from hpcstruct.formats.text.sentences.unknown import Blanks
 from hpcstruct.models.abilities import ListModel, RankingModel, TagReadingModel
-from hpcstruct.models.base import MarginModel
 from hpcstruct.models.blocks import BlockModel, Blocks, Encoder
 from hpcstruct.models.hashing import hash_strings
 from hpcstruct.models.lists import (
@@ -20,19 +21,19 @@ from hpcstruct.models.lists import (
     sentences_to_learn,
     treebank_batch,
 )
-from hpcstruct.models.text import TextModel
+from hpcstruct.models.text import SINGLE_SUBJECT, TEXT_OPTIONS, TextModel
 from hpcstruct.models.trees.lifting import NOT_LIFTED
 from hpcstruct.models.trees.relations import MAX_RELATIONS, NO_LABEL, Relations
 from hpcstruct.models.trees.words import ATTRIBUTES, INPUT_COLUMNS
 from hpcstruct.scoring.labels import Ratios
-from hpcstruct.scoring.trees import attachment_ratios
+from hpcstruct.scoring.trees import tree_ratios
 
 HEAD, LABEL = 0, 1
 _IMPLAUSIBLE = 1e-6
 _FEW_SENTENCES = 10
 
 
-class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, TagReadingModel):
+class ParserModel(TextModel, BlockModel, ListModel, RankingModel, TagReadingModel):
     """`predict` gives each word a head (from 1; one 0 a sentence) and a label of `relations`.
 
     The root word's label is ignored. Examples hold `offsets` and `atoms`, uint32 [words,
@@ -50,7 +51,11 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
             "the columns that a parser reads; leave out those that the text to parse will lack",
             is_fixed=True,
         ),
+        *TEXT_OPTIONS,
+        SINGLE_SUBJECT,
     )
+    learns_unlabelled_arcs: ClassVar[bool] = True
+    """Whether a word whose relation is unknown can still teach its head."""
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
@@ -65,6 +70,12 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         return list(dict.fromkeys(["form", *_chosen_columns(settings), "head", "deprel"]))
 
     @classmethod
+    def blanks(cls, sample: Corpus, settings: Settings) -> Blanks | None:
+        needs_relations = not cls.learns_unlabelled_arcs and not sample.is_unknown("deprel").all()
+        names = ("head", "deprel") if needs_relations else ("head",)
+        return Blanks(names) if settings["skip_unknown"] else None
+
+    @classmethod
     def prepare(
         cls, blocks: Blocks, settings: Settings, attributes: list[str], lifted: bool
     ) -> tuple[Tree, Encoder]:
@@ -73,7 +84,10 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
         `attributes` are keys of `words.ATTRIBUTES`. `lifted` makes the gold trees projective.
         """
         _check_format(blocks[0])
-        relations, gold = Relations.survey(blocks, lifted)
+        relations, gold = Relations.survey(blocks, lifted, settings)
+        if relations.state.get("has_unknown") and not cls.learns_unlabelled_arcs:
+            cause = "its first sentences have no DEPREL, though later ones have"
+            raise bad_file(blocks.path, cause, "Name a file with relations first")
         read, chosen = {ATTRIBUTES[each][0] for each in attributes}, _chosen_columns(settings)
         counts = blocks.map(
             lambda block: [block.is_unknown(name).sum() for name in chosen], "finding empty columns"
@@ -89,7 +103,8 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
             "columns": columns,
             "blank_shares": [float(blanks[name]) for name in columns],
         }
-        return state, lambda block: _encode(block, attributes, columns) | gold(block)
+        state |= {"normalises": True} if settings["normalise"] else {}
+        return state, lambda block: _encode(block, state) | gold(block)
 
     def with_new_relations(self, blocks: Blocks, settings: Settings) -> tuple[Tree, Encoder]:
         """The shared part of `survey_growth`. Hashed features need no weights for new words."""
@@ -131,7 +146,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
     def encode(self, data: Corpus) -> Examples:
         _check_format(data)
         self._warn_of_missing_columns(data)
-        return _encode(data, self.attributes, self.columns)
+        return _encode(data, self.state)
 
     def describe(self) -> str:
         columns = ", ".join(self.columns).upper()
@@ -165,8 +180,7 @@ class ParserModel(TextModel, MarginModel, BlockModel, ListModel, RankingModel, T
 
     def tally(self, data: Corpus, predicted: Array) -> Ratios:
         _check_format(data)
-        gold = data.heads(), data.columns["deprel"]
-        return attachment_ratios(*gold, *self._decode(data, predicted))
+        return tree_ratios(data, *self._decode(data, predicted))
 
     def _decode(self, corpus: Corpus, predicted: Array) -> tuple[Array, Column]:
         return self.relations.decode(corpus.offsets, predicted[:, HEAD], predicted[:, LABEL])
@@ -201,6 +215,9 @@ def _unite(old: Relations, new: Relations) -> tuple[Tree, Array]:
     pairs = zip(renamed[new.own].tolist(), sought.tolist(), strict=True)
     moved = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
     state = {"names": names.names, "root": int(renamed[new.root])}
+    state["single"] = [
+        kinds for kinds in old.state.get("single", []) if kinds in new.state["single"]
+    ]
     state |= {"own": [pair[0] for pair in numbers], "sought": [pair[1] for pair in numbers]}
     return state, moved
 
@@ -221,12 +238,14 @@ def _chosen_columns(settings: Settings) -> list[str]:
     return [name for name in INPUT_COLUMNS if name in chosen]
 
 
-def _encode(corpus: Corpus, attributes: list[str], columns: list[str]) -> Examples:
+def _encode(corpus: Corpus, state: Tree) -> Examples:
+    attributes, columns = state["attributes"], state["columns"]
+    spelt = ("form", "lemma") if state.get("normalises") else ()
     atoms = np.zeros((corpus.offsets[-1], len(attributes)), np.uint32)
     for place, attribute in enumerate(attributes):
         name, derive = ATTRIBUTES[attribute]
         if name in columns:
-            column = corpus.columns[name]
+            column = plain_column(corpus.columns[name]) if name in spelt else corpus.columns[name]
             hashes = hash_strings([derive(text) for text in column.names])
             atoms[:, place] = hashes.astype(np.uint32)[column.ids]
     return {"offsets": corpus.offsets, "atoms": atoms}

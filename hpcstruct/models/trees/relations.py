@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from hpcstruct.core.types import Array, Examples, Tree
+from hpcstruct.core.types import Array, Examples, Settings, Tree
+from hpcstruct.formats.text.sentences.column import BLANK
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.blocks import Blocks
 from hpcstruct.models.text import label_names
@@ -20,6 +21,9 @@ NO_LABEL = -1
 # seldom be learnt.
 _WORDS_PER_LIFT = 40_000
 _UNSPECIFIED = "dep"
+_SINGLE = [["nsubj", "csubj"], ["obj"]]
+"""In Universal Dependencies a head has one dependent of each group, beside any marked `:outer`."""
+_BROKEN_SHARE = 0.01
 _Mark = tuple[int, int]
 """The relation of a lifted word, and that of its true head."""
 
@@ -37,12 +41,19 @@ class Relations:
         self.root: int = state["root"]
         self.own = np.array(state["own"], np.int32)
         self.sought = np.array(state["sought"], np.int32)
+        self._groups = _groups_of(self.names, state.get("single", []))
+        self.groups = np.where(self.sought == NOT_LIFTED, self._groups[self.own], 0).astype(
+            np.int32
+        )
+        """A bit for each label's group, or 0. A head takes at most one label of a group."""
 
     def __len__(self) -> int:
         return len(self.own)
 
     @classmethod
-    def survey(cls, blocks: Blocks, lifted: bool) -> tuple[Self, Callable[[Corpus], Examples]]:
+    def survey(
+        cls, blocks: Blocks, lifted: bool, settings: Settings
+    ) -> tuple[Self, Callable[[Corpus], Examples]]:
         """Collect the labels. The function gives a block's gold `heads` and `labels`, both int32.
 
         Its trees have one root each, and are projective if `lifted` is true.
@@ -55,7 +66,9 @@ class Relations:
             return np.array([np.bincount(each, None, len(names)) for each in (of_roots, relations)])
 
         of_roots, of_all = np.sum(blocks.map(count_roots, "finding the roots"), axis=0)
-        root = int(of_roots.argmax())
+        has_unknown = settings["skip_unknown"] and BLANK in names and len(names) > 1
+        unknown = names.index(BLANK) if has_unknown else -1
+        root = int(np.where(np.arange(len(names)) == unknown, -1, of_roots).argmax())
         # The root's relation is reserved for roots unless it mostly marks other words, as it
         # does in an unlabelled treebank.
         is_reserved = 2 * of_roots[root] >= of_all[root]
@@ -72,23 +85,29 @@ class Relations:
         for relations, marks in blocks.map(list_arcs, "listing the arcs"):
             seen.update(relations)
             lifts.update(marks)
+        seen.discard(unknown)
         is_added = stray == len(names) and (stray in seen or not seen)
         all_names = [*names, _UNSPECIFIED] if is_added else names
         plain = sorted(seen) or [len(all_names) - 1]
         pairs = [(relation, NOT_LIFTED) for relation in plain]
-        common = lifts.most_common(MAX_LIFTED_LABELS)
+        common = [each for each in lifts.most_common(MAX_LIFTED_LABELS) if unknown not in each[0]]
         pairs += [mark for mark, count in common if count * _WORDS_PER_LIFT >= blocks.site_count]
         numbers = {pair: label for label, pair in enumerate(pairs)}
 
         def gold(corpus: Corpus) -> Examples:
             heads, relations, marks = trees_of(corpus)
-            labels = np.where(heads, np.searchsorted(plain, relations), NO_LABEL).astype(np.int32)
+            is_known = (heads != 0) & (relations != unknown)
+            labels = np.where(is_known, np.searchsorted(plain, relations), NO_LABEL).astype(
+                np.int32
+            )
             for word, mark in marks.items():
                 labels[word] = numbers.get(mark, labels[word])
             return {"heads": heads, "labels": labels}
 
         own, sought = map(list, zip(*pairs, strict=True))
-        return cls({"names": all_names, "root": root, "own": own, "sought": sought}), gold
+        state = {"names": all_names, "root": root, "own": own, "sought": sought}
+        state["single"] = _kept_rules(blocks, names) if settings["single_subject"] else []
+        return cls(state | {"has_unknown": has_unknown}), gold
 
     def decode(self, offsets: Array, heads: Array, labels: Array) -> tuple[Array, Column]:
         """Return the predicted heads, with lifted arcs restored, and the DEPREL column."""
@@ -97,7 +116,39 @@ class Relations:
         relations = np.where(heads == 0, self.root, self.own[labels]).astype(np.int32)
         if np.any(self.sought != NOT_LIFTED):
             restore(offsets, heads, relations, self.sought[labels])
-        return heads, Column(relations, self.names)
+        if not len(extra := _repeats(offsets, heads, self._groups[relations])):
+            return heads, Column(relations, self.names)
+        # Only restored arcs, or a search that had no other label left, can break the rule.
+        names = list(dict.fromkeys([*self.names, _UNSPECIFIED]))
+        relations[extra] = names.index(_UNSPECIFIED)
+        return heads, Column(relations, names)
+
+
+def _groups_of(names: list[str], single: list[list[str]]) -> Array:
+    bits = {kind: 1 << place for place, kinds in enumerate(single) for kind in kinds}
+    return np.array([0 if ":outer" in n else bits.get(n.partition(":")[0], 0) for n in names])
+
+
+def _repeats(offsets: Array, heads: Array, groups: Array) -> Array:
+    """The words whose head has a nearer dependent of the same group."""
+    words = np.flatnonzero(groups)
+    above = offsets[np.searchsorted(offsets, words, "right") - 1] + heads[words] - 1
+    order = np.argsort(np.abs(words - above), kind="stable")
+    firsts = np.unique((4 * above + groups[words])[order], return_index=True)[1]
+    return np.delete(words[order], firsts)
+
+
+def _kept_rules(blocks: Blocks, names: list[str]) -> list[list[str]]:
+    """The groups of _SINGLE that the treebank hardly ever repeats under one head."""
+
+    def count(corpus: Corpus) -> Array:
+        groups = _groups_of(names, _SINGLE)[corpus.columns["deprel"].ids_in(names)]
+        repeated = groups[_repeats(corpus.offsets, corpus.heads(), groups)]
+        return np.array([np.bincount(each, minlength=3)[1:] for each in (repeated, groups)])
+
+    repeats, totals = np.sum(blocks.map(count, "counting the subjects"), axis=0)
+    is_kept = (totals > 0) & (repeats <= _BROKEN_SHARE * totals)
+    return [kinds for kinds, keeps in zip(_SINGLE, is_kept, strict=True) if keeps]
 
 
 def _trees(

@@ -1,5 +1,6 @@
 """The dev data, which all ranks label and rank 0 scores, a block at a time if it is stored."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.types import Array, Examples, Tree
+from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.models.base import Model
 from hpcstruct.models.blocks import BlockModel
 from hpcstruct.mpi.team import Team
@@ -39,6 +41,14 @@ class Dev:
             return team.on_root(lambda: self._tally(self.data(block), predicted))
 
         return list(map(tally, range(self.block_count)))
+
+    def sample(self, words: int) -> Corpus:
+        """On rank 0: sentences with about so many words, spread evenly over all the blocks."""
+        parts = []
+        for block in map(self.data, range(self.block_count)):
+            step = math.ceil(block.offsets[-1] * self.block_count / words)
+            parts.append(block.taken(np.arange(len(block)) % step == 0) if step > 1 else block)
+        return Corpus.joined(parts)
 
     def refuse_if_unusable(self) -> None:
         """Score a prediction of zeros, on rank 0."""

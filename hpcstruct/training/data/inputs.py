@@ -20,7 +20,7 @@ from hpcstruct.formats.arrays import array_format
 from hpcstruct.formats.base import Dataset
 from hpcstruct.formats.text.reading import Layout
 from hpcstruct.formats.text.scanning.decoding import name_of
-from hpcstruct.formats.text.sentences.corpus import Corpus
+from hpcstruct.formats.text.sentences.corpus import Corpus, counted
 from hpcstruct.formats.text.sentences.digests import DIGEST_PREFIX
 from hpcstruct.models.abilities import StagedModel, class_with
 from hpcstruct.models.blocks import BlockModel
@@ -34,7 +34,7 @@ from hpcstruct.training import identity
 from hpcstruct.training.data import splits, warm_start
 from hpcstruct.training.data.dense_selection import with_kept_features
 from hpcstruct.training.history import DEV_IS_TRAINING
-from hpcstruct.training.job.job import Job, with_batch_for
+from hpcstruct.training.job.job import Job, sized_for
 from hpcstruct.training.sizing.estimate import Loading
 
 KEYS = ("train", "dev")
@@ -42,7 +42,7 @@ STORE_FROM_WORDS = 600_000
 """A smaller corpus is quicker to load in memory."""
 KEPT_FROM_WORDS = 5_000_000
 STORE_FOLDER = "encoded"
-STORE_VERSION = 1
+STORE_VERSION = 2
 
 _BLOCKS = 16
 _SLACK = 1.25
@@ -50,8 +50,11 @@ _SLACK = 1.25
 _FEWEST_WORDS, _MOST_WORDS, _MOST_ENTRIES, _MOST_CHARACTERS = 32_000, 256_000, 10_000_000, 1 << 24
 _NOT_ENCODED = (
     "--encoded is not used, and the data is read into memory. That holds for pipes, arrays, "
-    "images, --jackknife, a pipeline, and a run that began with one file in memory."
+    "images, and a run that an earlier release began in memory."
 )
+_TABLE_CHARACTERS = 6.0
+"""A table in memory is divided like a file with so many characters a word."""
+_SAMPLED_WORDS = 20_000
 _STORE_NAME = re.compile("[0-9a-f]{24}")
 
 
@@ -71,7 +74,9 @@ class Inputs:
     """As far as they are in memory."""
     fingerprints: Tree = field(default_factory=dict)
     reading: Tree = field(default_factory=dict)
-    """The settings of `choose_reading`, once several files or a store have needed them."""
+    """The settings of `choose_reading`."""
+    encodings: tuple[Tree, str] | None = None
+    """As a `Caller` has them."""
 
     def __post_init__(self) -> None:
         job, self.old_model = warm_start.inherit(self.job)
@@ -92,6 +97,8 @@ class Inputs:
         named = [key for key in KEYS if key not in self.in_memory and settings[key] is not None]
         self.files = self._files(named)
         self._samples: dict[str, Sample] = {}
+        self._released: dict[str, str] = {}
+        self.in_memory = {key: self._extracted(key, [each]) for key, each in self.in_memory.items()}
 
     def sample(self, key: str) -> Sample:
         if key not in self._samples:
@@ -107,21 +114,24 @@ class Inputs:
         return sources.can_reread(files) and format != "arrays" and not array_format(files[0])
 
     def recipe(self) -> Recipe | None:
-        """None if the corpus is to be read into memory."""
-        settings = self.job.settings
-        keys = [key for key in KEYS if self.is_text(key) and not self._was_read_whole(key)]
-        if "train" not in keys or settings["jackknife"] or settings["select_features"]:
+        """None if the corpus is to be kept in memory, as one block."""
+        settings, table = self.job.settings, self.in_memory.get("train")
+        keys = [key for key in KEYS if self.is_text(key) and not self._stays_in_memory(key)]
+        if self._is_table(table) and not self._stays_in_memory("train"):
+            keys.insert(0, "train")
+        if settings.get("encoder"):  # Its vectors have a store of their own.
+            return None
+        if "train" not in keys or settings["select_features"]:
             if settings["encoded"] is not None:
                 notes.warn(_NOT_ENCODED)
             return None
         if settings["encoded"] is None and settings["out"] is None:
             return None
-        lengths = {key: self.sample(key).characters() for key in keys}
-        words = {key: sum(lengths[key]) / self.sample(key).characters_per_word for key in keys}
-        if settings["encoded"] is None and sum(words.values()) < STORE_FROM_WORDS:
+        words = sum(sum(lengths) / each for lengths, each in map(self._lengths, keys))
+        if settings["encoded"] is None and words < STORE_FROM_WORDS:
             return None
-        divisions = {key: self._division(key, lengths[key], words[key]) for key in keys}
-        stamps = sources.stamps([path for key in keys for path in self.files[key]])
+        divisions = {key: self._division(key) for key in keys}
+        stamps = sources.stamps([path for key in keys for path in self.files.get(key, [])])
         home, is_private = settings["encoded"], settings["encoded"] is None
         name = self._store_name(divisions, stamps)
         return Recipe(
@@ -131,7 +141,7 @@ class Inputs:
             class_with(BlockModel, self.job.model_class, "--encoded"),
             settings | self.reading,
             is_private,
-            is_private and words["train"] < KEPT_FROM_WORDS,
+            is_private and divisions["train"].total_words < KEPT_FROM_WORDS,
         )
 
     def loading(self, recipe: Recipe | None) -> Loading:
@@ -154,23 +164,28 @@ class Inputs:
         """Read what is not among the `stored` fingerprints, and compare all with the checkpoint."""
         job, data, found = self.job, dict(self.in_memory), dict(stored)
         if self.checked is not None:
-            self.train, self.dev, self.fingerprints = data["train"], data.get("dev"), self.checked
+            self.train = None if "train" in stored else data["train"]
+            self.dev, self.fingerprints = data.get("dev"), self.checked
+            if self.train is not None and self.old_model is None:
+                self.job = with_kept_features(job, self.train, self.checkpoint, self.progress)
             if self.checkpoint is None:
-                self.job = with_batch_for(job, len(self.train))
+                self.job = sized_for(self.job, len(data["train"]))
             return
         for key in KEYS:
-            if key in self.files and key not in stored:
+            if key in stored:
+                data.pop(key, None)
+            elif key in self.files:
                 data[key] = self._read(key)
             self.train = data.get("train")
-            if key in data and job.settings["out"] is not None:
-                found[key] = {
-                    "digest": data[key].fingerprint(),
-                    "description": data[key].describe(),
-                }
-            if key in data or key in stored:
+            if key in data:
+                found[key] = self._fingerprint(key, data[key])
+            if key in found:
                 place = f"{self._place(key)}: " if key in self.files else ""
-                size = data[key].describe() if key in data else stored[key]["description"]
-                self.progress.say(f"{key}: {place}{size}")
+                size, left_out = found[key]["description"], found[key].get("left_out")
+                rest = (
+                    f"; {counted(left_out, 'word')} without an answer left out" if left_out else ""
+                )
+                self.progress.say(f"{key}: {place}{size}{rest}")
         if job.settings["out"] is not None:
             self.fingerprints = found | identity.file_fingerprints(job)
         if self.old_model is not None:
@@ -185,9 +200,11 @@ class Inputs:
         self._mark_training_scores(data, found)
         if self.checkpoint is None:
             examples = len(data["train"]) if "train" in data else stored["train"]["examples"]
-            self.job = with_batch_for(self.job, examples)
+            self.job = sized_for(self.job, examples)
 
     def source(self, key: str) -> Source:
+        if isinstance(table := self.in_memory.get(key), Corpus):
+            return replace(self._source_like(table, []), table=table)
         return self._source_like(self.sample(key).data, self.files[key], self.sample(key).layout)
 
     def _source_like(self, data: Any, files: list[str], layout: Layout | None = None) -> Source:
@@ -196,14 +213,13 @@ class Inputs:
         model = class_with(BlockModel, job.model_class, "Joining files")
         if not self.reading:
             old: Any = self.old_model and self.old_model.model
-            self.reading = model.choose_reading(self.train or data, job.settings, old)
-        columns = model.columns_read(data, job.settings | self.reading)
+            first = self.sample("train").data if self.is_text("train") else self.train or data
+            self.reading = model.choose_reading(first, job.settings, old)
+        settings = job.settings | self.reading
+        columns, blanks = model.columns_read(data, settings), model.blanks(data, settings)
         width = len(data.columns) if data.format == "columns" else None
-        encoding = job.settings["encoding"]
-        aliases = data.schema.aliases if width else {}
-        return Source(
-            files, data.format, encoding, columns, model.learns_trees, width, aliases, layout
-        )
+        how = data.format, job.settings["encoding"], columns, model.learns_trees, width
+        return Source(files, *how, data.schema.aliases if width else {}, layout, blanks)
 
     def remove_stores(self, but: Path | None) -> None:
         """Remove the encoded corpora under --out."""
@@ -227,7 +243,7 @@ class Inputs:
     def _mark_training_scores(self, data: Mapping[str, Dataset], found: Tree) -> None:
         """Scores on data that is trained on must not pass for dev scores."""
         shared = splits.shared_files(self.files.get("dev", []), self.files.get("train", []))
-        if found.keys() >= set(KEYS):
+        if found.keys() >= set(KEYS) and "digest" in found["train"] and "digest" in found["dev"]:
             is_same = found["train"]["digest"] == found["dev"]["digest"]
         else:
             is_same = data.keys() >= set(KEYS) and _are_same(data["train"], data["dev"])
@@ -252,63 +268,94 @@ class Inputs:
             return name_of(files[0])
         return f"{names if isinstance(names, str) else names[0] + ' ...'} ({len(files):,} files)"
 
-    def _digest(self, key: str) -> str:
-        return (self.checkpoint or {}).get("fingerprints", {}).get(key, {}).get("digest", "")
+    def _is_table(self, data: Any) -> bool:
+        """Whether the data is sentences that a model takes block by block."""
+        is_text = isinstance(data, Corpus) and data.format != "arrays"
+        return is_text and issubclass(self.job.model_class, BlockModel)
 
-    def _was_read_whole(self, key: str) -> bool:
-        """A run that began with one file in memory has another kind of fingerprint."""
-        return len(self.files[key]) == 1 and not (self._digest(key) or DIGEST_PREFIX).startswith(
+    def _stays_in_memory(self, key: str) -> bool:
+        """Whether an earlier release began the run so. Only then can its features be rebuilt."""
+        saved = (self.checkpoint or {}).get("fingerprints", {}).get(key, {})
+        return saved.get("is_released") or not saved.get("digest", DIGEST_PREFIX).startswith(
             DIGEST_PREFIX
         )
 
     def _read(self, key: str) -> Any:
-        files, job = self.files[key], self.job
-        if len(files) > 1 and self.is_text(key):
-            return self.source(key).whole()
-        parts = [job.model_class.read(path, job.settings) for path in files]
-        if len(parts) == 1 and not self._digest(key).startswith(DIGEST_PREFIX):
-            return parts[0]
-        if any(part.original is None for part in parts):  # Arrays and a pipeline's treebanks.
+        if not self.is_text(key) or self._stays_in_memory(key):
+            parts = [self.job.model_class.read(each, self.job.settings) for each in self.files[key]]
+            return self._extracted(key, parts)
+        if not len(data := (source := self.source(key)).whole()):
+            raise source.no_answers()
+        return data
+
+    def _extracted(self, key: str, parts: list[Any]) -> Any:
+        """What a `Source` would give, for data that is read already."""
+        if not self._is_table(first := parts[0]):
             return Corpus.joined(parts)
-        return Corpus.joined(list(map(self._source_like(parts[0], files).extract, parts)))
+        if self._stays_in_memory(key) and first.original is not None:
+            self._released[key] = first.fingerprint()
+        source = self._source_like(first, [first.path])
+        if not len(data := Corpus.joined(list(map(source.extract, parts)))):
+            raise source.no_answers()
+        return data
+
+    def _fingerprint(self, key: str, data: Any) -> Tree:
+        """A checkpoint with the digest of the whole file gets today's, if the file is the same."""
+        found = {"description": data.describe(), "left_out": getattr(data, "left_out", 0)}
+        if self.job.settings["out"] is not None:
+            found["digest"] = data.fingerprint()
+        if self.checkpoint is not None and key in self._released:
+            found["is_released"] = True
+            if self.checkpoint["fingerprints"][key]["digest"] == self._released[key]:
+                self.checkpoint["fingerprints"][key] = found
+        return found
 
     def _hold_out(self, share: float) -> None:
         whole = self.train
-        if whole.original is not None:
-            whole = self._source_like(whole, []).extract(whole)
         is_dev = held_out(0, len(whole), share)
         if is_dev.all() or not is_dev.any():
             raise too_few_to_share(whole.path, len(whole), share)
         self.train, self.dev = whole.taken(~is_dev), whole.taken(is_dev)
         self.progress.say(f"dev: {self.dev.describe()}, held out of train")
 
-    def _division(self, key: str, lengths: list[float], words: float) -> Division:
-        sample, source = self.sample(key), self.source(key)
-        model = class_with(BlockModel, self.job.model_class, "--encoded")
-        entries = model.entries_per_site(sample.data, self.job.settings | self.reading)
-        most = min(
-            _MOST_WORDS,
-            _MOST_ENTRIES / max(entries, 1),
-            _MOST_CHARACTERS / sample.characters_per_word,
-        )
+    def _lengths(self, key: str) -> tuple[list[float], float]:
+        """Roughly each file's characters, and those of a word."""
+        if isinstance(table := self.in_memory.get(key), Corpus):
+            return [_TABLE_CHARACTERS * table.offsets[-1]], _TABLE_CHARACTERS
+        return self.sample(key).characters(), self.sample(key).characters_per_word
+
+    def _division(self, key: str) -> Division:
+        (lengths, per_word), source = self._lengths(key), self.source(key)
+        model, table = class_with(BlockModel, self.job.model_class, "--encoded"), source.table
+        start = table.taken(table.offsets[:-1] < _SAMPLED_WORDS) if table else self.sample(key).data
+        entries = model.entries_per_site(start, self.job.settings | self.reading)
+        most = min(_MOST_WORDS, _MOST_ENTRIES / max(entries, 1), _MOST_CHARACTERS / per_word)
+        words = sum(lengths) / per_word
         size = min(max(words / _BLOCKS, _FEWEST_WORDS), most)
-        characters = size * sample.characters_per_word
-        parts = source.parts(lengths, characters)
-        return Division(source, parts, _SLACK * characters, _SLACK * size, words, entries)
+        parts = source.parts(lengths, size * per_word)
+        return Division(source, parts, _SLACK * size * per_word, _SLACK * size, words, entries)
 
     def _store_name(self, divisions: dict[str, Division], stamps: list[Any]) -> str:
         job = self.job
-        model = class_with(BlockModel, job.model_class, "--encoded")
-        names = {each.name for each in model.options if each.kind is not Path}
+        facts = [
+            stamps,
+            [each.source.table.fingerprint() for each in divisions.values() if each.source.table],
+            [(len(each.source.files), each.source.format) for each in divisions.values()],
+            job.settings["encoding"],
+        ]
+        return self.encoding_name(facts)
+
+    def encoding_name(self, data: Any) -> str:
+        """A digest of all that the encoding of this `data` depends on."""
+        job, model = self.job, class_with(BlockModel, self.job.model_class, "--encoded")
+        names = {each.name for each in model.options if each.kind is not Path} | {"kept_features"}
         names = (names - model.search_state(job.settings).keys()) | {"model", "dev_share"}
         facts = [
             (__version__, STORE_VERSION),
-            {name: job.settings[name] for name in sorted(names)},
+            {name: job.settings.get(name) for name in sorted(names)},
             self.reading,
             self.old_model and warm_start.fingerprint(self.old_model),
-            stamps,
-            [(len(each.source.files), each.source.format) for each in divisions.values()],
-            job.settings["encoding"],
+            data,
         ]
         text = json.dumps(facts, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
         return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -9,7 +9,8 @@ from hpcstruct.core.records import MAX_WEIGHTS
 from hpcstruct.core.types import Examples, Tree
 from hpcstruct.formats.hdf5 import array_bytes
 from hpcstruct.learners.gradient import FEATURE_GAINS
-from hpcstruct.models.base import SCALES, FeatureUse, Model
+from hpcstruct.models.base import SCALES, DenseModel, FeatureUse, Model
+from hpcstruct.models.blocks import BlockModel
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Pager, Task
 from hpcstruct.store.corpus import CorpusStore
@@ -32,7 +33,7 @@ def encode(inputs: Inputs) -> Tree:
     """On rank 0: the model's state and the encoded examples, which every rank needs."""
     job = inputs.job
     if inputs.old_model is None:
-        model, examples = job.model_class.build(inputs.train, job.settings | inputs.reading)
+        model, examples = _built(inputs)
     else:
         model, examples = warm_start.grow(job, inputs.old_model, inputs.train)
     if inputs.checkpoint is not None:
@@ -43,6 +44,21 @@ def encode(inputs: Inputs) -> Tree:
     return _to_share(inputs, model, examples) | {
         "gains": first_gains(model, examples, job.settings)
     }
+
+
+def _built(inputs: Inputs) -> tuple[Model, Examples]:
+    """Runs of one rank that follow one another on the same data encode it once."""
+    job, model_class = inputs.job, inputs.job.model_class
+    is_shared = issubclass(model_class, BlockModel) and not issubclass(model_class, DenseModel)
+    if inputs.encodings is None or not is_shared:
+        return model_class.build(inputs.train, job.settings | inputs.reading)
+    assert issubclass(model_class, BlockModel)
+    cache, name = inputs.encodings[0], inputs.encoding_name(inputs.encodings[1])
+    if name not in cache:
+        cache.clear()
+        cache[name] = model_class.build(inputs.train, job.settings | inputs.reading)
+    model, examples = cache[name]
+    return model_class(model.state | model_class.search_state(job.settings)), examples
 
 
 def open_store(inputs: Inputs, store: CorpusStore) -> Tree:

@@ -27,6 +27,8 @@ def inherit(job: Job) -> tuple[Job, StoredModel | None]:
             "Choose another --out; to continue that run, raise --epochs instead."
         )
     tree = stored.read_model_tree(path, may_be_own=True)
+    if "encoder" in job.given and "encoder" not in tree["structure"]:
+        raise _conflict(job, "encoder", "none")
     old = StoredModel(job.model_class(tree["structure"]), tree["weights"], tree["training"])
     model = having(GrowingModel, old.model, "--warm-start")
     before = migrated(old.training["settings"], model.options)
@@ -35,6 +37,8 @@ def inherit(job: Job) -> tuple[Job, StoredModel | None]:
     for key, option in sorted(job.options.items()):
         is_inherited = option.is_fixed or option in model.options
         if key not in before or not is_inherited or (option.suits_learner and not is_same_learner):
+            continue
+        if option.kind is dict or key == "device":  # A stage inherits its own settings.
             continue
         if key not in job.given:
             # The model holds what it read from a file, which may be gone by now.

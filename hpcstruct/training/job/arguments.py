@@ -27,7 +27,11 @@ def add_part_arguments(parser: Any) -> None:
 
 
 def job_of(flags: dict[str, Any]) -> Job:
-    """`flags` are the parsed arguments. A flag that takes a list has one for each of its uses."""
+    return resolve_job(*job_flags(flags))
+
+
+def job_flags(flags: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """The job file and the keys. In parsed arguments, a flag has a list for each of its uses."""
     flags = dict(flags)
     job_file = flags.pop("job")
     options = [*catalogue.JOB_OPTIONS, *(each[0][1] for each in catalogue.part_options().values())]
@@ -39,4 +43,4 @@ def job_of(flags: dict[str, Any]) -> Job:
             flag = flag_of(key)
             notes.warn(f"only the last {flag} counts. List several files after one {flag}.")
         flags[key] = flags[key][-1]
-    return resolve_job(job_file, flags)
+    return job_file, flags

@@ -1,5 +1,7 @@
 """The models, learners and strategies on offer, their options, and which of them combine."""
 
+import difflib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,9 @@ from hpcstruct.core.options import Option, either
 from hpcstruct.core.table import load
 from hpcstruct.learners import LEARNERS
 from hpcstruct.learners.base import Learner
-from hpcstruct.models import MODELS
+from hpcstruct.models import ENCODED_MODELS, MODELS
 from hpcstruct.models.abilities import StagedModel
-from hpcstruct.models.base import MarginModel, Model, ProbabilisticModel
+from hpcstruct.models.base import DenseModel, MarginModel, Model, ProbabilisticModel
 from hpcstruct.parallel import STRATEGIES
 from hpcstruct.parallel.base import Strategy
 from hpcstruct.runs.options import FRESH, TIME_BUDGET
@@ -105,7 +107,7 @@ JOB_OPTIONS = (
 def all_parts() -> list[Any]:
     """Every model, learner and strategy class."""
     strategies = [path for paths in STRATEGIES.values() for path in paths]
-    paths = [*MODELS.values(), *LEARNERS.values(), *strategies]
+    paths = [*MODELS.values(), *ENCODED_MODELS.values(), *LEARNERS.values(), *strategies]
     return [load(path) for path in paths]
 
 
@@ -114,8 +116,21 @@ def part_options() -> dict[str, list[tuple[str, Option]]]:
     declarations: dict[str, list[tuple[str, Option]]] = {}
     for part in all_parts():
         for option in part.options:
-            declarations.setdefault(option.name, []).append((part.name, option))
+            found = declarations.setdefault(option.name, [])
+            found += [] if part.name in dict(found) else [(part.name, option)]
     return declarations
+
+
+def option_named(key: str, origin: str) -> Option:
+    """The first declaration of a job key. `origin` is what an error calls it."""
+    known = {name: found[0][1] for name, found in part_options().items()}
+    known |= {option.name: option for option in JOB_OPTIONS}
+    if key not in known:
+        close = difflib.get_close_matches(key, known, 1)
+        hint = f"Is it {close[0]}?" if close else "`hpcstruct train --help` lists them."
+        raise InputError(f"{origin} is not a setting. {hint}")
+    choices = (each for _, option in part_options().get(key, ()) for each in option.choices)
+    return replace(known[key], choices=tuple(dict.fromkeys(choices)) or known[key].choices)
 
 
 def file_keys() -> set[str]:
@@ -148,6 +163,8 @@ def _can_train(learner: str, model: type[Model]) -> bool:
     needs_gradients = load(LEARNERS[learner]).needs_gradients
     if issubclass(model, StagedModel):
         return True  # Each stage's own job decides.
+    if issubclass(model, DenseModel) or learner == "adam":
+        return issubclass(model, DenseModel) and learner == "adam"
     return issubclass(model, ProbabilisticModel if needs_gradients else MarginModel)
 
 

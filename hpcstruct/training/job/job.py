@@ -1,7 +1,6 @@
 """A job's settings: flags over the job file over the model's best known settings."""
 
 import contextlib
-import difflib
 import math
 import os
 import re
@@ -14,14 +13,13 @@ from typing import Any
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.migrations import ABSENT_MEANS
 from hpcstruct.core.options import Option, either, flag_of
-from hpcstruct.core.table import load
 from hpcstruct.core.types import Tree
 from hpcstruct.formats.text.scanning.decoding import read_text
 from hpcstruct.learners.base import Learner
 from hpcstruct.models import MODELS
 from hpcstruct.models.abilities import StagedModel
 from hpcstruct.models.base import MarginModel, Model
-from hpcstruct.models.stored import read_model_tree
+from hpcstruct.models.stored import class_of, read_model_tree
 from hpcstruct.parallel.base import Strategy
 from hpcstruct.training.job import catalogue
 from hpcstruct.training.job.locations import find_input, sample_job
@@ -29,6 +27,7 @@ from hpcstruct.training.job.locations import find_input, sample_job
 PARTS = ("model", "learner", "parallel")
 TUNED_EXAMPLES = 12_000
 """About the number of sentences in the corpora on which the presets were tuned."""
+_EXPERIMENT_KEYS = ("vary", "trials", "folds", "seeds")
 _LARGEST_JOB_BYTES = 1 << 20
 
 
@@ -54,15 +53,19 @@ class _Choice:
 
 
 def resolve_job(
-    job_file: str | None, flags: Mapping[str, Any], own_model: type[Model] | None = None
+    job_file: str | None,
+    flags: Mapping[str, Any],
+    own_model: type[Model] | None = None,
+    is_experiment: bool = False,
 ) -> Job:
     """With neither a job file nor training data, the job is the bundled sample's.
 
-    `own_model` is trained in place of any that the job names.
+    `own_model` is trained in place of any that the job names. An experiment's job has further keys,
+    and may have some that its model or learner does not take.
     """
     uses_sample = job_file is None and not flags.keys() & {"train", "warm_start"}
     path = sample_job() if uses_sample else Path(job_file) if job_file else None
-    from_file = _read_job_file(path) if path else {}
+    from_file = _read_job_file(path, is_experiment) if path else {}
     from_flags = {key: _Choice(value, flag_of(key)) for key, value in flags.items()}
     choices = {**from_file, **from_flags}
     options = {option.name: option for option in catalogue.JOB_OPTIONS}
@@ -70,12 +73,15 @@ def resolve_job(
     if "warm_start" in choices:
         old = _checked(options["warm_start"], choices["warm_start"])
         named = _parts_of_stored(old, own_model, named.get("model")) | named
+    if "encoder" in from_flags and "learner" not in from_flags and named.get("model") != "pipeline":
+        named.pop("learner", None)  # A job file's learner is for its model without an encoder.
+        choices.pop("learner", None)
     if "model" not in named and own_model is None:
         for key in sorted(choices.keys() - options.keys()):
             _check_known(key, choices[key])
         raise InputError(f"No model is chosen. Add --model with one of {', '.join(MODELS)}.")
 
-    model = own_model or load(MODELS[named["model"]])
+    model = own_model or class_of(named["model"], "encoder" in choices or "encoder" in named)
     if uses_sample and model.takes is not None:
         raise InputError(f"The bundled sample is text. Add --train with {model.takes}.")
     preset = _read_preset(model)
@@ -91,13 +97,15 @@ def resolve_job(
     layers = preset, special.get(learner.name), strategy.defaults, special.get(strategy.name)
     for layer in filter(None, layers):
         settings |= {key: value for key, value in layer.items() if key in options}
-    replaces_part = any(key in from_flags for key in PARTS)
+    replaces_part = any(key in from_flags for key in (*PARTS, "encoder"))
     for key, choice in choices.items():
         if key in options and options[key].kind is dict:
             tables = [_checked(options[key], s[key]) for s in (from_file, from_flags) if key in s]
             settings[key] = tables[0] | tables[-1]
         elif key in options:
             settings[key] = _checked(options[key], choice)
+        elif is_experiment:
+            _check_known(key, choice)
         else:
             _check_unused(key, choice, replaces_part, (model, learner, strategy))
 
@@ -116,26 +124,44 @@ def resolve_job(
 
 def _parts_of_stored(path: str, own_model: type[Model] | None, chosen: str | None) -> Tree:
     """The model and the learner that a warm start continues with."""
-    tree = read_model_tree(path, may_be_own=own_model is not None)
+    tree = read_model_tree(path, own_model is not None, with_arrays=False)
     chosen = own_model.name if own_model else chosen
     if chosen not in (None, tree["model"]):
         cause = f"this is a model of {tree['model']}, and --warm-start cannot turn it into {chosen}"
         raise bad_file(path, cause, "Start from another model, or train the same kind")
-    return {"model": tree["model"], "learner": tree["training"]["settings"]["learner"]}
+    parts = {"model": tree["model"], "learner": tree["training"]["settings"]["learner"]}
+    return parts | ({"encoder": True} if "encoder" in tree["structure"] else {})
 
 
-def with_batch_for(job: Job, examples: int) -> Job:
-    """The job with a default minibatch that suits so many examples, within its preset's range.
+def sized_for(job: Job, examples: int) -> Job:
+    """The job with the defaults that suit so many examples.
 
-    It doubles with each fourfold growth of the corpus, and so does the number of steps.
+    A preset's table `small` holds for fewer examples than its `below`. The minibatch doubles with
+    each fourfold growth of the corpus, within its `batch_range`, and so does the number of steps.
     """
     preset = _read_preset(job.model_class).get("with", {}).get(job.learner_class.name, {})
-    if "batch_size" in job.given or "delay" not in job.settings or "batch_range" not in preset:
-        return job
-    doublings = math.floor(math.log2(examples / TUNED_EXAMPLES) / 2)
-    least, most = preset["batch_range"]
-    size = min(max(round(preset["batch_size"] * 2.0**doublings), least), most)
-    return replace(job, settings=job.settings | {"batch_size": size})
+    small = preset.get("small", {})
+    chosen = dict(small) if examples < small.get("below", 0) else {}
+    if "delay" in job.settings and "batch_range" in preset:
+        doublings = math.floor(math.log2(examples / TUNED_EXAMPLES) / 2)
+        least, most = preset["batch_range"]
+        chosen["batch_size"] = min(max(round(preset["batch_size"] * 2.0**doublings), least), most)
+    free = (chosen.keys() & job.settings.keys()) - job.given
+    return replace(job, settings=job.settings | {key: chosen[key] for key in free})
+
+
+def without_encoder(job: Job) -> Job:
+    """The job that would have been given without --encoder and the keys that need it."""
+    if issubclass(job.model_class, StagedModel):
+        return replace(job, settings=job.settings | {"encoder": None})
+    dropped = {"encoder", "learner", "out", *(each.name for each in job.learner_class.options)}
+    keys = {key: job.settings[key] for key in job.given - dropped if job.settings[key] is not None}
+    plain = resolve_job(
+        None,
+        keys | {"model": job.model_class.name, "train": job.settings["train"]},
+        is_experiment=True,
+    )
+    return replace(plain, settings=plain.settings | {"out": job.settings["out"]})
 
 
 def with_learner(job: Job, name: str) -> Job:
@@ -170,29 +196,25 @@ def _checked(option: Option, choice: _Choice) -> Any:
 
 def _stage_keys(table: Tree, choice: _Choice) -> Tree:
     """The stage's own job checks them. Only paths are found here, beside any job file."""
-    keys, declared = {}, catalogue.part_options()
+    keys = {}
     for key, value in table.items():
         name = str(key).replace("-", "_")
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         own = _Choice(value, f"{choice.origin}'s {key}", choice.file)
-        _check_known(name, own)
-        keys[name] = _checked(declared[name][0][1], own) if name in catalogue.file_keys() else value
+        option = catalogue.option_named(name, own.origin)
+        keys[name] = _checked(option, own) if option.kind is Path else value
     return keys
 
 
 def _check_known(key: str, choice: _Choice) -> None:
-    known = [*catalogue.part_options(), *(option.name for option in catalogue.JOB_OPTIONS)]
-    if key not in known:
-        close = difflib.get_close_matches(key, known, 1)
-        hint = f"Is it {close[0]}?" if close else "`hpcstruct train --help` lists them."
-        raise InputError(f"{choice.origin} is not a setting. {hint}")
+    catalogue.option_named(key, choice.origin)
 
 
 def _check_unused(key: str, choice: _Choice, replaces_part: bool, parts: tuple[Any, ...]) -> None:
     """Refuse a setting that no chosen part takes, unless nothing is lost by ignoring it."""
     _check_known(key, choice)
     declarations = catalogue.part_options()
-    if choice.file is not None and replaces_part:
+    if choice.file is not None and replaces_part and key != "encoder":
         return  # It belongs to the job's own model or learner, which a flag has replaced.
     is_off = key in ABSENT_MEANS and choice.value == ABSENT_MEANS[key]
     if not is_off and any(choice.value != option.default for _, option in declarations[key]):
@@ -214,7 +236,7 @@ def is_job_file(path: str) -> bool:
     return False
 
 
-def _read_job_file(path: Path) -> dict[str, _Choice]:
+def _read_job_file(path: Path, is_experiment: bool) -> dict[str, _Choice]:
     text = read_text(str(path))
     try:
         table = tomllib.loads(text)
@@ -226,6 +248,12 @@ def _read_job_file(path: Path) -> dict[str, _Choice]:
         found = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
         line = f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""
         choice, name = _Choice(value, f"{path}{line}: {key}", path), key.replace("-", "_")
+        if name in _EXPERIMENT_KEYS and is_experiment:
+            continue
+        if name in _EXPERIMENT_KEYS:
+            raise InputError(
+                f"{choice.origin} makes this an experiment. Run `hpcstruct experiment`."
+            )
         if isinstance(value, dict) and name not in catalogue.stage_names():
             stages = either(catalogue.stage_names())
             raise InputError(

@@ -22,7 +22,7 @@ from hpcstruct.store import sources
 from hpcstruct.store.blocks import Division
 from hpcstruct.training.data import preparation
 from hpcstruct.training.data.inputs import Inputs
-from hpcstruct.training.job.job import Job, with_batch_for
+from hpcstruct.training.job.job import Job, sized_for
 from hpcstruct.training.sizing.estimate import Loading, Sizes
 
 COUNTED_WORDS = 2_200_000
@@ -59,7 +59,7 @@ def project(job: Job) -> Projection:
     else:
         inputs.train, words = _sample(recipe.divisions["train"])
         sentences = round(len(inputs.train) * words / inputs.train.offsets[-1])
-        inputs.job = with_batch_for(inputs.job, sentences)
+        inputs.job = sized_for(inputs.job, sentences)
         half = inputs.train.taken(_first_halves(inputs.train))
         sampled, old, started = int(inputs.train.offsets[-1]), inputs.old_model, time.perf_counter()
         dev_words = recipe.divisions["dev"].total_words if "dev" in recipe.divisions else 0
@@ -106,7 +106,7 @@ def _sample(division: Division) -> tuple[Corpus, int]:
 def _bytes_of(parts: list[list[sources.Stretch]]) -> int:
     stretches = (stretch for part in parts for stretch in part)
     return sum(
-        span.stop - span.start if span else os.path.getsize(path) for path, span in stretches
+        span.stop - span.start if span else os.path.getsize(path) for path, span, _ in stretches
     )
 
 

@@ -33,8 +33,6 @@ _FIELD_AFTER_TAB = re.compile(r"\t(?=[^\t])")
 class ColumnLayout:
     """The separator, the columns and the kind of comments, as found at the start of a file."""
 
-    has_line_per_sentence = False
-
     def __init__(self, sample: str) -> None:
         lines = Lines(sample, at_spaces=False)
         rows = _word_rows(lines)

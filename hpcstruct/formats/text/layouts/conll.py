@@ -29,8 +29,6 @@ _DECLARATION = re.compile(r"\s*(?:#[^\r\n]*[\r\n]+)*?#\s*global\.columns\s*=([^\
 class ConllLayout:
     """Comments, multiword tokens and empty nodes are not words, but stay in the text."""
 
-    has_line_per_sentence = False
-
     def __init__(self, sample: str) -> None:
         declared = declared_columns(sample)
         self._names = declared[1:] if declared[:1] == ["id"] else list(COLUMN_NAMES)

@@ -46,8 +46,6 @@ class _CrfsuiteText(GivenAttributes):
 
 
 class CrfsuiteLayout:
-    has_line_per_sentence = False
-
     def __init__(self, sample: str) -> None:
         pass
 

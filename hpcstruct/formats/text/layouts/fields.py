@@ -71,7 +71,10 @@ class FieldText(Original):
         If a new value could hold a space and spaces separate the columns, tabs take their place.
         """
         table = self.table
-        changes = dict(self._whole_column(corpus, *change) for change in changes.items())
+        merged: dict[str, Column] = {}
+        for change in changes.items():
+            merged.update([self._whole_column(corpus, *change, merged)])
+        changes = merged
         names = (name for column in changes.values() for name in column.names)
         if table.separator == " " and any(" " in name for name in names):
             table = self._with_tabs(corpus.format == "conllu")
@@ -102,12 +105,14 @@ class FieldText(Original):
         codes = np.frombuffer(b"".join(pool), np.uint8)
         return gather(codes, spans[::2], spans[1::2]).tobytes().decode()
 
-    def _whole_column(self, corpus: Corpus, name: str, new: Column) -> tuple[str, Column]:
-        """Turn a change to one key of FEATS or MISC into a change to that column."""
+    def _whole_column(
+        self, corpus: Corpus, name: str, new: Column, changed: Mapping[str, Column]
+    ) -> tuple[str, Column]:
+        """Turn a change to one key of FEATS or MISC into a further change to that column."""
         if name in self.places or name not in corpus.columns:
             return name, new
         whole, _, key = name.partition(":")
-        old, count = corpus.columns[whole], len(new.names)
+        old, count = changed.get(whole) or corpus.columns[whole], len(new.names)
         pairs, ids = np.unique(old.ids.astype(np.int64) * count + new.ids, return_inverse=True)
         names = [
             keys.with_key(old.names[pair // count], key, new.names[pair % count], whole == "feats")

@@ -28,8 +28,6 @@ _EXAMPLE = 'Write an object on each line, like {"tokens": ["Hi", "Ann"], "tags":
 class JsonLayout:
     """The keys that are columns: those whose lists have a value for each word."""
 
-    has_line_per_sentence = True
-
     def __init__(self, sample: str) -> None:
         records = list(filter(None, map(_object, split_lines(sample)[:_SAMPLE_LINES])))
         keys = list(dict.fromkeys(itertools.chain(*records)))

@@ -10,6 +10,7 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
 from hpcstruct.formats.output import text_writer
+from hpcstruct.formats.text.layouts.documents import Document
 from hpcstruct.formats.text.layouts.fields import FieldText
 from hpcstruct.formats.text.scanning.decoding import count_line_ends, split_lines
 from hpcstruct.formats.text.scanning.fields import Lines, sentence_openers, tabulate
@@ -28,10 +29,13 @@ class PlainBlock:
     lines: list[tuple[int, str]]
     cuts_sentences: bool = False
     """Whether a line past the limit becomes several sentences, where it would be refused."""
+    document: Document | None = None
+    opens_document: bool = False
 
     def parse(self) -> Corpus:
         is_treebank = self.format == "conllu"
-        rows: list[str] = []
+        rows = self.document.comments() if self.document and self.opens_document else []
+        prefix = self.document.prefix if self.document else ""
         numbers = []
         for number, line in self.lines:
             words = list(filter(None, line.replace("\t", " ").split(" ")))
@@ -44,7 +48,7 @@ class PlainBlock:
                 piece = words[first : first + MAX_SENTENCE_WORDS]
                 if is_treebank:
                     name = f"{number}-{first + 1}" if first else number
-                    rows += [f"# sent_id = {name}", f"# text = {' '.join(piece)}"]
+                    rows += [f"# sent_id = {prefix}{name}", f"# text = {' '.join(piece)}"]
                     piece = [f"{n}\t{word}{_BLANK_COLUMNS}" for n, word in enumerate(piece, 1)]
                 rows += [*piece, ""]
                 numbers.append(number)
@@ -70,15 +74,19 @@ class PlainSource:
     path: str
     chunks: Iterator[str]
     cuts_sentences: bool = False
+    document: Document | None = None
 
     def blocks(self) -> Iterator[PlainBlock]:
-        first_line = 1
+        first_line, is_first = 1, True
         for chunk in self.chunks:
             numbered = enumerate(split_lines(chunk), first_line)
             lines = [(number, line) for number, line in numbered if line.strip()]
             for start in range(0, len(lines), _LINES_IN_A_BLOCK):
                 own = lines[start : start + _LINES_IN_A_BLOCK]
-                yield PlainBlock(self.format, self.path, own, self.cuts_sentences)
+                yield PlainBlock(
+                    self.format, self.path, own, self.cuts_sentences, self.document, is_first
+                )
+                is_first = False
             first_line += count_line_ends(chunk)
 
     def writer(self, output: str | None) -> AbstractContextManager[Callable[[str], None]]:

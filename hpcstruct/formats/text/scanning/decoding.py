@@ -119,12 +119,14 @@ def read_chunks(
     is_raw: bool = False,
     keeps_marks: bool = False,
     has_vectors: bool = False,
+    is_checked: bool = True,
 ) -> Iterator[str]:
     """Yield runs of whole lines, with their line ends unchanged. `-` is standard input.
 
     With `is_eager`, the lines from a pipe or a terminal are yielded whenever the input pauses.
     Text that `is_raw` may be a web page, and may have lines of any length, which come in pieces.
     A file that `has_vectors` may be a ZIP archive, and may have words that are `CUT`.
+    Unless it `is_checked`, zeros stay in the text, and bad bytes become lone surrogates.
     """
     name, lines_done, rest = name_of(path), 0, ""
     clean = str if keeps_marks else without_marks
@@ -139,7 +141,7 @@ def read_chunks(
         try:
             for text, used in _decoded(path, pieces, encoding, has_vectors):
                 rest += text
-                _check_text(name, used, rest, lines_done + 1)
+                _check_text(name, used, rest if is_checked else "", lines_done + 1)
                 sure = rest.rstrip("\r")  # A final CR may be the start of a CRLF.
                 cut = max(sure.rfind("\n"), sure.rfind("\r")) + 1
                 if is_raw and len(rest) - cut > _HEAD_BYTES * 8:

@@ -5,7 +5,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from hpcstruct.formats.text.sentences.origin import Origin, describe_paths
 
 MAX_SENTENCE_WORDS = 10_000
 COLUMN_NAMES = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-HEADS, FEATURES = "heads", "X"
-"""Names in `Corpus.numbers`: checked heads, and the float32 vectors of the format `arrays`."""
+ENTITY_COLUMN = "misc:NE"
+"""Where CoNLL-U gets entities, and the labels of a model that learnt from another format."""
+HEADS, FEATURES, VECTORS = "heads", "X", "vectors"
+"""Names in `Corpus.numbers`: checked heads, the float32 vectors of the format `arrays`, and an
+encoder's vectors, or their rows in the `Schema.vector_store`."""
 
 _TITLES = {"conllu": "CoNLL-U", "columns": "columns", "jsonl": "JSON Lines"}
 _HEADLESS = {
@@ -49,6 +52,8 @@ class Schema(NamedTuple):
     """Whether the labels of these arrays are text, as opposed to numbers."""
     templates: Sequence[str] = ()
     """What a tagger reads in place of its built-in features, as a pipeline's stages do."""
+    vector_store: Mapping[str, Any] = {}
+    """The `encoder` that has encoded this corpus, and the `folder` that holds the result."""
 
     @classmethod
     def of_fields(cls, format: str, names: Iterable[str]) -> Self:
@@ -62,7 +67,7 @@ class Original:
     """What a corpus was read from. Each layout has a subclass, which knows how to write it back."""
 
     def fingerprint(self, corpus: "Corpus") -> str:
-        """A digest of all that was read, however it was saved."""
+        """A digest of all that was read. Checkpoints up to format version 2 may hold one."""
         raise NotImplementedError
 
     def render(self, corpus: "Corpus", changes: Mapping[str, Column]) -> str:
@@ -95,6 +100,8 @@ class Corpus:
     """A corpus that is selected, taken or joined has none, and so cannot be rendered."""
     edits: dict[str, Column] = field(default_factory=dict)
     """The columns that differ from the `original`."""
+    left_out: int = 0
+    """How many words of the input a loader dropped, as they had no answer to learn."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -172,6 +179,7 @@ class Corpus:
             Attributes.joined(attributes) if attributes else None,
             np.concatenate(importance) if importance else None,
             {name: np.concatenate([part.is_unknown(name) for part in parts]) for name in marked},
+            left_out=sum(part.left_out for part in parts),
         )
 
     def _shapes(self) -> tuple[set[str], dict[str, tuple[int, ...]]]:

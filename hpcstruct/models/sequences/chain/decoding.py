@@ -14,11 +14,13 @@ from hpcstruct.decoders.sequences.viterbi import best_paths, edge_stride
 from hpcstruct.formats.text.sentences.corpus import Corpus
 from hpcstruct.jit.lanes import LANES
 from hpcstruct.models.abilities import MarginalModel
+from hpcstruct.models.logistic import fit_logistic, logit, probabilities
 from hpcstruct.models.sequences import tag_scheme
 from hpcstruct.models.sequences.base import SequenceModel
 from hpcstruct.models.sequences.chain.temperature import fit_temperature
 from hpcstruct.models.sequences.chunks import chunk_probability, continuations
 from hpcstruct.models.sequences.labelled import Labelled
+from hpcstruct.scoring.labels import are_chunk_tags, find_chunks
 
 SCHEME_OPTIONS = (
     Option(
@@ -38,6 +40,8 @@ SCHEME_OPTIONS = (
         is_fixed=True,
     ),
 )
+_FEWEST_OUTCOMES = 20
+"""With fewer right or wrong chunks than this, their probabilities are left as they are."""
 _MOST_REFINED = 20
 """With more types than this, four states for each would make training much slower."""
 
@@ -109,8 +113,29 @@ class ChainModel(SequenceModel, MarginalModel):
         _, at_nodes, at_edges = marginals_of(nodes, edges, count := len(self.states))
         marginals = at_nodes[:, :count], at_edges[:, : count**2].reshape(-1, count, count)
         for chunk in chunks:
-            chunk["probability"] = chunk_probability(chunk, *self._chunk_rules, *marginals)
+            chance = chunk_probability(chunk, *self._chunk_rules, *marginals)
+            if self.span_calibration:
+                chance = float(probabilities(self.span_calibration, logit(np.array([chance]))))
+            chunk["probability"] = chance
         return chunks
+
+    def fit_span_calibration(self, data: Corpus, weights: Array) -> list[float] | None:
+        examples, gold, found = self.encode(data), self.gold(data), []
+        if not are_chunk_tags(self.labels) or not are_chunk_tags(gold.names):
+            return None
+        types: dict[str, int] = {}
+        ends, kinds = find_chunks(gold, data.offsets, types)
+        for example, first in enumerate(data.offsets[:-1].tolist()):
+            for chunk in self.chunks(examples, example, weights):
+                start, wanted = (
+                    first + chunk["word_start"],
+                    (first + chunk["word_end"], types.get(chunk["type"])),
+                )
+                found.append((chunk["probability"], (ends[start], kinds[start]) == wanted))
+        chances, is_right = np.array(found).reshape(-1, 2).T
+        if min(is_right.sum(), len(found) - is_right.sum()) < _FEWEST_OUTCOMES:
+            return None
+        return fit_logistic(logit(chances), is_right)
 
     @functools.cached_property
     def _chunk_rules(self) -> tuple[list[str], Array]:

@@ -35,9 +35,12 @@ NONE = -1
 EDGES_PER_SLOT = 4
 """A step takes at most this many successors per slot, even if merging leaves slots empty."""
 
-BASE, BELOW, NEXT_WORD, FIRST_EDGE, LAST_EDGE, ERRORS, INSIDE_ERRORS, _STATE_FIELDS = range(8)
+BASE, BELOW, NEXT_WORD, FIRST_EDGE, LAST_EDGE, ERRORS, INSIDE_ERRORS, GROUPS, _STATE_FIELDS = range(
+    9
+)
 """The columns of `Chart.states`. BELOW is the best predictor. ERRORS counts the actions of the
-best derivation that are not gold, and INSIDE_ERRORS those among them that built the top tree."""
+best derivation that are not gold, and INSIDE_ERRORS those among them that built the top tree.
+GROUPS has the bits of `Relations.groups` that the dependents of the top tree's head have taken."""
 PREFIX, INSIDE, SHIFT_SCORE = range(3)
 """The columns of `Chart.scores`: of all actions so far, of the top tree, and of shifting next."""
 HEAD_DIGEST, LEFT_DIGEST, RIGHT_DIGEST, DEEP_DIGEST, SIGNATURE = range(5)

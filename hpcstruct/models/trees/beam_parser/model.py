@@ -10,7 +10,7 @@ from hpcstruct.core.options import Option
 from hpcstruct.core.records import Records, add_constraint
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.jit.compiled import kernel
-from hpcstruct.models.base import longest_example
+from hpcstruct.models.base import MarginModel, longest_example
 from hpcstruct.models.blocks import Blocks, Encoder, Size
 from hpcstruct.models.trees.base import ParserModel
 from hpcstruct.models.trees.beam_parser.chart import Chart, chart_bytes, make_chart
@@ -38,8 +38,9 @@ _MOST_BITS = 26
 _BEAM_PER_LABEL = 16
 
 
-class BeamParser(ParserModel):
+class BeamParser(ParserModel, MarginModel):
     name = "beam-parser"
+    learns_unlabelled_arcs = False
     options = (
         *ParserModel.options,
         Option("beam", int, 8, "states kept at each step of the search", minimum=1, maximum=256),
@@ -114,22 +115,25 @@ class BeamParser(ParserModel):
         self, examples: Examples, ids: Array, weights: Array, k_best: int, records: Records
     ) -> None:
         arrays = [examples[name] for name in ("offsets", "atoms", "heads", "labels")]
-        workspace = self._workspace(examples, k_best)
+        workspace = self._workspace(examples, k_best, is_training=True)
         records.buffer = _add_constraints(
             *workspace, weights, *arrays, ids, self._mode, k_best, records.buffer
         )
 
-    def _workspace(self, examples: Examples, k: int) -> tuple[Chart, Frontier, Memo, Templates]:
+    def _workspace(
+        self, examples: Examples, k: int, is_training: bool = False
+    ) -> tuple[Chart, Frontier, Memo, Templates]:
         own = self._own
         if examples["offsets"] is not own.fitted:
             own.fitted = examples["offsets"]
             if 2 * longest_example(examples) > len(own.chart.gold):
                 own.chart = make_chart(longest_example(examples), self._width)
-        if k not in own.frontiers:
+        if (k, is_training) not in own.frontiers:
             # Labels that no feature reads all merge, and only the k best can matter.
             limit = self.state["label_limit"] if self.templates.reads_labels else k
-            own.frontiers[k] = make_frontier(self._width, limit)
-        return own.chart, own.frontiers[k], own.memo, self.templates
+            groups = self.relations.groups * np.int32(not is_training)
+            own.frontiers[k, is_training] = make_frontier(self._width, limit, groups)
+        return own.chart, own.frontiers[k, is_training], own.memo, self.templates
 
 
 class _Scratch(threading.local):
@@ -137,7 +141,7 @@ class _Scratch(threading.local):
 
     def __init__(self, templates: Templates, width: int) -> None:
         self.memo, self.chart = make_memo(templates, width), make_chart(1, width)
-        self.frontiers: dict[int, Frontier] = {}
+        self.frontiers: dict[tuple[int, bool], Frontier] = {}
         self.fitted: Array | None = None
 
 

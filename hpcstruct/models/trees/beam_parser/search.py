@@ -17,6 +17,7 @@ from hpcstruct.models.trees.beam_parser.chart import (
     EDGES_PER_SLOT,
     ERRORS,
     FIRST_EDGE,
+    GROUPS,
     INSIDE,
     NEXT_EDGE,
     NEXT_WORD,
@@ -74,11 +75,13 @@ class Frontier(NamedTuple):
     prefixes: Array  # float64 [room], the successor's score
     scores: Array  # float64 [room], its last action's score, without a label not yet chosen
     items: Array  # int32 [room, 4]: _SLOT, _ACTION, _EDGE, _RANK
+    groups: Array  # int32 [labels]: a head takes no two labels that share a bit
 
 
-def make_frontier(slots: int, label_limit: int) -> Frontier:
+def make_frontier(slots: int, label_limit: int, groups: Array) -> Frontier:
     room = (3 + EDGES_PER_SLOT) * slots
-    return Frontier(label_limit, np.zeros(room), np.zeros(room), np.zeros((room, 4), np.int32))
+    items = np.zeros((room, 4), np.int32)
+    return Frontier(label_limit, np.zeros(room), np.zeros(room), items, groups)
 
 
 @kernel(_nrt=False)
@@ -231,7 +234,8 @@ def _fill_beam(
     A successor with the signature of an earlier one is merged into it, as one more edge.
     """
     first, size = (step + 1) * chart.slots, 0
-    for new_edge in range(first * EDGES_PER_SLOT, (first + chart.slots) * EDGES_PER_SLOT):
+    new_edge = first * EDGES_PER_SLOT
+    while new_edge < (first + chart.slots) * EDGES_PER_SLOT:
         best, prefix = 0, frontier.prefixes[0]
         for place in range(1, count):
             if frontier.prefixes[np.uint64(place)] > prefix:
@@ -245,13 +249,18 @@ def _fill_beam(
         )
         edge, rank = np.int64(frontier.items[best, _EDGE]), np.int64(frontier.items[best, _RANK])
         top = step * chart.slots + slot
-        predictor, gain = top, frontier.scores[best]
+        predictor, gain, groups = top, frontier.scores[best], 0
         if action != SHIFT:
+            head = top if action & MOVE_MASK == LEFT else np.int64(chart.edges[edge, PREDICTOR])
+            groups = chart.states[head, GROUPS]
             if rank != _LABELLED:
                 label, label_score, runner_up = take_label(memo, templates, slot, action)
-                if rank + 1 < frontier.label_limit:
+                is_barred = frontier.groups[label] & groups != 0 and runner_up > -np.inf
+                if is_barred or rank + 1 < frontier.label_limit:
                     total = chart.scores[top, PREFIX] + (gain + runner_up)
-                    _offer(frontier, best, total, gain, slot, action, edge, rank + 1)
+                    _offer(frontier, best, total, gain, slot, action, edge, rank + 1 - is_barred)
+                if is_barred:
+                    continue
                 action, gain = action | label << LABEL_SHIFT, gain + label_score
             later = np.int64(chart.edges[edge, NEXT_EDGE])
             if later != NONE:
@@ -261,12 +270,14 @@ def _fill_beam(
                 count += 1
             predictor = chart.edges[edge, PREDICTOR]
             gain += chart.gains[edge]
+            groups |= frontier.groups[action >> LABEL_SHIFT]
 
         state, is_error = first + size, np.int64(action != chart.gold[step])
         extend(chart, templates.tree_factors, state, predictor, top, action, gain, is_error)
-        twin = first
+        chart.states[state, GROUPS], twin = groups, first
         while chart.digests[np.uint64(twin), SIGNATURE] != chart.digests[state, SIGNATURE]:
             twin += 1
         link(chart, twin, twin == state, new_edge, predictor, top, action, gain)
         size += twin == state
+        new_edge += 1
     chart.sizes[step + 1] = size

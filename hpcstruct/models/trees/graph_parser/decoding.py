@@ -3,7 +3,7 @@
 Their arguments come in plain tuples, which Numba dispatches on faster than named ones:
 
     tables  the fields of `Templates`, then the `reach` that `score_parts` takes
-    search  the number of labels, `choose_decoder`, and whether training is cost-augmented
+    search  the `groups` of the labels, `choose_decoder`, and whether training is cost-augmented
     words   the examples' offsets, atoms and classes
     gold    the examples' heads and labels
 """
@@ -12,6 +12,7 @@ import numpy as np
 
 from hpcstruct.core.records import add_constraint
 from hpcstruct.core.types import Array
+from hpcstruct.decoders.trees.parts import Parts
 from hpcstruct.decoders.trees.search import best_relations, best_trees
 from hpcstruct.jit.compiled import kernel
 from hpcstruct.models.trees.graph_parser.keys import LABEL, Templates, hash_sentence, label_rows
@@ -40,7 +41,8 @@ def add_tree_constraints(
     Labelling the gold tree gives one more, whose loss is the number of wrong labels.
     """
     terms, regions, bounds, reach = tables
-    label_count, (projective, climbing, spanning), augmented = search
+    groups, (projective, climbing, spanning), augmented = search
+    label_count, no_groups = len(groups), np.zeros_like(groups)
     offsets, atoms, classes = words
     templates = Templates(terms, regions, bounds)
     for example in ids:
@@ -68,7 +70,7 @@ def add_tree_constraints(
         for word in range(len(gold_labels)):
             if gold_labels[word] >= 0:
                 label_scores[word, gold_labels[word]] -= augmented
-        labels = best_relations(label_scores, label_count)
+        labels = best_relations(label_scores, no_groups, gold_tree)
         indices, values, loss = label_difference(rows, ends, gold_labels, labels)
         if loss:
             buffer = add_constraint(
@@ -92,7 +94,7 @@ def parse(
     Each word gets a head and a label. If there are fewer than k trees, the rest is left as it was.
     """
     terms, regions, bounds, reach = tables
-    label_count, (projective, climbing, spanning), _ = search
+    groups, (projective, climbing, spanning), _ = search
     offsets, atoms, classes = words
     templates = Templates(terms, regions, bounds)
     for place, example in enumerate(ids):
@@ -103,7 +105,24 @@ def parse(
         for rank, tree in enumerate(trees):
             scores[place, rank] = tree_scores[rank]
             rows, ends = label_rows(sentence, bounds[LABEL], tree)
-            labels = best_relations(score_labels(rows, ends, weights, label_count), label_count)
+            labels = best_relations(score_labels(rows, ends, weights, len(groups)), groups, tree)
             for word in range(end - start):
                 out[rank, start + word, 0] = tree[word + 1]
                 out[rank, start + word, 1] = labels[word]
+
+
+@kernel
+def sentence_parts(tables: tuple, atoms: Array, classes: Array, weights: Array) -> Parts:
+    terms, regions, bounds, reach = tables
+    sentence = hash_sentence(Templates(terms, regions, bounds), atoms, classes)
+    return score_parts(sentence, bounds, reach, weights)
+
+
+@kernel
+def sentence_labels(
+    tables: tuple, atoms: Array, classes: Array, weights: Array, tree: Array, count: int
+) -> Array:
+    terms, regions, bounds, _ = tables
+    sentence = hash_sentence(Templates(terms, regions, bounds), atoms, classes)
+    rows, ends = label_rows(sentence, bounds[LABEL], tree)
+    return score_labels(rows, ends, weights, count)

@@ -10,10 +10,16 @@ from hpcstruct.core.records import Records
 from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.decoders.trees.search import choose_decoder
 from hpcstruct.formats.text.sentences.corpus import Corpus
-from hpcstruct.models.base import longest_example
+from hpcstruct.models.base import MarginModel, longest_example
 from hpcstruct.models.blocks import Blocks, Encoder, Size
+from hpcstruct.models.trees.arcs import FIXED_HEADS, MAX_WORDS, ArcModel, Potentials, check_lengths
 from hpcstruct.models.trees.base import ParserModel
-from hpcstruct.models.trees.graph_parser.decoding import add_tree_constraints, parse
+from hpcstruct.models.trees.graph_parser.decoding import (
+    add_tree_constraints,
+    parse,
+    sentence_labels,
+    sentence_parts,
+)
 from hpcstruct.models.trees.graph_parser.keys import (
     LINE,
     MAX_CLASSES,
@@ -21,8 +27,6 @@ from hpcstruct.models.trees.graph_parser.keys import (
     compile_templates,
 )
 from hpcstruct.models.trees.graph_parser.templates import READ, available, choose_templates
-
-MAX_WORDS = 2_000
 
 _ROOT_CLASS, _RARE_CLASS, _FIRST_CLASS = range(3)
 # Arcs may exceed the longest in training by this over its words: small treebanks show less.
@@ -33,7 +37,7 @@ _FEWEST_BITS, _MOST_BITS = 20, 23
 _BYTES_PER_TEMPLATE = 200
 
 
-class GraphParser(ParserModel):
+class GraphParser(ArcModel, MarginModel):
     """Examples also hold `classes`, uint8 [words]: the commonest coarse tags, numbered."""
 
     name = "graph-parser"
@@ -63,8 +67,8 @@ class GraphParser(ParserModel):
         templates = compile_templates(state["templates"], self.attributes)
         # A plain tuple, since Numba is slow to recognise a named one.
         self._tables = (*templates, np.array(state["reach"], np.int32))
-        decoder = choose_decoder(state["non_projective"], state["order"])
-        self._search = len(self.relations), decoder, state["cost_augmented"]
+        self.decoder = choose_decoder(state["non_projective"], state["order"])
+        self._search = self.relations.groups, self.decoder, state["cost_augmented"]
         self._is_spanning = state["non_projective"] and state["order"] == 1
 
     @classmethod
@@ -73,7 +77,7 @@ class GraphParser(ParserModel):
 
     @classmethod
     def survey(cls, blocks: Blocks, settings: Settings) -> tuple[Self, Encoder]:
-        blocks.map(_check_lengths, "checking the lengths")
+        blocks.map(check_lengths, "checking the lengths")
         state, encode_words = cls.prepare(blocks, settings, READ, not settings["non_projective"])
         encode_words = functools.lru_cache(1)(encode_words)
         state |= {key: settings[key] for key in ("order", "non_projective")}
@@ -107,7 +111,7 @@ class GraphParser(ParserModel):
         return grown, encode, np.insert(weights, first_triple, np.zeros(added))
 
     def encode(self, data: Corpus) -> Examples:
-        _check_lengths(data)
+        check_lengths(data)
         examples = super().encode(data)
         return {**examples, "classes": _classes(self.state, examples)}
 
@@ -137,13 +141,22 @@ class GraphParser(ParserModel):
         )
 
     def predict(self, examples: Examples, ids: Array, weights: Array, out: Array) -> None:
+        if FIXED_HEADS in examples:
+            return super().predict(examples, ids, weights, out)
         scores = np.empty((len(ids), 1))
         parse(self._tables, self._search, _words(examples), ids, weights, out[None], scores)
+        return None
+
+    def potentials(self, examples: Examples, example: int, weights: Array) -> Potentials:
+        words = slice(*examples["offsets"][example : example + 2])
+        task = self._tables, examples["atoms"][words], examples["classes"][words], weights
+        return sentence_parts(*task), lambda tree: sentence_labels(*task, tree, len(self.relations))
 
     def n_best(
         self, examples: Examples, example: int, weights: Array, count: int
     ) -> tuple[Array, Array]:
-        """Up to `count` trees, int32 [trees, words, outputs], and the scores of their heads."""
+        if FIXED_HEADS in examples:
+            return super().n_best(examples, example, weights, count)
         start, end = examples["offsets"][example : example + 2]
         atoms, classes = examples["atoms"][start:end], examples["classes"][start:end]
         words = np.array([0, end - start], np.int64), atoms, classes
@@ -155,16 +168,6 @@ class GraphParser(ParserModel):
 
 def _words(examples: Examples) -> tuple[Array, Array, Array]:
     return examples["offsets"], examples["atoms"], examples["classes"]
-
-
-def _check_lengths(corpus: Corpus) -> None:
-    too_long = np.flatnonzero(np.diff(corpus.offsets) > MAX_WORDS)
-    if len(too_long):
-        raise corpus.refusal(
-            corpus.offsets[too_long[0]],
-            f"this sentence is longer than the graph parser's limit of {MAX_WORDS:,} words",
-            "Split it, or use a beam-parser model",
-        )
 
 
 def _classes(state: Tree, examples: Examples) -> Array:

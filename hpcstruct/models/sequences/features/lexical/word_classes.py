@@ -9,7 +9,7 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hpcstruct.formats.text.resources.lexicons import MAX_PHRASE_WORDS, read_lex
 from hpcstruct.formats.text.resources.vectors import open_vectors
 from hpcstruct.formats.text.sentences.attributes import numbering
 from hpcstruct.formats.text.sentences.corpus import Column
+from hpcstruct.formats.text.sentences.spelling import plain
 from hpcstruct.models.sequences.features.lexical.clustering import find_centres, nearest, rounded
 from hpcstruct.models.sequences.features.vocabulary.names import hash_parts
 
@@ -38,9 +39,10 @@ _NEEDS_SPACE, _TOKEN = re.compile(_SPACED), re.compile(rf"{_SPACED}+|\S")
 _LOOSE_SPACE = re.compile(rf"(?<!{_SPACED}) | (?!{_SPACED})")
 _ENTRIES_AT_ONCE = 1 << 16
 _UNKNOWN = "none"
+Spelling = Callable[[str], str]
 
 
-def read_knowledge(settings: Settings) -> Tree:
+def read_tables(settings: Settings) -> Tree:
     """The tables of `vectors` and of each `lexicon`, by their macros' common name."""
     lexicons = settings.get("lexicon") or []
     paths = {f"lexicon{n}": p for n, p in enumerate(np.atleast_1d(lexicons).tolist(), 1)}
@@ -49,7 +51,8 @@ def read_knowledge(settings: Settings) -> Tree:
         if os.path.exists(path) and not os.path.isfile(path):
             raise bad_file(path, "this is not a plain file, and it is read twice", "Name a file")
     stamps = {name: os.path.exists(p) and os.stat(p).st_mtime_ns for name, p in paths.items()}
-    return {n: _table(n, path, settings.get("encoding"), stamps[n]) for n, path in paths.items()}
+    how = settings.get("encoding"), plain if settings["normalise"] else str
+    return {name: _table(name, path, *how, stamps[name]) for name, path in paths.items()}
 
 
 def macros_of(tables: Tree) -> list[str]:
@@ -142,15 +145,17 @@ def _find_phrases(
 
 
 @functools.lru_cache(16)
-def _table(name: str, path: str, encoding: str | None, stamp: int) -> Tree:
+def _table(name: str, path: str, encoding: str | None, spelt: Spelling, stamp: int) -> Tree:
     """The cache serves a pipeline's several taggers. `stamp` changes with the file."""
     table = (
-        _vector_table(path, encoding) if name == "vector" else _lexicon_table(name, path, encoding)
+        _vector_table(path, encoding, spelt)
+        if name == "vector"
+        else _lexicon_table(name, path, encoding, spelt)
     )
     return table | {"file": os.path.basename(path)}
 
 
-def _vector_table(path: str, encoding: str | None) -> Tree:
+def _vector_table(path: str, encoding: str | None, spelt: Spelling) -> Tree:
     """One pass draws a sample to cluster, and a second gives each word its nearest centres."""
     file, kept, level = open_vectors(path, encoding), [], 0
     room = min(_SAMPLED_NUMBERS // file.dimensions, _MOST_SAMPLED)
@@ -169,7 +174,7 @@ def _vector_table(path: str, encoding: str | None) -> Tree:
     centres = [find_centres(sample, count, seed) for seed, count in enumerate(CLASS_COUNTS)]
     keys, classes = [], []
     for words, vectors in map(file.parse, file.batches()):
-        keys.append(_keys(words))
+        keys.append(_keys(map(spelt, words)))
         vectors = rounded(vectors)
         classes.append(np.array([nearest(vectors, each) for each in centres], np.uint16).T)
     distinct, rows = np.unique(np.concatenate(keys, axis=1), return_index=True)
@@ -183,11 +188,11 @@ def _vector_table(path: str, encoding: str | None) -> Tree:
     }
 
 
-def _lexicon_table(name: str, path: str, encoding: str | None) -> Tree:
+def _lexicon_table(name: str, path: str, encoding: str | None, spelt: Spelling) -> Tree:
     """A phrase that is listed in several classes gets one that joins their names."""
     entries, numbers, keys, kinds, longest = read_lexicon(path, encoding), numbering(), [], [], 1
     while batch := list(itertools.islice(entries, _ENTRIES_AT_ONCE)):
-        phrases = [_LOOSE_SPACE.sub("", " ".join(phrase.split())) for phrase, _ in batch]
+        phrases = [_LOOSE_SPACE.sub("", " ".join(spelt(phrase).split())) for phrase, _ in batch]
         keys.append(_keys(phrases))
         kinds.append(np.array([numbers[kind] for _, kind in batch], np.uint64))
         longest = max(longest, *map(len, map(_TOKEN.findall, phrases)))
