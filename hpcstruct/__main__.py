@@ -9,6 +9,7 @@ from hpcstruct.core.errors import EXIT_BAD_INPUT
 
 COMMANDS = {
     "train": "train a model, or resume its training",
+    "experiment": "search settings, cross-validate and repeat with seeds",
     "plan": "estimate a job's memory, disk and time, and suggest how to run it",
     "predict": "label a file with a trained model",
     "evaluate": "score predictions against gold labels",

@@ -4,6 +4,7 @@ These names, and those of `hpcstruct.sklearn`, are all that later releases promi
 """
 
 from hpcstruct.api.evaluation import evaluate
+from hpcstruct.api.experiments import Experiment, experiment
 from hpcstruct.api.predictor import Predictor, load
 from hpcstruct.api.ranks import rank
 from hpcstruct.api.selection import select_features
@@ -15,6 +16,7 @@ from hpcstruct.selection.result import Selection
 
 __all__ = [
     "DivergedError",
+    "Experiment",
     "HpcstructError",
     "InputError",
     "Predictor",
@@ -23,6 +25,7 @@ __all__ = [
     "Structure",
     "StructureError",
     "evaluate",
+    "experiment",
     "load",
     "rank",
     "select_features",

@@ -12,6 +12,8 @@ class Axis:
     high: float
     ticks: list[float]
     is_log: bool = False
+    names: list[str] | None = None
+    """If the ticks stand for choices, and not for amounts."""
 
     def share(self, value: float) -> float:
         """How far along the axis a value lies, from 0 to 1."""
@@ -20,6 +22,8 @@ class Axis:
         return (value - self.low) / (self.high - self.low)
 
     def label(self, tick: float) -> str:
+        if self.names:
+            return self.names[int(tick)]
         step = tick if self.is_log else self.ticks[1] - self.ticks[0]
         if abs(tick) >= 1e7 and step >= abs(tick) / 100:
             return f"{tick:.3g}"

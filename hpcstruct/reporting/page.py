@@ -22,9 +22,13 @@ _LONGEST_SETTING = 60
 
 
 def render_page(runs: Sequence[Run]) -> str:
+    sections = [_runs_section(runs), *curve_sections(runs), _time_section(runs)]
+    return whole_page(f"hpcstruct: {counted(len(runs), 'training run')}", sections)
+
+
+def whole_page(title: str, sections: Sequence[Element]) -> str:
     style = tag("style")
     style.text = Path(__file__).with_name("style.css").read_text("utf-8")
-    title = f"hpcstruct: {counted(len(runs), 'training run')}"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -33,8 +37,8 @@ def render_page(runs: Sequence[Run]) -> str:
         tag("title", title),
         style,
     )
-    body = tag("body", tag("h1", title), _runs_section(runs), *curve_sections(runs))
-    body.extend([_time_section(runs), tag("footer", f"Made by hpcstruct {__version__}.")])
+    footer = tag("footer", f"Made by hpcstruct {__version__}.")
+    body = tag("body", tag("h1", title), *sections, footer)
     page = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
     return f"<!DOCTYPE html>\n{page}\n"
 

@@ -1,0 +1,1 @@
+"""Many runs of one job, with settings, folds and seeds that differ, and their comparison."""
