@@ -93,7 +93,7 @@ def _task(case: Case, team: Any, corpora: dict[str, Any]) -> tuple[Any, Any]:
     from hpcstruct.training.data import preparation
     from hpcstruct.training.data.gains import first_gains
     from hpcstruct.training.data.inputs import Inputs
-    from hpcstruct.training.job.job import resolve_job, with_batch_for
+    from hpcstruct.training.job.job import resolve_job, sized_for
 
     job = resolve_job(None, case.settings)
 
@@ -106,7 +106,7 @@ def _task(case: Case, team: Any, corpora: dict[str, Any]) -> tuple[Any, Any]:
         shared = team.share(team.on_root(encode))
         corpora[key] = job.model_class(shared["model"]), shared["train"]
     model, examples = corpora[key]
-    job = with_batch_for(job, len(examples["offsets"]) - 1)
+    job = sized_for(job, len(examples["offsets"]) - 1)
     settings = job.settings | {FEATURE_GAINS: first_gains(model, examples, job.settings)}
     own = team if case.ranks == 2 and not case.is_replayed else Team()
     return job.strategy_class, Task(own, model, examples, job.learner_class, settings)
