@@ -95,8 +95,8 @@ def test_a_model_imports_only_from_its_own_folder_and_its_family():
 
 
 def test_no_layer_above_asks_which_model_it_has():
-    """The drop-in is a chain by definition, the API hands out `Structure`, and a workflow
-    trains the pipeline."""
+    """The drop-in is a chain by definition, the API hands out `Structure`, a workflow trains
+    the pipeline, and the encoder's models are taggers and parsers."""
     outside = {
         (source[:1], target[1])
         for source, target in inner_imports()
@@ -107,6 +107,9 @@ def test_no_layer_above_asks_which_model_it_has():
         (("api",), "custom"),
         (("workflows",), "pipeline"),
         (("workflows",), "trees"),
+        (("workflows",), "sequences"),
+        (("encoder",), "sequences"),
+        (("encoder",), "trees"),
     }
 
 
@@ -129,3 +132,9 @@ def test_no_files_import_each_other():
                 graph[name] |= named & files.keys()
     assert sum(map(len, graph.values())) > 1000
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_only_the_encoder_s_network_and_layers_import_torch():
+    heavy = re.compile(r"^ *(import|from) (torch|transformers)", re.MULTILINE)
+    found = {path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if heavy.search(path.read_text())}
+    assert set(map(str, found)) == {"encoder/network.py", "encoder/layers.py"}

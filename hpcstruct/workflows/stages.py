@@ -34,12 +34,16 @@ _UNITS = {
 }
 
 
+def _as_result(model: Tree) -> Tree:
+    return {"model": model}
+
+
 class Material(NamedTuple):
     """What a stage learns from."""
 
     train: Corpus
     dev: Corpus | None = None
-    keep: Callable[[Tree], Tree] = lambda model: {"model": model}
+    keep: Callable[[Tree], Tree] = _as_result
     """From what `model.h5` would hold to the stage's result."""
 
 

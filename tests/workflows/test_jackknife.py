@@ -112,7 +112,7 @@ def first_sentences(count):
         (["--jackknife", 500], "only 150 sentences for 500 folds"),
         (["--input-columns", "form,upos,xpos"], "predicts one of upos, xpos, feats"),
         (["--input-columns", "form,feats"], "no FEATS for --jackknife to learn"),
-        (["--train", "columns"], "has no HEAD column"),
+        (["--train", "columns"], "a parser needs CoNLL-U"),
     ],
 )
 def test_bad_use_is_refused(tmp_path, monkeypatch, flags, message):

@@ -32,7 +32,7 @@ def choose_columns(data: Corpus, settings: Settings) -> Tree:
     else:
         # A template's column numbers are those of the file, so with one no column is left out.
         counters = [name for name in others if counts_words(data, name)]
-        counters = [] if settings["template"] or counters == others else counters
+        counters = [] if settings.get("template") or counters == others else counters
         inputs = [name for name in others if name not in counters]
     if not inputs:
         remedy = "Give a word and its label on each line, with a space or a tab between"

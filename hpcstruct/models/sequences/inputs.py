@@ -135,7 +135,7 @@ class TemplateInput(SequenceInput):
         if tables := word_classes.read_tables(settings):
             state["knowledge"] = tables
             word_classes.check_coverage(tables, data.columns[state["inputs"][0]], data.offsets)
-        if settings["template"]:
+        if settings.get("template"):
             templates = cls(state | {"templates": []}).with_defaults(
                 settings["template"], has_edges
             )

@@ -32,7 +32,7 @@ class Labelled:
         self, blocks: Blocks, reader: SequenceInput, limit: int, settings: Settings
     ) -> None:
         self.blocks, self.reader = blocks, reader
-        self.selection = Selection(*(settings[key] for key in Selection._fields))
+        self._settings = settings
         # The cache spares data in memory, which is one block, from being expanded twice.
         self.nodes = functools.lru_cache(1)(reader.nodes)
         self.edges = functools.lru_cache(1)(reader.edges)
@@ -41,6 +41,10 @@ class Labelled:
             raise no_labels(blocks.path, reader.label_column(blocks[0]))
         if "" in self.names:
             blocks.map(functools.partial(_refuse_empty_label, reader), "checking the labels")
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(*(self._settings[key] for key in Selection._fields))
 
     def gold(self, block: Corpus) -> Column:
         return Column(block.columns[self.reader.label_column(block)].ids_in(self.names), self.names)
