@@ -10,18 +10,26 @@ comma := ,
 MPI_EXTRA := $(if $(filter yes,$(MPICH)),mpich$(comma))
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: train test lint test-numba test-slurm bench
+.PHONY: train test lint test-encoder test-numba test-slurm bench
 
 train: $(VENV)/.with-images
 	env mpirun -n $(RANKS) $(VENV)/bin/python -m hpcstruct.train $(JOB)
 
 test: $(VENV)/.with-test
-	$(VENV)/bin/python -m pytest --ignore tests/slurm -n auto --maxprocesses 4 --dist loadfile
+	$(VENV)/bin/python -m pytest --ignore tests/slurm --ignore tests/encoder -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.with-test
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+# The tests need only torch's CPU build. To get it, add the index that PyTorch's site gives for it:
+# make test-encoder TORCH='torch --index-url ...'
+TORCH ?= torch==2.13.0
+test-encoder: $(VENV)/.with-test
+	$(VENV)/bin/python -c 'import torch' 2>/dev/null || $(PIP) $(TORCH)
+	$(MAKE) $(VENV)/.with-encoder
+	$(VENV)/bin/python -m pytest tests/encoder
 
 # jit/ uses Numba's private parts. These are the ends of the range in pyproject.toml.
 test-numba:

@@ -24,6 +24,8 @@ else
     python=python3
 fi
 
+command=train
+
 refuse() {
     echo "error: $*" >&2
     exit 2
@@ -51,7 +53,7 @@ this_task() {
     fi
 }
 
-# train JOB.toml [FLAG...]: train on all the job's tasks, and requeue if there is more to do.
+# train JOB.toml [FLAG...]: run $command on all the job's tasks, and requeue if there is more to do.
 train() {
     (($# > 0)) || refuse "no job was given. Name a job file after the script."
     # No script sets a number of tasks: SLURM would combine its --ntasks with the user's
@@ -76,7 +78,7 @@ train() {
     # A rank that exits with 75 must not make srun kill the others. If a rank dies instead,
     # --wait ends the others a minute later.
     srun --mpi="$plugin" --kill-on-bad-exit=0 --wait=60 \
-        "$python" -m hpcstruct.train "$@" || status=$?
+        "$python" -m "hpcstruct.$command" "$@" || status=$?
     if rm "$HPCSTRUCT_GAVE_UP_FILE" 2>/dev/null; then
         status=75
     fi

@@ -136,5 +136,9 @@ def test_no_files_import_each_other():
 
 def test_only_the_encoder_s_network_and_layers_import_torch():
     heavy = re.compile(r"^ *(import|from) (torch|transformers)", re.MULTILINE)
-    found = {path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if heavy.search(path.read_text())}
+    found = {
+        path.relative_to(PACKAGE)
+        for path in PACKAGE.rglob("*.py")
+        if heavy.search(path.read_text())
+    }
     assert set(map(str, found)) == {"encoder/network.py", "encoder/layers.py"}

@@ -27,6 +27,8 @@ from hpcstruct.mpi.team import Team
 from hpcstruct.runs.progress import Progress
 from hpcstruct.runs.stop import StopRequest
 
+ENCODER_BYTES = 800e6
+"""What torch and a tokeniser like XLM-RoBERTa's take in each rank, beside the mapped weights."""
 _BLOCK_ROWS = 1 << 24
 _FEWEST_WORDS, _MOST_WORDS, _USUAL_BLOCKS = 1000, 20_000, 200
 _OPEN_FILES = 256
@@ -80,10 +82,6 @@ def store_vectors(
     progress.say(
         f"encoded: {corpus.path}, {len(missing)} of {len(blocks)} blocks of vectors were new"
     )
-    return with_rows(corpus, rows, identity, folder)
-
-
-def with_rows(corpus: Corpus, rows: Array, identity: Tree, folder: Path) -> Corpus:
     schema = corpus.schema._replace(vector_store={"encoder": identity, "folder": str(folder)})
     return replace(corpus.with_numbers({VECTORS: rows}), schema=schema)
 

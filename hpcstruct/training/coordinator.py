@@ -144,5 +144,8 @@ class Coordinator:
 
     def _hand_over(self) -> None:
         if self._caller.wants_model:
-            self._caller.model = copy.deepcopy(self.saver.best_model())
+            tree = self.saver.best_model()  # Its weights are private, but its structure is shared.
+            self._caller.model = copy.deepcopy(tree | {"weights": None}) | {
+                "weights": tree["weights"]
+            }
             self._caller.metrics = self.saver.history.metrics

@@ -16,6 +16,7 @@ LARGE_SCALE, SMALL_SCALE = 20.0, 0.01
 NO_CHANGE = 1e-6
 """Weights that all moved less than this leave every probability as it was."""
 SAMPLED_EXAMPLES = 200
+_AT_ONCE = 1 << 16
 CONTRASTS = 10
 """A model ignores its input if it tells apart none of this many examples that differ."""
 
@@ -52,13 +53,13 @@ def _named(model: Model, scales: Array) -> dict[str, float]:
 
 def check_learnt(task: Task, weights: Array) -> None:
     """Warn if the final weights are the first ones, or predict without regard to the input."""
-    change = np.zeros(len(weights), weights.dtype)
-    task.model.initial_weights(task.examples, change)
-    change += task.examples.get(ANCHOR, 0)
-    change -= weights
+    first = np.zeros(len(weights), weights.dtype)  # It takes no memory while it stays zero.
+    task.model.initial_weights(task.examples, first)
+    first = task.examples.get(ANCHOR, first)
     # The perceptron and MIRA predict the same with their weights at any scale.
     least = NO_CHANGE if task.learner_class.needs_gradients else 0
-    if max(change.max(initial=0), -change.min(initial=0)) <= least:
+    parts = (slice(start, start + _AT_ONCE) for start in range(0, len(weights), _AT_ONCE))
+    if all(np.abs(weights[part] - first[part]).max() <= least for part in parts):
         symptom: str | None = "the weights are as they began"
     else:
         symptom = _ignores_input(task, weights)

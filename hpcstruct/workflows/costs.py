@@ -20,16 +20,17 @@ from hpcstruct.training.sizing.estimate import Loading, Needs, Sizes, idle_bytes
 from hpcstruct.training.sizing.planning import epoch_seconds
 from hpcstruct.workflows.schedule import Cost
 
-TRIAL_WORDS, TRIAL_SECONDS = 2000, 0.02
 _TRIAL_GRIDS = 4
-_STEP_SECONDS = 0.0005
+_STEP_SECONDS = 0.0002
 """What a step's messages and Python cost on several ranks."""
-_UPDATE_SHARE = 0.1
+_UPDATE_SHARE = 0.05
 _WORD_SECONDS, _ENTRY_SECONDS = 3e-6, 1e-7
 """Preparing, encoding and storing: for each word, and for each of its listed features."""
 
 
-def cost_of(job: Job, train: Any, dev: Any) -> Cost:
+def cost_of(
+    job: Job, train: Any, dev: Any, trial_words: int = 2000, trial_seconds: float = 0.02
+) -> Cost:
     """Train on a sample for a few steps, on this rank. What the job would refuse is refused.
 
     A parser's survey is quick and has limits that depend on the data, so it sees all of it.
@@ -37,9 +38,9 @@ def cost_of(job: Job, train: Any, dev: Any) -> Cost:
     job = sized_for(job, len(train))
     settings, model_class = job.settings, job.model_class
     if not issubclass(model_class, BlockModel):
-        return _cost_of_grids(job, train)
+        return _cost_of_grids(job, train, trial_seconds)
     words = int(train.offsets[-1])
-    count = max(int(np.searchsorted(train.offsets, TRIAL_WORDS)), settings["batch_size"])
+    count = max(int(np.searchsorted(train.offsets, trial_words)), settings["batch_size"])
     is_sampled = np.arange(len(train)) % max(len(train) // count, 1) == 0
     sample = train if model_class.learns_trees else train.taken(is_sampled)
     settings = settings | model_class.choose_reading(sample, settings, None)
@@ -56,25 +57,36 @@ def cost_of(job: Job, train: Any, dev: Any) -> Cost:
         first = dev.taken(np.arange(len(dev)) == 0)
         model.score(first, StoredModel(model, np.zeros(model.weight_count, "f"), {}).predict(first))
     gains = {FEATURE_GAINS: first_gains(model, examples, settings)}
-    epoch = growth * epoch_seconds(job, model, examples, gains, TRIAL_SECONDS)
+    epoch = growth * epoch_seconds(job, model, examples, gains, trial_seconds)
     setup = words * (_WORD_SECONDS + _ENTRY_SECONDS * needs.loading.entries_per_word)
     memory = needs.memory(sizes) - idle_bytes(Team())
-    if issubclass(job.learner_class, BatchLearner):  # Its sums would depend on the ranks.
-        return Cost(setup, epoch * settings["epochs"], memory=memory)
-    if issubclass(model_class, DenseModel):
-        shards = math.ceil(settings["batch_size"] / SHARD_EXAMPLES)
-        return Cost(setup, epoch * settings["epochs"], _UPDATE_SHARE, shards, memory)
-    steps = len(train) / settings["batch_size"]
-    serial = min(_UPDATE_SHARE + steps * _STEP_SECONDS / epoch, 1)
+    epoch *= 1 + (0.5 * dev.offsets[-1] / words if dev is not None else 0)
+    return replace(run_cost(job, setup, epoch, len(train), memory), weights=sizes.weights)
+
+
+def run_cost(
+    job: Job, setup: float, epoch: float, examples: float, memory: float, is_alone: bool = False
+) -> Cost:
+    """How ranks share a run's epochs, each of which takes so many seconds on one.
+
+    L-BFGS sums by rank, so it gets several ranks only if the run `is_alone`, and in no workflow.
+    """
+    settings, work = job.settings, epoch * job.settings["epochs"]
+    if issubclass(job.learner_class, BatchLearner):
+        return Cost(setup, work, _UPDATE_SHARE, int(examples) if is_alone else 1, memory)
+    if issubclass(job.model_class, DenseModel):
+        return Cost(
+            setup, work, _UPDATE_SHARE, math.ceil(settings["batch_size"] / SHARD_EXAMPLES), memory
+        )
+    serial = min(_UPDATE_SHARE + examples / settings["batch_size"] * _STEP_SECONDS / epoch, 1)
     in_flight = settings["batch_size"] * (1 + settings.get("delay", 0))
-    return Cost(setup, epoch * settings["epochs"], serial, max(in_flight // 2, 1), memory)
+    return Cost(setup, work, serial, max(in_flight // 2, 1), memory)
 
 
-def _cost_of_grids(job: Job, train: Any) -> Cost:
+def _cost_of_grids(job: Job, train: Any, trial_seconds: float) -> Cost:
     sample = train.taken(np.arange(len(train)) < _TRIAL_GRIDS)
     model, examples = job.model_class.build(sample, job.settings)
     gains = {FEATURE_GAINS: first_gains(model, examples, job.settings)}
-    epoch = epoch_seconds(job, model, examples, gains, TRIAL_SECONDS) * len(train) / len(sample)
-    ranks = 1 if issubclass(job.learner_class, BatchLearner) else job.settings["batch_size"]
+    epoch = epoch_seconds(job, model, examples, gains, trial_seconds) * len(train) / len(sample)
     memory = array_bytes(examples) * len(train) / len(sample) + model.scratch_bytes(examples)
-    return Cost(0, epoch * job.settings["epochs"], _UPDATE_SHARE, ranks, memory)
+    return run_cost(job, 0, epoch, len(train), memory)

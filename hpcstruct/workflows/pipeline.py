@@ -31,6 +31,8 @@ from hpcstruct.workflows.opening import Opened
 from hpcstruct.workflows.stages import Found, Material, Stage, fold_stages, jackknifed
 from hpcstruct.workflows.treebank import are_whole_words, completed_tags, shortened
 
+_LARGE_WORDS, _HASTE = 100_000, 3
+"""On so many words the tagger's folds need only a third of the epochs, and the guide's half."""
 _Survey = tuple[Tree, dict[str, Material]]
 """Entries for the pipeline's state, and the data of the stages that depend on no other."""
 
@@ -281,6 +283,7 @@ class Treebank:
             return Material(words, scored(guesses, dev_tags, np.any(unknown, axis=0)), keep)
 
         stages, guide_folds, columns = [], [], "form"
+        haste = _HASTE if train.offsets[-1] >= _LARGE_WORDS else 1
         is_guided = (
             folds > 1
             and 1 < len(coarse.names) < len(tags.names)
@@ -288,7 +291,7 @@ class Treebank:
         )
         if "guide" in self._old["models"] if "tagger" in self._old["models"] else is_guided:
             guide = Stage("guide", "the guide", keys["guide"] | {"input_columns": columns}, plain)
-            guide_folds = fold_stages(guide, folds, len(train), coarse)
+            guide_folds = fold_stages(guide, folds, len(train), coarse, min(haste, 2))
             stages, columns = [guide, *guide_folds], "form,guess"
         own, needs = keys["tagger"] | {"input_columns": columns}, [each.name for each in stages]
         tagger = Stage("tagger", "the tagger", own, with_guesses, tuple(needs))
@@ -296,7 +299,7 @@ class Treebank:
             return [*stages, tagger], []
         # A fold has no dev data, so it needs the guide's folds but not the guide.
         unscored = replace(tagger, needs=tagger.needs[1:])
-        return [*stages, tagger], fold_stages(unscored, folds, len(train), tags)
+        return [*stages, tagger], fold_stages(unscored, folds, len(train), tags, haste)
 
     def _trees(self, folds: list[Stage], found: Found) -> Material:
         """The sentences with trees, with predicted tags and the lemmas that follow from them."""

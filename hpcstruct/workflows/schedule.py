@@ -29,6 +29,7 @@ class Cost:
     most_ranks: int = 1
     memory: float = 0.0
     """Bytes on each node that the run uses."""
+    weights: float = 0.0
 
     def seconds(self, ranks: int = 1, nodes: int = 1) -> float:
         """By Amdahl's law."""

@@ -1,6 +1,7 @@
 """A stage: one run of a workflow, which learns from a table that earlier runs help to make."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from hpcstruct.workflows.schedule import Cost, Vertex
 Found = Mapping[str, Tree]
 """The results of the stages that a stage needs, by name."""
 
+_DATA_KEYS = {"train", "dev", "dev_share", "jackknife", "out", "fresh", "time_budget", "progress"}
 _UNITS = {
     "segmenter": "units",
     "caseless": "units",
@@ -76,11 +78,13 @@ class Stage:
     def refusal(self, error: InputError) -> InputError:
         return InputError(f"In the stage {self.kind}: {error}")
 
+    def vertex(self, cost: Cost) -> Vertex:
+        """`cost` is that of the whole stage."""
+        return Vertex(self.name, self.kind, self.needs, replace(cost, work=cost.work * self.share))
+
     def step(self, cost: Cost, results: Results, notes: Tree) -> Step:
-        """`cost` is that of the whole stage, and `notes` are added to the settings."""
-        cost = replace(cost, setup=cost.setup * self.share, work=cost.work * self.share)
-        vertex = Vertex(self.name, self.kind, self.needs, cost)
-        return Step(vertex, self.title, functools.partial(self._train, results, notes))
+        """`notes` are added to the settings."""
+        return Step(self.vertex(cost), self.title, functools.partial(self._train, results, notes))
 
     def train(
         self,
@@ -123,14 +127,31 @@ class Stage:
         return team.on_root(store) or ""
 
 
+def whole_job_stage(
+    job: Job, prepare: Callable[[Found], Material], needs: Sequence[Stage]
+) -> Stage:
+    """A job of one model, as a stage whose data a workflow has read."""
+    keys = {
+        key: job.settings[key] for key in job.given - _DATA_KEYS if job.settings[key] is not None
+    }
+    names = tuple(stage.name for stage in needs)
+    return Stage("model", "the model", keys | {"model": job.settings["model"]}, prepare, names)
+
+
 def is_held_out(sentences: int, fold: int, folds: int) -> Array:
     """Dealing sentences to the folds in turn gives better parsers than cutting the file up."""
     return np.arange(sentences) % folds == fold
 
 
-def fold_stages(whole: Stage, folds: int, sentences: int, gold: Column) -> list[Stage]:
-    """Jackknifing: taggers like `whole`, each of which tags the sentences that it never saw."""
-    keys = _without_defaults(whole, sentences)
+def fold_stages(
+    whole: Stage, folds: int, sentences: int, gold: Column, haste: int = 1
+) -> list[Stage]:
+    """Jackknifing: taggers like `whole`, each of which tags the sentences that it never saw.
+
+    They get `haste` times fewer epochs.
+    """
+    keys, epochs = _without_defaults(whole, sentences), whole.job().settings["epochs"]
+    keys |= {"epochs": math.ceil(epochs / haste)} if haste > 1 else {}
 
     def stage(fold: int) -> Stage:
         def prepare(found: Found) -> Material:
@@ -143,7 +164,7 @@ def fold_stages(whole: Stage, folds: int, sentences: int, gold: Column) -> list[
             return Material(train.taken(~is_own), None, keep)
 
         name, title = f"{whole.name}-{fold + 1}", f"the {whole.name} of fold {fold + 1}"
-        return Stage(name, title, keys, prepare, whole.needs, whole, 1 - 1 / folds)
+        return Stage(name, title, keys, prepare, whole.needs, whole, (1 - 1 / folds) / haste)
 
     return list(map(stage, range(folds)))
 

@@ -72,6 +72,7 @@ class Lemmatiser:
         lemmas = Column.of(
             [
                 self._marks.get(form)
+                or (self._spelt is plain and ("://" in form or "@" in form[1:]) and form)
                 or self._look_up(self._spelt(form), tag)
                 or apply_script(self._scripts[script], self._spelt(form))
                 for (form, tag), script in zip(pairs, chosen.tolist(), strict=True)

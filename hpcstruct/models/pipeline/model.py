@@ -1,6 +1,7 @@
 """The pipeline: several stages, each one of the other models, stored and applied as one."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.formats.base import Source
 from hpcstruct.formats.text.layouts.documents import Document, Passage
 from hpcstruct.formats.text.reading import RAW_TEXT
+from hpcstruct.formats.text.sentences.column import LazyMapping
 from hpcstruct.formats.text.sentences.corpus import ENTITY_COLUMN, Column, Corpus
 from hpcstruct.formats.text.sentences.listed import listed_corpus
 from hpcstruct.formats.text.unlabelled import PlainUse, open_unlabelled
@@ -26,6 +28,7 @@ from hpcstruct.models.abilities import (
     RawTextModel,
     StagedModel,
 )
+from hpcstruct.models.base import Model
 from hpcstruct.models.lists import Batch, first_word, sentence_batch, sentences_to_learn
 from hpcstruct.models.pipeline import confidence, raw
 from hpcstruct.models.pipeline.analysis import Analysis, with_cuts
@@ -59,6 +62,7 @@ STAGES = {
     "recogniser": "finds entities",
     "parser": "predicts trees",
 }
+TOKENISERS = ("segmenter", "caseless", "splitter")
 IN_MISC = "misc:"
 
 
@@ -101,15 +105,21 @@ class Pipeline(
 
     def __init__(self, state: Tree) -> None:
         super().__init__(state)
-        self._models = {name: stored.model_of(each) for name, each in state["models"].items()}
+        # A stage's model is made when it is first used, as most commands need only some.
+        self._models: Mapping[str, Model] = LazyMapping(
+            state["models"], lambda name: stored.model_of(state["models"][name])
+        )
         self.weight_count = max((each["end"] for each in state["models"].values()), default=0)
-        self._lemmatiser = self._segmenter = self._splitter = None
-        if "lemmatiser" in state:
-            self._lemmatiser = Lemmatiser(state["lemmatiser"], self._labels_of("lemmatiser"))
-        if "segmenter" in state:
-            self._segmenter = Segmenter(state["segmenter"])
-        if "splitter" in state:
-            self._splitter = Splitter(state["splitter"])
+        self._segmenter = Segmenter(state["segmenter"]) if "segmenter" in state else None
+
+    @functools.cached_property
+    def _lemmatiser(self) -> Lemmatiser | None:
+        state = self.state.get("lemmatiser")
+        return Lemmatiser(state, self._labels_of("lemmatiser")) if state else None
+
+    @functools.cached_property
+    def _splitter(self) -> Splitter | None:
+        return Splitter(self.state["splitter"]) if "splitter" in self.state else None
 
     @classmethod
     def read(cls, path: str, settings: Settings) -> Corpus:
@@ -155,7 +165,9 @@ class Pipeline(
         columns += map(str.upper, self.state["tagger"]["columns"])
         columns += ["trees"] if "parser" in self._models else []
         columns += ["entities"] if "recogniser" in self._models else []
-        stages = ", ".join(f"{name} ({model.name})" for name, model in self._models.items())
+        stages = ", ".join(
+            f"{name} ({tree['model']})" for name, tree in self.state["models"].items()
+        )
         encoder = f", on {self.state['encoder']['name']}" if "encoder" in self.state else ""
         return f"{', '.join(columns)}; its stages are {stages or 'dictionaries'}{encoder}"
 
@@ -182,7 +194,9 @@ class Pipeline(
     def analysis(self, examples: Tree, weights: Array) -> Analysis:
         """It is kept with the examples, so that several kinds of answer share one."""
         if "analysis" not in examples:
-            stages = {name: self._stage(name, weights) for name in self._models}
+            stages = {
+                name: self._stage(name, weights) for name in self._models if name not in TOKENISERS
+            }
             words, given = examples["words"], examples.get("given")
             examples["analysis"] = Analysis(self.state, stages, self._lemmatiser, words, given)
         return examples["analysis"]

@@ -107,10 +107,13 @@ def labelled_letters(treebank: Corpus, normalises: bool) -> Corpus | None:
 def _splits(treebank: Corpus, normalises: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each token with its words, in lower case, the commonest first."""
     spelt = (lambda name: plain(name).lower()) if normalises else str.lower
-    tokens, forms = (treebank.columns[name].mapped(spelt).values() for name in ("token", "form"))
-    firsts = [word for word, token in enumerate(tokens) if token]
-    counts = Counter((tokens[a], tuple(forms[a:b])) for a, b in pairwise([*firsts, len(tokens)]))
-    return (split for split, _ in counts.most_common())
+    tokens, forms = (treebank.columns[name].mapped(spelt) for name in ("token", "form"))
+    firsts, words = np.flatnonzero(tokens.ids_in([""]) < 0), forms.values()
+    ends, splits = np.append(firsts[1:], len(words)), forms.taken(firsts).values()
+    for token in np.flatnonzero(ends - firsts > 1).tolist():
+        splits[token] = "\t".join(words[firsts[token] : ends[token]])
+    counts = Counter(zip(tokens.taken(firsts).values(), splits, strict=True))
+    return ((token, tuple(split.split("\t"))) for (token, split), _ in counts.most_common())
 
 
 def _can_cut(token: str) -> bool:

@@ -98,10 +98,13 @@ def joined(columns: Sequence[Column]) -> Column:
 
 def _surface(corpus: Corpus, lines: list[str]) -> tuple[list[str], list[str]]:
     tokens, places = corpus.columns["form"].values(), (corpus.origin.lines - 1).tolist()
-    is_tight = [_NO_SPACE in misc.split("|") for misc in corpus.columns["misc"].values()]
+    misc = corpus.columns["misc"]
+    is_tight = np.array([_NO_SPACE in name.split("|") for name in misc.names])[misc.ids].tolist()
     gaps, has_text, last = [NO_GAP] * len(tokens), False, None
     for first, end in pairwise(corpus.offsets.tolist()):
         for word in range(first, end if lines else first):
+            if word > first and places[word] == places[word - 1] + 1:
+                continue
             line = lines[places[word] - 1] if places[word] else ""
             if (found := _RANGE.match(line)) and int(found[1]) == word - first + 1:
                 fields = line.split("\t" if "\t" in line else None)
@@ -116,6 +119,8 @@ def _surface(corpus: Corpus, lines: list[str]) -> tuple[list[str], list[str]]:
             gaps[first] = PARAGRAPH
         for found in filter(None, (_TEXT.match(line.strip()) for line in comments)):
             has_text = True
+            if found[1].strip() == "".join([gaps[word] + tokens[word] for word in own]).strip():
+                continue
             for word, gap in zip(
                 own[1:], _gaps_in(found[1], [tokens[n] for n in own]), strict=False
             ):

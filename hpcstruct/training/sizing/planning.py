@@ -55,7 +55,8 @@ def project(job: Job) -> Projection:
     if recipe is None:
         inputs.read({})
         words = sampled = int(inputs.train.offsets[-1]) if hasattr(inputs.train, "offsets") else 0
-        words += int(inputs.dev.offsets[-1]) if job.settings["dev_share"] else 0
+        dev_words = int(inputs.dev.offsets[-1]) if hasattr(inputs.dev, "offsets") else 0
+        words += int(dev_words) if job.settings["dev_share"] else 0
     else:
         inputs.train, words = _sample(recipe.divisions["train"])
         sentences = round(len(inputs.train) * words / inputs.train.offsets[-1])
@@ -70,7 +71,7 @@ def project(job: Job) -> Projection:
     seconds = epoch_seconds(job, model, examples, {FEATURE_GAINS: encoded["gains"]})
     if recipe is None:
         words = words or int(sizes.words)
-        return Projection(job, loading, sizes, words, words, 0, seconds, load_seconds)
+        return Projection(job, loading, sizes, words, words, dev_words, seconds, load_seconds)
 
     assert isinstance(model, BlockModel)
     kept = words * (1 - job.settings["dev_share"])

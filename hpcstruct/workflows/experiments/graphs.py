@@ -7,7 +7,7 @@ from typing import Any
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.text.sentences.column import Column
 from hpcstruct.models import stored
-from hpcstruct.models.pipeline.model import Pipeline
+from hpcstruct.models.pipeline.model import TOKENISERS, Pipeline
 from hpcstruct.models.stored import StoredModel
 from hpcstruct.training import identity
 from hpcstruct.training.caller import Caller
@@ -19,11 +19,10 @@ from hpcstruct.workflows.experiments.trials import Design, Trial
 from hpcstruct.workflows.opening import Opened
 from hpcstruct.workflows.pipeline import Treebank
 from hpcstruct.workflows.settings import stage_keys
-from hpcstruct.workflows.stages import Found, Material, Stage
+from hpcstruct.workflows.stages import Found, Material, Stage, whole_job_stage
 
 _READING = ("model", "input_columns", "skip_unknown", "unknown_label", "normalise", "warm_start")
-_DATA_KEYS = {"train", "dev", "dev_share", "jackknife", "out", "fresh", "time_budget", "progress"}
-_SCORED_APART = ("segmenter", "caseless", "splitter", "recogniser")
+_SCORED_APART = (*TOKENISERS, "recogniser")
 """A pipeline's scores are taken on given words, so these stages do not change them."""
 
 _Graph = tuple[list[Stage], Callable[[Found], dict[str, float]]]
@@ -111,11 +110,6 @@ class Runs:
 
     def _single(self, work: Opened, held_out: Any, _: str) -> _Graph:
         job, taggers = work.job, []
-        keys = {
-            key: job.settings[key]
-            for key in job.given - _DATA_KEYS
-            if job.settings[key] is not None
-        }
         if job.settings["jackknife"]:
             taggers = work.place.team.together(
                 lambda: jackknife.tagger_stages(job.settings, work.train, work.dev)
@@ -138,14 +132,7 @@ class Runs:
             )
             return scores_on(model, held_out.with_columns(untagged) if untagged else held_out)
 
-        last = Stage(
-            "model",
-            "the model",
-            keys | {"model": job.settings["model"]},
-            prepare,
-            tuple(each.name for each in taggers),
-        )
-        return [*taggers, last], score
+        return [*taggers, whole_job_stage(job, prepare, taggers)], score
 
     def _pipeline(self, work: Opened, held_out: Any, name: str) -> _Graph:
         if name not in self._treebanks:

@@ -189,4 +189,18 @@ def test_a_head_is_fixed_by_forbidding_the_others(decoder):
 
 def test_the_best_relation_is_the_first_of_the_highest_and_never_padding():
     scores = np.random.default_rng(0).integers(0, 4, (50, 8)).astype(np.float32)
-    assert best_relations(scores, 5).tolist() == scores[:, :5].argmax(axis=1).tolist()
+    found = best_relations(scores.copy(), np.zeros(5, np.int32), np.ones(51, np.int32))
+    assert found.tolist() == scores[:, :5].argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_two_dependents_share_no_group_and_lose_the_least_by_it(seed):
+    scores, groups = (
+        np.random.default_rng(seed).normal(size=(3, 4)).astype(np.float32),
+        [1, 1, 0, 0],
+    )
+    found = best_relations(
+        scores.copy(), np.array(groups, np.int32), np.array([0, 3, 3, 0], np.int32)
+    )
+    legal = [pair for pair in np.ndindex(4, 4) if not groups[pair[0]] & groups[pair[1]]]
+    assert tuple(found[:2]) == max(legal, key=lambda pair: scores[0, pair[0]] + scores[1, pair[1]])

@@ -1,13 +1,12 @@
 """The pipeline on the bundled sample, against the UD validator and scorer, and on many ranks."""
 
-import io
 import itertools
 import json
 import re
 
 import numpy as np
 import pytest
-from udtools import Validator, udeval
+from udtools import udeval
 
 from benchmarks.pipeline import raw_text
 from hpcstruct import api
@@ -15,11 +14,10 @@ from hpcstruct.core.errors import InputError
 from hpcstruct.models.pipeline import lemmatiser, raw
 from hpcstruct.models.pipeline.units import find_units
 from tests.api.samples import column, fields
+from tests.models.pipeline.samples import JOB, QUICK, assert_valid, parsed, restored, treebank
 from tests.models.sequences.samples import write
 from tests.support import SAMPLE, TWO_NODES, call_command, model_weights, read_metrics, run_command
 
-JOB = "--model", "pipeline", "--epochs", 4, "--jackknife", 2
-QUICK = {"model": "pipeline", "epochs": 4, "jackknife": 2, "progress": "none"}
 TEXTS = {
     "prose": "  The baker doesn't sleep.\r\nWe missed it,\tagain!\r\n\r\n\r\nA | b \\ c.\n",
     "no punctuation": "the dog " * 600,
@@ -29,51 +27,6 @@ TEXTS = {
     "joined files": "<!DOCTYPE html> Hi.\n\ufeffThe dog barks.\n",
     "one word": "x" * 3000,
 }
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    out = tmp_path_factory.mktemp("pipeline")
-    assert call_command("train", *JOB, "--out", out) == 0
-    return out
-
-
-@pytest.fixture(scope="module")
-def pipeline(run):
-    return api.load(run)
-
-
-def parsed(pipeline, folder, text, **how):
-    pipeline.predict_file(write(folder, "in", text), folder / "out", **{"format": "raw"} | how)
-    return (folder / "out").read_text("utf-8")
-
-
-def assert_valid(path):
-    report = io.StringIO()
-    state = Validator(lang="ud", level=2, output=report).validate_files([str(path)])
-    assert state.passed(), report.getvalue()
-
-
-def restored(conllu):
-    """The text, from the tokens and what MISC says of the spaces."""
-    letters = {"s": " ", "t": "\t", "r": "\r", "n": "\n", "p": "|", "\\": "\\"}
-
-    def unescaped(text):
-        pattern = r"\\(u.{4}|U.{8}|.)"
-        return re.sub(pattern, lambda m: letters.get(m[1]) or chr(int(m[1][1:], 16)), text)
-
-    text, covered = "", 0
-    for line in re.findall(r"^\d.*", conllu, re.MULTILINE):
-        ids, form, *_, misc = line.split("\t")
-        if covered and "-" not in ids:
-            covered -= 1
-            continue
-        first, _, last = ids.partition("-")
-        covered = int(last) - int(first) + 1 if last else 0
-        notes = {k: unescaped(v) for k, _, v in (each.partition("=") for each in misc.split("|"))}
-        text += notes.get("SpacesBefore", "") + notes.get("Original", form)
-        text += notes.get("SpacesAfter", "" if "SpaceAfter" in notes else " ")
-    return text
 
 
 @pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
@@ -115,7 +68,7 @@ def test_blocks_end_between_sentences_wherever_the_chunks_do(pipeline, monkeypat
     cuts = set()
     for size, waits in ((10**6, True), (997, True), (61, False)):
         chunks = (text[start : start + size] for start in range(0, len(text), size))
-        blocks = list(pipeline._model.raw_blocks(chunks, waits, pipeline.weights))
+        blocks = list(pipeline._model.passages(chunks, waits, pipeline.weights, "raw", None))
         assert "".join(block.text for block in blocks) == text
         cuts.add(tuple(block.offset for block in blocks if not block.opens_paragraph))
     assert len(cuts) == 1
@@ -195,7 +148,6 @@ def test_a_job_file_and_flags_set_a_stage_s_keys(tmp_path):
         ({"tagger": {"label": "xpos"}}, "cannot have its own label"),
         ({"parser": {"input_columns": "frm"}}, "must list some of"),
         ({"vectors": str(SAMPLE / "sample.toml")}, "a word has 0 numbers"),
-        ({"train": [[{"form": "a", "upos": "X"}], [{"form": "b"}]]}, "has no UPOS, though"),
         ({"train": [[("a", "X")]]}, "needs CoNLL-U"),
         ({"train": [[{"form": "a"}]]}, "nothing but words"),
     ],
@@ -248,20 +200,6 @@ def test_a_stage_without_its_column_is_left_out(caplog):
         tagger.annotate("A dog.")
 
 
-def treebank(sentences):
-    """From each sentence's text and tokens. A token may be its text and then its words."""
-    lines = []
-    for text, tokens in sentences:
-        lines, number = [*lines, f"# text = {text}"], 0
-        for token in tokens:
-            form, *words = token.split("/")
-            lines += [f"{number + 1}-{number + len(words)}\t{form}" + "\t_" * 8] * bool(words)
-            for word in words or [form]:
-                lines.append(f"{(number := number + 1)}\t{word}\t_\tX" + "\t_" * 6)
-        lines.append("")
-    return "\n".join(lines) + "\n"
-
-
 def test_other_scripts_words_with_spaces_and_contractions(tmp_path):
     sentences = [
         ("我们喜欢北京。", ["我们", "喜欢", "北京", "。"]),
@@ -307,3 +245,9 @@ def test_units_keep_accents_and_emoji_whole():
     units = find_units(text, ("CJK",))
     found = [text[start:end] for start, end in zip(units.starts, units.ends, strict=True)]
     assert found == ["e\u0301a", "1", "22", ".", "👩‍👧", "👍🏽", "北", "京"]
+
+
+def test_its_stages_use_the_store_and_end_with_the_same_model(run, tmp_path, capsys):
+    call_command("train", *JOB, "--out", tmp_path / "out", "--encoded", tmp_path / "store")
+    assert len(list(tmp_path.glob("store/*/index.h5"))) > 5
+    np.testing.assert_array_equal(model_weights(tmp_path / "out"), model_weights(run))

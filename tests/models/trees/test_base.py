@@ -26,7 +26,9 @@ def treebank(tmp_path, *trees):
 
 
 def round_trip(corpus):
-    relations, gold = Relations.survey(Blocks(corpus), lifted=True)
+    relations, gold = Relations.survey(
+        Blocks(corpus), True, {"skip_unknown": True, "single_subject": False}
+    )
     heads, labels = gold(corpus).values()
     restored, column = relations.decode(corpus.offsets, heads, labels)
     return heads.tolist(), restored.tolist(), column.values()

@@ -2,10 +2,11 @@ import re
 
 import pytest
 
-from hpcstruct import command, train
+from hpcstruct import api, command, train
 from hpcstruct.core.errors import InputError
+from hpcstruct.models import MODELS
 from hpcstruct.training.job import catalogue
-from hpcstruct.training.job.job import resolve_job
+from hpcstruct.training.job.job import resolve_job, sized_for
 from tests.support import ROOT, call_command
 
 
@@ -115,3 +116,15 @@ def test_every_shipped_job_resolves(path, tmp_path, monkeypatch):
 def test_a_lattice_is_not_given_the_sample_of_text():
     with pytest.raises(InputError, match="such as shapes:train"):
         resolve_job(None, {"model": "lattice"})
+
+
+@pytest.mark.parametrize("model", sorted(set(MODELS) - {"pipeline"}))
+def test_a_model_s_settings_train_it_again(model):
+    data = {"train": "shapes:dev"} if model == "lattice" else {}
+    first = api.train(model=model, epochs=2, progress="none", **data)
+    assert api.train(**first.settings).weights.tobytes() == first.weights.tobytes()
+
+
+def test_the_beam_parser_averages_evenly_only_on_a_small_treebank():
+    job = resolve_job(None, {"model": "beam-parser"})
+    assert [sized_for(job, count).settings["average_power"] for count in (1500, 12_000)] == [1, 3]

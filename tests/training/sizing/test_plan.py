@@ -4,10 +4,11 @@ import shlex
 
 import pytest
 
+from benchmarks import harness
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.memory import format_bytes
 from tests.store.tiny import SENTENCES, shrink
-from tests.support import SAMPLE, call_command, model_weights, run_command
+from tests.support import SAMPLE, call_command, corpus_path, model_weights, run_command
 
 JOB = "--model", "beam-tagger", "--train"
 
@@ -62,3 +63,14 @@ def test_images_and_a_single_sentence_are_planned(tmp_path, capsys):
     assert plan(capsys, "--model", "lattice", "--train", "shapes:dev")["words"] == 10 * 64 * 64
     (data := tmp_path / "one").write_text(SENTENCES[0])
     assert plan(capsys, *JOB, data, "--encoded", tmp_path / "store")["weights"] > 0
+
+
+def test_a_pipeline_s_time_and_peak_are_near_the_measured_ones(tmp_path, capsys):
+    """The bounds on the time are wide, as other tests share the machine."""
+    job = "--model", "pipeline", "--train", corpus_path("hu_szeged/train.conllu")
+    found, many = plan(capsys, *job), plan(capsys, *job, "--ranks", 12)
+    run = harness.train(tmp_path, *job, watch=True)
+    assert 0.6 < found["memory_per_node_bytes"] / run.peak_bytes < 1.8
+    assert 0.3 < many["one_rank_seconds"] / run.seconds < 3
+    assert many["command_seconds"] < many["one_rank_seconds"] / 1.5
+    assert 4 <= many["useful_ranks"] < 64

@@ -13,7 +13,7 @@ import numpy as np
 from hpcstruct.core.errors import bad_file
 from hpcstruct.formats.text.layouts.refusals import wrong_layout
 from hpcstruct.formats.text.scanning.decoding import LINE_END, split_lines
-from hpcstruct.formats.text.sentences.column import Column, LazyColumns
+from hpcstruct.formats.text.sentences.column import Column, LazyMapping
 from hpcstruct.formats.text.sentences.corpus import Corpus, Original, Schema, counted, quoted
 from hpcstruct.formats.text.sentences.origin import Origin
 
@@ -67,7 +67,7 @@ class _JsonText(Original):
         offsets = np.cumsum([0, *map(len, self._lists[words])])
         usual = next((key for key in [*_LABEL_KEYS, *others[::-1]] if key in others), "labels")
         lines = np.repeat(np.array(self._lines, np.int64), np.diff(offsets))
-        columns = LazyColumns(self._layout.keys, self._column)
+        columns = LazyMapping(self._layout.keys, self._column)
         origin = Origin.of(self._path, offsets, lines)
         corpus = Corpus(offsets, columns, Schema("jsonl", words, usual), origin, original=self)
         corpus.refuse_long_sentences("Put each sentence in an object of its own")

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hpcstruct.core.types import Array
 from hpcstruct.formats.text.sentences import keys
 
 BLANK = "_"
+T = TypeVar("T")
 _ALL_ONES = np.zeros(0, np.float32)
 
 
@@ -100,15 +101,15 @@ class Attributes(NamedTuple):
         return Attributes(offsets_of(counts[is_wanted]), self.names.taken(entries), values)
 
 
-class LazyColumns(Mapping[str, Column]):
-    """Each column is made when it is first used."""
+class LazyMapping(Mapping[str, T]):
+    """Each value is made when it is first used."""
 
-    def __init__(self, names: Collection[str], make: Callable[[str], Column]) -> None:
+    def __init__(self, names: Collection[str], make: Callable[[str], T]) -> None:
         self._names = names
         self._make = make
-        self._made: dict[str, Column] = {}
+        self._made: dict[str, T] = {}
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> T:
         if name not in self._made:
             self._made[name] = self._make(name)
         return self._made[name]
@@ -123,7 +124,7 @@ class LazyColumns(Mapping[str, Column]):
         return len(self._names)
 
 
-class FieldColumns(LazyColumns):
+class FieldColumns(LazyMapping[Column]):
     """In a treebank, `misc:name` and the like are columns too: each is one key of FEATS or MISC."""
 
     def __getitem__(self, name: str) -> Column:
