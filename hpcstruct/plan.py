@@ -58,6 +58,7 @@ def main(argv: list[str], team: Team) -> int:
     else:
         found = project(job)
         plan, job, figures = plan_of_run(found), found.job, _figures(found, ranks, nodes)
+    more: list[str] = []
     useful = plan.useful_ranks()
     suggested = given_ranks or max(
         min(useful, int(plan.forecast(1, 1).seconds / _SECONDS_A_RANK), _MOST_RANKS), nodes

@@ -35,9 +35,10 @@ FEATURE_GAINS = "feature_gains"
 """An entry that training adds to a learner's settings: each weight's first gain, float32, in
 memory that a node shares. It is None unless `wants_feature_gains` and the model offers them."""
 
-EXPLOSION = 10.0
+EXPLOSION, FIRST_EXPLOSION = 10.0, 50.0
 """A run has diverged once an epoch's loss exceeds both this many nats per site and this multiple
-of the untrained model's loss."""
+of the untrained model's loss. The first epoch may have more, since on a small corpus with many
+labels most of them are new when they are met."""
 
 
 def steps_per_epoch(problem: Problem) -> int:
@@ -83,7 +84,9 @@ class LossWatch:
         self._epoch = epoch
         # Neither limit is safe alone. The untrained loss is estimated from the first examples,
         # which may be short, and the count of sites ignores the examples' weights.
-        if self._total > EXPLOSION * max(self._untrained, self._problem.site_count):
+        if self._total > (EXPLOSION if epoch else FIRST_EXPLOSION) * max(
+            self._untrained, self._problem.site_count
+        ):
             raise self._diverged(f"the loss has grown to {self._total:.3g}")
 
     def check_finite(self, array: Array) -> None:

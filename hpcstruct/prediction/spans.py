@@ -1,10 +1,10 @@
 """A tagger's chunks as spans of words and of text."""
 
-import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
 from hpcstruct.core.types import Array, Examples, Tree
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.sentences.corpus import Corpus, words_of
 from hpcstruct.models.abilities import ChunkingModel, having
 from hpcstruct.models.base import Model
@@ -58,7 +58,7 @@ def locate(words: Sequence[str], text: str) -> list[tuple[int, int]] | None:
             start += 1
         # Words are read in composed form, in which they can be shorter than in the text.
         stops = range(start + len(word), min(start + 4 * len(word), len(text)) + 1)
-        end = next((n for n in stops if unicodedata.normalize("NFC", text[start:n]) == word), -1)
+        end = next((n for n in stops if nfc(text[start:n]) == word), -1)
         if end < 0:
             return None
         places.append((start, end))

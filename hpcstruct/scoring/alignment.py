@@ -4,13 +4,13 @@ The rules are those of the scorer of Universal Dependencies, against which the t
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.scanning.decoding import split_lines
 from hpcstruct.formats.text.sentences.column import Column, offsets_of
 from hpcstruct.formats.text.sentences.corpus import Corpus, counted, quoted
@@ -64,7 +64,7 @@ class Spelling(NamedTuple):
         texts, is_part = [], []
         owners: list[int] = []
         left = 0  # How many words of a multiword token are still to come.
-        for line in split_lines(unicodedata.normalize("NFC", corpus.render({}))):
+        for line in split_lines(nfc(corpus.render({}))):
             if not (row := _ROW.match(line)):
                 left = left if line.strip() else 0
             elif row[2]:

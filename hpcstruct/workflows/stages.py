@@ -190,7 +190,7 @@ def _without_defaults(whole: Stage, sentences: int) -> Tree:
     spell out the whole stage's defaults, as a trained model's `settings` do.
     """
     keys, wanted = dict(whole.keys), sized_for(whole.job(), sentences).settings
-    for key in sorted(keys.keys() - {"model", "learner", "parallel"}):
+    for key in sorted(keys.keys() - {"model", "learner", "parallel", "warm_start"}):
         fewer = {name: value for name, value in keys.items() if name != key}
         if sized_for(_resolved(fewer), sentences).settings == wanted:
             keys = fewer

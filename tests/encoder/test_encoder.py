@@ -183,7 +183,10 @@ def test_a_warm_start_grows_the_layers(pipeline, tmp_path):
         "new.conllu",
         "1\tZorp\t_\tSYM\tZ\t_\t2\tvocative\t_\t_\n2\tgo\t_\tVERB\tVB\t_\t0\troot\t_\t_\n\n" * 64,
     )
-    model = api.train(warm_start=pipeline, train=new, epochs=12, progress="none")
+    known = write(
+        tmp_path, "known.conllu", DATA["train"].read_text().partition("# sent_id = train-30")[0]
+    )
+    model = api.train(warm_start=pipeline, train=[new, known], epochs=12, progress="none")
     assert [(w["upos"], w["deprel"]) for w in model.predict([["Zorp", "go"]])[0]] == [
         ("SYM", "vocative"),
         ("VERB", "root"),
@@ -236,7 +239,8 @@ def test_what_cannot_work_gets_one_message(tiny, tmp_path):
 
 
 def test_without_the_flag_nothing_imports_torch(tmp_path):
-    script = "from hpcstruct import api; import sys; api.train(model='chain', epochs=1); assert 'torch' not in sys.modules"
+    script = "from hpcstruct import api; import sys; api.train(model='chain', epochs=1); "
+    script += "assert 'torch' not in sys.modules"
     assert launch(["-c", script], cwd=tmp_path).returncode == 0
 
 

@@ -1,7 +1,6 @@
 """Folders of images and masks: FOLDER/images/NAME.jpg goes with FOLDER/masks/NAME.png."""
 
 import contextlib
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from hpcstruct.core.errors import InputError, bad_file
 from hpcstruct.core.guard import refuse_losses
 from hpcstruct.core.types import Array
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.grids import manmade
 from hpcstruct.formats.grids.base import PICTURES_PER_BLOCK, Grids, Picture
 from hpcstruct.formats.grids.image_files import SUFFIXES, mask_as_png, read_image, read_mask
@@ -112,7 +112,7 @@ def _files_under(root: Path, subfolder: str) -> dict[str, Path]:
         raise bad_file(folder, cause, "Check its permissions") from None
     files: dict[str, Path] = {}
     for file in listed:
-        name = unicodedata.normalize("NFC", file.stem)
+        name = nfc(file.stem)
         is_image = file.suffix.lower() in SUFFIXES and not name.startswith(".")
         if is_image and files.setdefault(name, file) != file:
             raise bad_file(file, f"{files[name].name} has the same name", "Remove or rename one")

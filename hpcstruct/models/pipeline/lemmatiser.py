@@ -4,7 +4,6 @@ A script has three fields, joined by tabs: the lemma's case, and what to do at t
 at its end. `lower`, `0<` and `3>y` cut three letters from `Flies` and add `y`, to give `fly`.
 """
 
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from difflib import SequenceMatcher
@@ -12,6 +11,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from hpcstruct.core.types import Array, Tree
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.formats.text.sentences.spelling import PLAIN_OF, plain
 from hpcstruct.models.pipeline.entries import pack_entries, unpack_entries
@@ -104,7 +104,7 @@ def apply_script(script: str, form: str) -> str:
     (skipped, prefix), (dropped, suffix) = start.split("<", 1), end.split(">", 1)
     stem = form[int(skipped) : max(len(form) - int(dropped), 0)]
     lemma = " ".join(_CASES[case](prefix + stem + suffix).split())
-    return unicodedata.normalize("NFC", lemma) if stem.strip() else form
+    return nfc(lemma) if stem.strip() else form
 
 
 def survey(

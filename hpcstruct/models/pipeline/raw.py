@@ -40,7 +40,7 @@ def cut_into_passages(
 
     def take(cut: int, gap_from: int) -> Passage:
         nonlocal rest, offset, is_fresh
-        passage = Passage(rest[:cut], offset, is_fresh, document)
+        passage = Passage(rest[:cut], offset, is_fresh, document, cut == len(rest))
         is_fresh = bool(BLANK_LINE.search(rest, gap_from, cut))
         rest, offset = rest[cut:], offset + cut
         return passage
@@ -178,6 +178,8 @@ def _miscs(
     notes = {" ": "", "": "|SpaceAfter=No"}
     notes |= {gap: f"|SpacesAfter={_escaped(gap)}" for gap in set(gaps) - notes.keys()}
     miscs = [notes[gap] for gap in gaps]
+    if passage.document and passage.is_last and not gaps[-1]:
+        miscs[-1] = ""  # The validator allows no SpaceAfter=No before the next document.
     miscs[0] += f"|SpacesBefore={_escaped(text[: starts[0]])}" if starts[0] else ""
     for token, (start, end) in enumerate(zip(starts, ends, strict=True)):
         if (own := text[start:end]) != texts[token]:

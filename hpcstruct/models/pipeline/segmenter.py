@@ -30,6 +30,8 @@ _SENTENCES_A_SEQUENCE = 6
 _LONGEST_CHUNK = 40
 _LINE_END = re.compile(r"[\r\n\u2029]")
 _INVISIBLE_RUN = re.compile(f"[{INVISIBLE}\u200c\u200d]+")
+_ONE_MARK = re.compile(r"--|\.\.\.")
+"""These stand for a dash and an ellipsis, which cannot be cut up."""
 _ADDRESS = "httpaddress"
 """Every URL and e-mail address is seen as this word."""
 _TEMPLATES = """
@@ -99,6 +101,8 @@ class Segmenter:
                 opens_sentence[
                     slice(*np.searchsorted(origins, (marker.start(), marker.end() + 1)))
                 ] = 0
+            for found in _ONE_MARK.finditer(seen.text):
+                opens[slice(*np.searchsorted(units.starts, (found.start() + 1, found.end())))] = 0
             opens_sentence &= ~_runs_through_addresses(view)
             opens |= view.is_address | np.append(False, view.is_address[:-1])
         opens = (follows_space if format == PLAIN_TEXT else opens) & (

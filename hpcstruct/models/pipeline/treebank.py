@@ -1,7 +1,6 @@
 """A treebank as the stages learn from it, and the tables that they are given."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.types import Array
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.scanning.decoding import split_lines
 from hpcstruct.formats.text.sentences.column import offsets_of
 from hpcstruct.formats.text.sentences.corpus import VECTORS, Column, Corpus, Schema
@@ -41,7 +41,7 @@ def treebank_of(corpus: Corpus, text: str, entities: str | None = None) -> Corpu
         )  # Without any O, the key marks only entities.
         column = column.mapped(lambda name: outside if name == BLANK else name)
         treebank = treebank.with_columns({"entities": column})
-    tokens, gaps = _surface(corpus, split_lines(unicodedata.normalize("NFC", text)))
+    tokens, gaps = _surface(corpus, split_lines(nfc(text)))
     return treebank.with_columns({"token": Column.of(tokens), "gap": Column.of(gaps)})
 
 

@@ -113,7 +113,7 @@ def design_of(job_file: str | None, flags: Mapping[str, Any]) -> Design:
         found.setdefault(name, Trial(len(found) + 1, varied, job))
         if len(found) == (trials or (USUAL_TRIALS if _has_range(choices) else math.inf)):
             break
-    for key in choices if len(found) > 1 else ():
+    for key in choices if trials != 1 else ():
         if not any(key in trial.varied for trial in found.values()):
             raise InputError(f"--vary {key} applies to no trial's model or learner. Remove it.")
     for key in flags:

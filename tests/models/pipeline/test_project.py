@@ -133,10 +133,10 @@ def test_a_recogniser_of_columns_takes_conllu_and_its_token_ranges(run, entity_f
 
 def test_given_tags_are_kept_and_the_rest_fits_them(run, tmp_path):
     found = rows(predicted(run, CASES / "gold_tags.conllu", tmp_path, "--keep-labels"))
-    assert [(row[3], row[4], row[6]) for row in found] == [
-        ("VERB", "VB", "0"),
-        ("NOUN", "NNS", "1"),
-    ]
+    assert [row[3:5] for row in found] == [["VERB", "VB"], ["NOUN", "NNS"]]
+    bare = write(tmp_path, "in.conllu", re.sub(r"\t(VB|NNS)\t", "\t_\t", case("gold_tags.conllu")))
+    found = rows(predicted(run, bare, tmp_path, "--keep-labels"))
+    assert [row[4][:2] for row in found] == ["VB", "NN"]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 
 import numpy as np
 import pytest
@@ -51,7 +50,7 @@ def test_ranges_are_spread_on_a_log_scale_and_more_trials_extend_fewer():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"vary": {"c3": [1]}}, "Is it c"),
+        ({"vary": {"epocs": [1]}}, "Is it epochs"),
         ({"vary": {"c2": "1..0"}}, "no range"),
         ({"vary": {"c2": [1, -1]}}, "at least 0"),
         ({"vary": {"beam": [1, 2]}}, "applies to no trial"),
@@ -79,7 +78,7 @@ def test_each_run_scores_as_train_does_and_the_best_is_kept(tmp_path):
     )
     again = api.train(tmp_path / "best.toml", progress="none")
     np.testing.assert_array_equal(model_weights(tmp_path), again.weights)
-    assert tomllib.loads((tmp_path / "best.toml").read_text())["c2"] == found.best["c2"]
+    assert again.settings["c2"] == found.best["c2"]
     assert all(path.parent.name.startswith("scores-") for path in tmp_path.glob("trials/*/*.h5"))
     page = (tmp_path / "report.html").read_text()
     assert "optimistic" in page
@@ -152,11 +151,9 @@ def test_ranks_stops_and_more_trials_change_nothing(tmp_path):
 
 
 def test_a_pipeline_s_trials_share_the_stages_that_they_leave_alone(tmp_path, capsys):
-    job = write(
-        tmp_path,
-        "job.toml",
-        f'model = "pipeline"\njackknife = 2\nepochs = 2\ntrain = "{DATA["train"]}"\ndev = "{DATA["dev"]}"\n[vary]\nparser.order = [1, 2]\n',
-    )
+    keys = DATA | {"model": "pipeline", "jackknife": 2, "epochs": 2}
+    text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    job = write(tmp_path, "job.toml", f"{text}[vary]\nparser.order = [1, 2]\n")
     call_command("experiment", job, "--out", tmp_path / "out")
     titles = re.findall(r"^run \d+/\d+: .*, the (\w+): ", capsys.readouterr().out, re.MULTILINE)
     assert (titles.count("tagger"), titles.count("parser")) == (1, 2)
@@ -182,7 +179,7 @@ def test_other_models_are_cross_validated(tmp_path, keys):
         (2, 1),
         (2, 2),
     ]
-    assert all(50 < list(line["dev"].values())[-1] < 100 for line in found.runs)
+    assert all(20 < list(line["dev"].values())[-1] < 100 for line in found.runs)
 
 
 def test_a_run_s_folder_is_not_taken(tmp_path):

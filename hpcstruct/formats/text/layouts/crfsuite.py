@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.scanning.decoding import LINE_END, split_lines
 from hpcstruct.formats.text.sentences.attributes import (
     LARGEST_VALUE,
@@ -94,7 +94,7 @@ class _Reader:
 
     def add(self, text: str) -> None:
         self._texts.append(text)
-        lines, rests = split_lines(unicodedata.normalize("NFC", text)), []
+        lines, rests = split_lines(nfc(text)), []
         for number, line in enumerate(lines, self._next_line):
             label, tab, rest = line.partition("\t")
             if not line or line.isspace():

@@ -2,13 +2,13 @@
 
 import json
 import re
-import unicodedata
 import urllib.parse
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.scanning.decoding import split_lines
 from hpcstruct.formats.text.sentences.corpus import Corpus, quoted
 from hpcstruct.formats.text.sentences.keys import value_of
@@ -40,7 +40,7 @@ class Document(NamedTuple):
             text = value if is_plain else json.dumps(value, ensure_ascii=False)
             text = re.sub("[\x85\u2028\u2029]", lambda found: json.dumps(found[0])[1:-1], text)
             lines.append(f"# {'document_' if _RESERVED.match(key) else ''}{key} = {text}")
-        return [unicodedata.normalize("NFC", line) for line in lines]
+        return [nfc(line) for line in lines]
 
 
 class Passage(NamedTuple):
@@ -51,6 +51,7 @@ class Passage(NamedTuple):
     """The number of characters before it."""
     opens_paragraph: bool = True
     document: Document | None = None
+    is_last: bool = True
 
 
 def read_records(

@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import hashlib
 import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.scanning.fields import Table, gather
 from hpcstruct.formats.text.sentences import keys
 from hpcstruct.formats.text.sentences.column import Column, FieldColumns, composed
@@ -54,7 +54,7 @@ class FieldText(Original):
         first = min(self.places.values()) if len(self.places) == len(COLUMN_NAMES) else 0
         for word in range(0, corpus.offsets[-1], _WORDS_AT_ONCE):
             text = self.table.joined(slice(word, word + _WORDS_AT_ONCE), slice(first, None))
-            digest.update(unicodedata.normalize("NFC", text).encode())
+            digest.update(nfc(text).encode())
         return digest.hexdigest()
 
     def texts(self, corpus: Corpus) -> list[str]:

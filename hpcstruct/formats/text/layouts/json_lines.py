@@ -4,13 +4,13 @@ import hashlib
 import itertools
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from hpcstruct.core.errors import bad_file
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.layouts.refusals import wrong_layout
 from hpcstruct.formats.text.scanning.decoding import LINE_END, split_lines
 from hpcstruct.formats.text.sentences.column import Column, LazyMapping
@@ -76,7 +76,7 @@ class _JsonText(Original):
     def fingerprint(self, corpus: Corpus) -> str:
         digest = hashlib.sha256(corpus.offsets.astype("<i8").tobytes())
         for lists in self._lists.values():
-            text = unicodedata.normalize("NFC", json.dumps(lists, ensure_ascii=False))
+            text = nfc(json.dumps(lists, ensure_ascii=False))
             digest.update(text.encode(errors="replace"))
         return digest.hexdigest()
 
@@ -142,4 +142,4 @@ def _is_flat(value: Any) -> bool:
 
 def _as_text(value: Any) -> str:
     text = "_" if value is None else str(value)
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return nfc(text.encode(errors="replace").decode())

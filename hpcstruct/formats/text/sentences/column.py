@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from hpcstruct.core.types import Array
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.sentences import keys
 
 BLANK = "_"
@@ -143,7 +144,7 @@ def composed(column: Column) -> Column:
     """The column in Unicode's composed form (NFC)."""
     if unicodedata.is_normalized("NFC", "\n".join(column.names)):
         return column
-    return column.mapped(lambda name: unicodedata.normalize("NFC", name))
+    return column.mapped(nfc)
 
 
 def offsets_of(lengths: Array) -> Array:

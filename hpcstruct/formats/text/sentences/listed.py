@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcstruct.core.errors import InputError, bad_file
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.sentences.column import Column, FieldColumns, composed
 from hpcstruct.formats.text.sentences.corpus import (
     COLUMN_NAMES,
@@ -39,7 +39,7 @@ class _Lists(Original):
         """That of the same sentences in a file."""
         digest = hashlib.sha256(corpus.offsets.astype("<i8").tobytes())
         fields = itertools.chain.from_iterable(zip(*self.values.values(), strict=True))
-        digest.update(unicodedata.normalize("NFC", "\n".join([*fields, ""])).encode())
+        digest.update(nfc("\n".join([*fields, ""])).encode())
         return digest.hexdigest()
 
 

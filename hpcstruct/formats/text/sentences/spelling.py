@@ -1,8 +1,8 @@
 """The plain spelling in which models see text. Stored models depend on these rules."""
 
 import re
-import unicodedata
 
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.sentences.column import Column
 
 _VARIANTS = {
@@ -27,7 +27,7 @@ def plain(word: str) -> str:
     if word.isascii() or not RESPELT.search(word):
         return word
     respelt = RESPELT.sub(lambda found: PLAIN_OF.get(found[0], ""), word)
-    return unicodedata.normalize("NFC", respelt) or word
+    return nfc(respelt) or word
 
 
 def plain_column(words: Column) -> Column:

@@ -8,7 +8,6 @@ import functools
 import itertools
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -17,6 +16,7 @@ from hpcstruct.core import notes
 from hpcstruct.core.errors import bad_file
 from hpcstruct.core.shuffle import mix
 from hpcstruct.core.types import Array, Settings, Tree
+from hpcstruct.formats.composing import nfc
 from hpcstruct.formats.text.resources.lexicons import MAX_PHRASE_WORDS, read_lexicon
 from hpcstruct.formats.text.resources.vectors import open_vectors
 from hpcstruct.formats.text.sentences.attributes import numbering
@@ -221,5 +221,5 @@ def _lexicon_table(name: str, path: str, encoding: str | None, spelt: Spelling) 
 
 def _keys(phrases: Iterable[str]) -> Array:
     """Uint64 [2, phrases]: the hash of each as it is written, and in lower case."""
-    composed = [unicodedata.normalize("NFC", phrase) for phrase in phrases]
+    composed = [nfc(phrase) for phrase in phrases]
     return np.array([hash_parts(each)[:, 0] for each in (composed, list(map(str.lower, composed)))])
