@@ -12,7 +12,6 @@ OLD_SENTENCES = 2000
 NEW_SENTENCES = 200
 CHUNK_SENTENCES = 3000
 HIDDEN_SHARES = 0.1, 0.3, 0.7
-TREEBANK_SENTENCES = 2000
 FOLDS = 5
 
 
@@ -65,14 +64,14 @@ def partial_labels(work: Path) -> None:
 
 def jackknife(work: Path) -> None:
     print(
-        f"Test LAS of `beam-parser` on FORM and the UPOS that `tagger.h5` predicts, trained on at "
-        f"most {TREEBANK_SENTENCES:,} sentences. The best epoch is chosen on dev."
+        "Test LAS of `graph-parser` on FORM and the UPOS that the jackknife's tagger predicts. The "
+        "best epoch is chosen on dev."
     )
     rows = []
-    for treebank in ("en_ewt", "vi_vtb"):
-        train = _sentences(f"{treebank}/train.conllu")[:TREEBANK_SENTENCES]
+    for treebank in ("en_ewt", "hu_szeged", "vi_vtb"):
+        train = harness.corpus(f"{treebank}/train.conllu")
         dev, test = (harness.corpus(f"{treebank}/{part}.conllu") for part in ("dev", "test"))
-        job = "--model", "beam-parser", "--train", _write(work / "train", train), "--dev", dev
+        job = "--model", "graph-parser", "--train", train, "--dev", dev
         gold = harness.train(work / "gold", *job, "--input-columns", "form,upos", ranks=2)
         jackknifed = harness.train(work / "jackknifed", *job, "--jackknife", FOLDS, ranks=2)
         api.load(jackknifed.out / "tagger.h5").predict_file(test, work / "tagged")

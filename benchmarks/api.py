@@ -104,18 +104,6 @@ def scikit_learn(work: Path) -> None:
     table(["Algorithm", "Iterations", "`fit`, s", "`predict`, s", "Accuracy, %"], lines)
 
 
-def size(work: Path) -> None:
-    train, dev = corpus("en_ewt/train.conllu"), corpus("en_ewt/dev.conllu")
-    lines: list[list[object]] = []
-    for model in ("beam-tagger", "chain"):
-        tagger = api.train(model=model, train=train, dev=dev, progress="none")
-        tagger.save(work / "model.h5")
-        megabytes = (work / "model.h5").stat().st_size / 1e6
-        lines.append([model, f"{megabytes:.1f}", f"{tagger.score(dev)['accuracy']:.2f}"])
-    print("UPOS taggers of English EWT with their default settings.")
-    table(["Model", "`model.h5`, MB", "Dev accuracy, %"], lines)
-
-
 def single(work: Path) -> None:
     train, test = (peer.read_sentences(corpus(f"conll2000/{n}.txt")) for n in ("train", "test"))
     train, sequences = train[:SKLEARN_SENTENCES], list(map(feature_dicts, test))
@@ -135,4 +123,8 @@ def single(work: Path) -> None:
     )
 
 
-SECTIONS = {"single": single, "prediction": prediction, "sklearn": scikit_learn, "size": size}
+SECTIONS = {
+    "single": single,
+    "prediction": prediction,
+    "sklearn": scikit_learn,
+}

@@ -1,4 +1,4 @@
-"""The beam tagger and parser at default settings: accuracy, speed, memory and compile time."""
+"""The beam tagger and parser at default settings: speed, memory and compile time."""
 
 import re
 import statistics
@@ -11,40 +11,6 @@ REPEATS = 3
 MODELS = "beam-tagger", "beam-parser"
 PARSER = "--model", "beam-parser"
 PARSERS = "beam-parser", "graph-parser --order 1", "graph-parser --order 2"
-
-
-def accuracy(work: Path) -> None:
-    print("EWT test, at default settings on two ranks; the best epoch is chosen on dev.")
-    rows = []
-    for model in MODELS:
-        _warm_up(work, "--model", model)
-        job = "--model", model, "--train", _ewt("train"), "--dev", _ewt("dev")
-        run = harness.train(work / model, *job, ranks=2)
-        scores = run.score(_ewt("test"))
-        if model == "beam-tagger":
-            shown = f"UPOS {scores['upos']:.2f}, from FORM alone"
-        else:
-            shown = f"UAS {scores['uas']:.2f}, LAS {scores['las']:.2f}, with gold tags"
-        rows.append([f"`{model}`", shown, len(run.metrics), f"{run.seconds:.1f}"])
-    harness.table(["Model", "Test score", "Epochs", "Whole command, s"], rows)
-
-
-def jobs(work: Path) -> None:
-    print("Best dev scores of the parser's ready-made jobs and two variants, with gold tags.")
-    rows = []
-    for job, *flags in (
-        ("ewt",),
-        ("ewt", "--update", "early"),
-        ("ewt", "--features", "paper"),
-        ("scriptorium",),
-        ("vtb",),
-        ("circse",),
-    ):
-        file = f"jobs/{job}-beam-parser.toml"
-        run = harness.train(work / "job", Path(__file__).parent.parent / file, *flags, ranks=2)
-        best = max((line["dev"] for line in run.metrics), key=lambda dev: dev["las"])
-        rows.append([f"`{' '.join([file, *flags])}`", f"{best['uas']:.2f}", f"{best['las']:.2f}"])
-    harness.table(["Job", "UAS", "LAS"], rows)
 
 
 def udpipe(work: Path) -> None:
@@ -98,4 +64,4 @@ def _warm_up(work: Path, *job: str) -> None:
     harness.train(work / "warm", *job, "--epochs", 1, ranks=2)
 
 
-SECTIONS = {section.__name__: section for section in (accuracy, jobs, udpipe, memory, compiling)}
+SECTIONS = {section.__name__: section for section in (udpipe, memory, compiling)}

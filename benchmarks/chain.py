@@ -22,26 +22,6 @@ CHECKED_AT = (1, 2, 5, 10, 30)
 ONLINE_PASSES = 5
 
 
-def accuracy(work: Path) -> None:
-    rows = []
-    for learner in ("sgd", "smd", "lbfgs"):
-        title = f"CoNLL-2000, CRF++'s template, `{learner}`"
-        flags = *_chunking(), "--learner", learner
-        rows.append([title, *_tested(work, "conll2000/test.txt", *flags)])
-    for job, test in (
-        ("conll2000-chunker", "conll2000/test.txt"),
-        ("jnlpba-entities", "jnlpba/test"),
-        ("ewt-chain-tagger", "en_ewt/test.conllu"),
-    ):
-        rows.append([f"`jobs/{job}.toml`", *_tested(work, test, JOBS / f"{job}.toml")])
-    print(
-        "Test scores in per cent, one run each on two ranks. The first three rows use each "
-        "learner's defaults. Settings were chosen on dev data, or on the last sixth of the "
-        "training data where there is none."
-    )
-    table(["Run", "Measure", "Score", "Epochs", "Whole command, s"], rows)
-
-
 def optimisers(work: Path) -> None:
     base_np = [work / "np.train", work / "np.test"]
     for name, target in zip(("train", "test"), base_np, strict=True):
@@ -134,13 +114,6 @@ def _same_features() -> list[object]:
     return [*_chunking(), "--pairs", "observed", "--tag-scheme", "none"]
 
 
-def _tested(work: Path, test: str, *job: object) -> list[object]:
-    run = train(work / "run", *job, ranks=2)
-    scores = run.score(corpus(test))
-    measure, score = ("F1", scores["f1"]) if "f1" in scores else ("UPOS", scores["accuracy"])
-    return [measure, f"{score:.2f}", len(run.metrics), f"{run.seconds:.0f}"]
-
-
 def _curve(run: Run) -> list[str]:
     seconds = accumulate(line["train_seconds"] for line in run.metrics)
     cells = {
@@ -169,7 +142,6 @@ def _times(title: str, fast: list[float], slow: list[float]) -> list[object]:
 
 
 SECTIONS = {
-    "accuracy": accuracy,
     "optimisers": optimisers,
     "crfsuite": crfsuite,
     "crfsuite-lbfgs": crfsuite_lbfgs,

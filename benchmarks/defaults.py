@@ -88,12 +88,15 @@ def scores_of(model: str, data: Split, work: Path, is_release: bool) -> Scores:
     jobs = Path(env["PYTHONPATH"] if env else harness.ROOT, "jobs")
     job = [jobs / model] if model.endswith(".toml") else ["--model", model]
     job += ["--train", data.train, *(["--dev", data.dev] if data.dev else [])]
-    run = harness.train(work / ("release" if is_release else "now"), *job, env=env)
+    if model == "pipeline" and not is_release:
+        out = harness.default_pipeline(data.train, data.dev)
+    else:
+        out = harness.train(work / "run", *job, env=env).out
     if model != "pipeline":
-        return api.load(run.out).score(data.test)
-    text, parsed = work / "text", run.out / "parsed.conllu"
+        return api.load(out).score(data.test)
+    text, parsed = work / "text", work / "parsed.conllu"
     text.write_text(raw_text(Path(data.test)), encoding="utf-8")
-    harness.run("predict", run.out, text, "--format", "raw", "-o", parsed, env=env)
+    harness.run("predict", out, text, "--format", "raw", "-o", parsed, env=env)
     return api.evaluate(data.test, parsed)
 
 
@@ -110,18 +113,18 @@ def _peer_scores(data: Split, work: Path) -> Scores:
     settings = {"c2": 0.1, "max_iterations": 100, "feature.possible_transitions": True}
     trainer, tagger = pycrfsuite.Trainer("lbfgs", settings, verbose=False), pycrfsuite.Tagger()
     for sentence in read_sentences(data.train):
-        trainer.append(_peer_features(sentence), [row[-1] for row in sentence])
+        trainer.append(peer_features(sentence), [row[-1] for row in sentence])
     trainer.train(os.fspath(work / "peer"))
     tagger.open(os.fspath(work / "peer"))
     with open(work / "tagged", "w", encoding="utf-8") as file:
         for sentence in read_sentences(data.test):
-            for row, label in zip(sentence, tagger.tag(_peer_features(sentence)), strict=True):
+            for row, label in zip(sentence, tagger.tag(peer_features(sentence)), strict=True):
                 print(row[0], label, file=file)
             print(file=file)
     return api.evaluate(data.test, work / "tagged")
 
 
-def _peer_features(sentence: Sentence) -> list[list[str]]:
+def peer_features(sentence: Sentence) -> list[list[str]]:
     """The word, its shape and affixes, the words up to two away, and two pairs of words."""
     lower, features = ["", "", *(row[0].lower() for row in sentence), "", ""], []
     for place, (word, *_) in enumerate(sentence):

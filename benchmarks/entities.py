@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.crfsuite_peer import read_sentences
+from benchmarks.splits import split_of
 from hpcstruct import api
 from hpcstruct.formats.text.sentences.corpus import Column
 from hpcstruct.models.sequences.chunks import chunks_of
@@ -71,7 +72,8 @@ def vectors(work: Path) -> None:
 
 def calibration(work: Path) -> None:
     test = read_sentences(harness.corpus("jnlpba/test"))
-    chain = api.train(model="chain", train=harness.corpus("jnlpba/train"), progress="none")
+    data = split_of("jnlpba+dev", work)
+    chain = api.train(model="chain", train=data.train, dev=data.dev, progress="none")
     found = []
     for rows, spans in zip(test, chain.spans([[r[0] for r in rows] for rows in test]), strict=True):
         gold = chunks_of(Column.of([row[-1] for row in rows]))
@@ -86,7 +88,8 @@ def calibration(work: Path) -> None:
         shares = [f"{each[band].mean():.1%}" for each in (chances, is_right)]
         table.append([f"{low:g} to {min(high, 1):g}", f"{band.sum():,}", *shares])
     print(
-        "The entities that a default chain finds in JNLPBA's test set, by their probability. The "
+        "The entities that a default chain finds in JNLPBA's test set, by their probability. Its "
+        "dev data is the last sixth of the training set. The "
         f"expected calibration error over these bands is {error:.3f}."
     )
     harness.table(["Probability", "Entities", "Mean probability", "Right"], table)

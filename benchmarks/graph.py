@@ -57,21 +57,6 @@ def _attachment(scores: dict[str, float]) -> list[str]:
     return [f"{scores['uas']:.2f}", f"{scores['las']:.2f}"]
 
 
-def accuracy(work: Path) -> None:
-    rows = []
-    for name, search in (("en_ewt", "projective"), ("la_circse", "non-projective")):
-        for order in (1, 2):
-            flags = ["--order", order, "--dev", corpus(f"{name}/dev.conllu")]
-            flags += ["--non-projective"] * (search != "projective")
-            run = _train(work, corpus(f"{name}/train.conllu"), *flags, ranks=2)
-            rows.append(
-                [name, search, order, *_attachment(run.score(corpus(f"{name}/test.conllu")))]
-            )
-    print("The graph parser on test data, with gold tags and default settings.")
-    print("Dev data picks the epoch.")
-    table(["Treebank", "Search", "Order", "UAS", "LAS"], rows)
-
-
 def strategies(work: Path) -> None:
     treebank, test = corpus("en_ewt/train.conllu"), corpus("en_ewt/test.conllu")
     rows, serial_epochs = [], []
@@ -121,4 +106,4 @@ def strategies(work: Path) -> None:
     table(["Strategy", "Ranks", "Weights, MB", "Private memory of a rank, MB"], [control, *memory])
 
 
-SECTIONS = {"accuracy": accuracy, "strategies": strategies}
+SECTIONS = {"strategies": strategies}

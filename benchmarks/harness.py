@@ -1,6 +1,7 @@
 """Helpers that run hpcstruct's commands, read their output files and print tables."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -20,6 +21,9 @@ DOCS = ROOT / "docs"
 RELEASE = "8b71001"
 """The commit of the last release."""
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hpcstruct-benchmarks")
+TWO_NODES = {"MPIR_CVAR_NUM_CLIQUES": "2", "UCX_TLS": "tcp,self"}
+"""Makes MPICH split this machine into two nodes that talk over TCP on loopback."""
+_SCRATCH = tempfile.TemporaryDirectory()
 _BESIDE_PYTHON = Path(sys.executable).parent / "mpirun"
 MPIRUN = str(_BESIDE_PYTHON) if _BESIDE_PYTHON.exists() else "mpirun"
 # An installed package has its bytecode, so the commands that are timed should have theirs.
@@ -104,6 +108,17 @@ def train(
     return Run(out, seconds, log, [json.loads(line) for line in lines], peak, env)
 
 
+@functools.cache
+def default_pipeline(train_file: str, dev: str | None) -> Path:
+    """The benchmarks of one command share it."""
+    job = {"model": "pipeline", "train": train_file} | ({"dev": dev} if dev else {})
+    return train(Path(tempfile.mkdtemp(dir=_SCRATCH.name)), *flags_of(job), ranks=2).out
+
+
+def flags_of(settings: dict[str, Any]) -> list[object]:
+    return [each for key, value in settings.items() for each in (f"--{key}", value)]
+
+
 def _memory_below(pid: int) -> int:
     """Bytes of PSS in a process's descendants. RSS would count shared pages once per rank."""
     total = 0
@@ -124,6 +139,10 @@ def first_sentences(source: Path, count: int, target: Path) -> Path:
 
 def median_and_range(values: list[float]) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+
+
+def median_ratio(tops: list[float], lows: list[float]) -> float:
+    return statistics.median(top / low for top, low in zip(tops, lows, strict=True))
 
 
 def table(header: list[str], rows: list[list[object]]) -> None:

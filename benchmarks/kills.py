@@ -69,6 +69,35 @@ def kill_repeatedly(
         shutil.rmtree(out)
 
 
+def kill_workflow(job: list[object], scratch: Path, kills: int, seed: int = 0) -> int:
+    """As `kill_repeatedly`, for a job of several runs. Returns how often it came to its end."""
+    whole = harness.train(scratch / "uninterrupted", *job, ranks=2)
+    wanted = read_tree(whole.out / "model.h5", "model")
+    chance, out, log, finished = random.Random(seed), scratch / "killed", scratch / "log", 0
+    while True:
+        flags = "--out", out, "--checkpoint-every", 0.1
+        line = harness.command_line("train", *job, *flags, ranks=chance.choice(RANKS[2:]))
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                line, stdin=subprocess.DEVNULL, stdout=file, stderr=file, text=True
+            )
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(chance.uniform(0, whole.seconds / 2) if kills else _TIMEOUT_SECONDS)
+        kill_job(process)
+        said = log.read_text()
+        assert process.returncode in (0, -signal.SIGKILL) and "warning:" not in said, said
+        if process.returncode:
+            assert kills, f"the run hangs:\n{said}"
+            kills -= 1
+            continue
+        found, finished = read_tree(out / "model.h5", "model"), finished + 1
+        assert found["weights"].tobytes() == wanted["weights"].tobytes(), "the models differ"
+        assert found["training"]["dev"] == wanted["training"]["dev"], "the scores differ"
+        if not kills:
+            return finished
+        shutil.rmtree(out)
+
+
 def assert_same_run(out: Path, reference: Path) -> None:
     """Check that two runs have the same weights, learner state and dev scores by epoch."""
     models, states = (

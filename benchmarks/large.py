@@ -1,10 +1,12 @@
 """Corpora of up to 100 million words: loading, memory, disk, resuming, and what `plan` foresaw."""
 
 import json
+import os
 import re
 import shutil
 import time
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import harness
 from benchmarks.generated import generate
@@ -13,6 +15,7 @@ from hpcstruct.formats.hdf5 import read_tree
 
 SIZES = (200_000, 2_000_000, 20_000_000, 100_000_000)
 MODELS = ("chain", "beam-tagger", "beam-parser")
+LOADED_WORDS = 10_000_000
 MEMORY_LIMIT = 4 << 30
 PARSER_SECONDS = 300
 BRIEF_SECONDS = 15
@@ -61,8 +64,6 @@ def corpora(work: Path) -> None:
             rows.append([f"{size / 1e6:g}", f"`{model}`", *_against_plan(found)])
             if size == SIZES[-1]:
                 largest.append([f"`{model}`", *_loading_and_resuming(found)])
-        if size == SIZES[2]:
-            rates = [size / _loading_seconds(data, work / "run", ranks) for ranks in (1, 2)]
         shutil.rmtree(data)
     print(
         "Gzipped CoNLL-U files of 250,000 words: EWT repeated, with each word that it has once "
@@ -76,10 +77,6 @@ def corpora(work: Path) -> None:
     print("\nOn the largest corpus, where each run was also resumed:")
     disk = ["Store, bytes a word", "Most disk, bytes a word"]
     harness.table(["Model", "Loading, words a second", *disk, "Resuming, s"], largest)
-    print(
-        f"\nThe chain loads {SIZES[2] / 1e6:g} million words at {rates[0]:,.0f} a second on one "
-        f"rank and {rates[1]:,.0f} on two, which is {rates[1] / rates[0]:.2f} times as fast."
-    )
 
 
 def _against_plan(found: Measured) -> list[str]:
@@ -96,24 +93,20 @@ def _loading_and_resuming(found: Measured) -> list[str]:
     return [f"{rate:,.0f}", *disk, f"{found.resumed.when('Resuming'):.1f}"]
 
 
-def _loading_seconds(data: Path, out: Path, ranks: int) -> float:
-    run = watch(
-        out, "--model", "chain", "--train", data, ranks=ranks, limit=MEMORY_LIMIT, stop_after=0
+def loading(work: Path) -> None:
+    data, rates = generate(work / "data", LOADED_WORDS), []
+    for env in (None, harness.release_env()):
+        job = "--model", "chain", "--train", data
+        harness.train(work / "warm", "--model", "chain", "--encoded", work / "store", env=env)
+        with mock.patch.dict(os.environ, env or {}):
+            run = watch(work / "run", *job, ranks=2, stop_after=0)
+        shutil.rmtree(work / "run")
+        rates.append(LOADED_WORDS / run.when("model:"))
+    print(
+        f"On two ranks a chain loads {LOADED_WORDS / 1e6:g} million such words at {rates[0]:,.0f} "
+        f"a second, which is {rates[0] / rates[1]:.1f} times as fast as the last release (one run "
+        "each)."
     )
-    shutil.rmtree(out)
-    return run.when("model:")
 
 
-def shuffling(work: Path) -> None:
-    job = "--model", "beam-tagger", "--train", harness.corpus("brown/train"), "--epochs", 2
-    job += "--dev", harness.corpus("brown/dev.txt")
-    rows = []
-    for window in (0, 100_000):
-        run = harness.train(work, *job, "--shuffle-window", window, ranks=2)
-        scores = [f"{line['dev']['accuracy']:.2f}" for line in run.metrics]
-        rows.append([f"{window:,} words" if window else "the whole corpus", *scores])
-    print("Dev accuracy of the beam tagger on Brown's million words, which are sorted by genre.")
-    harness.table(["Shuffled at once", "Epoch 1", "Epoch 2"], rows)
-
-
-SECTIONS = {"corpora": corpora, "shuffling": shuffling}
+SECTIONS = {"corpora": corpora, "loading": loading}

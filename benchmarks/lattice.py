@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import json
 import sys
 from pathlib import Path
@@ -94,27 +93,4 @@ def manmade(work: Path) -> None:
     compare_optimisers(work, "manmade-structure", test, 3, 3e-4)
 
 
-def edges(work: Path) -> None:
-    print(
-        "Each ready-made job on one rank, with its own learner and with MIRA, with and without "
-        "edges. Scores are of the last epoch on the test data, in per cent."
-    )
-    tests = {
-        "shapes-denoising": "shapes:test",
-        "manmade-structure": corpus("manmade/totalImagesTest"),
-        "horses64-segmentation": f"{corpus('horses64/horses64.npz')}:test",
-    }
-    rows = []
-    for job, test in tests.items():
-        for learner, has_edges in itertools.product(("the job's", "mira"), ("yes", "no")):
-            flags = ["--edges" if has_edges == "yes" else "--no-edges"]
-            flags += ["--learner", "mira"] if learner == "mira" else []
-            last = learning_curve(work, job, test, *flags)[-1]
-            scores = (f"{last['dev'][name]:.2f}" for name in ("accuracy", "iou"))
-            rows.append(
-                [job, learner, has_edges, *scores, last["passes"], f"{last['seconds']:.1f}"]
-            )
-    table(["Job", "Learner", "Edges", "Accuracy", "Mean IoU", "Passes", "Training seconds"], rows)
-
-
-SECTIONS = {"edges": edges, "denoising": denoising, "manmade": manmade}
+SECTIONS = {"denoising": denoising, "manmade": manmade}

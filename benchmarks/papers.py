@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness, study
-from benchmarks.timing import Case, time_cases
 
 EPOCHS = 8
 PARSER = {"model": "beam-parser", "learner": "mira", "average_power": 1}
@@ -54,23 +53,6 @@ def large_batches(work: Path) -> None:
             [*cells, *(_mean_and_range([run[key] for run in runs]) for key in ("uas", "las"))]
         )
     harness.table(["m", "Epochs", "UAS", "LAS"], rows)
-
-
-def waiting(work: Path) -> None:
-    print("The **projected** waiting share of 12 ranks in EWT's first epoch, without delay.")
-    ways = {
-        "none": {"balance": "none"},
-        "pairs": {"balance": "pairs"},
-        "longest-first": {},
-        "with `--similar-lengths`": {"similar_lengths": True},
-    }
-    rows = []
-    for name, job in (("parser", PARSER), ("tagger", TAGGER)):
-        settings = {**job, "train": _ewt("train"), "batch_size": 24}
-        cases = [Case(settings | way, 12, is_replayed=True) for way in ways.values()]
-        time_cases(cases, 1)
-        rows.append([name, 24, *(f"{case.waiting:.0%}" for case in cases)])
-    harness.table(["Model", "m", *ways], rows)
 
 
 def strategies(work: Path) -> None:
@@ -120,6 +102,5 @@ def _mean_and_range(values: list[float]) -> str:
 SECTIONS = {
     "batch-sizes": batch_sizes,
     "large-batches": large_batches,
-    "waiting": waiting,
     "strategies": strategies,
 }

@@ -110,7 +110,7 @@ def respelt(work: Path) -> None:
     for name in TREEBANKS:
         data = split_of(name, work)
         columns.append(
-            _column(api.load(harness.default_pipeline(name, data)), Path(data.test), work)
+            _column(api.load(harness.default_pipeline(*data[:2])), Path(data.test), work)
         )
     print(
         "Word F1, sentence F1 and LAS on the clean test text, and how each respelling changes them."

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.kills import ENCODED, kill_repeatedly
+from benchmarks.kills import ENCODED, kill_repeatedly, kill_workflow
 
-KILLS_A_JOB = 25
+KILLS_A_JOB, WORKFLOW_KILLS = 25, 100
 JOBS = {
     "beam-tagger": ["minibatch", "ipm", "async"],
     "chain": ["minibatch", "lockfree", "minibatch --learner smd", "minibatch --learner lbfgs"],
@@ -48,6 +48,17 @@ def report_kills(scratch: Path) -> None:
     harness.table(["Model", "Strategy", "Kills", "Loading", "In mid-write", "Runs finished"], rows)
 
 
+def report_workflow(scratch: Path) -> None:
+    train = harness.first_sentences(harness.corpus("en_ewt/train.conllu"), 1500, scratch / "train")
+    dev = harness.first_sentences(harness.corpus("en_ewt/dev.conllu"), 200, scratch / "dev")
+    job = ["--model", "pipeline", "--train", train, "--dev", dev]
+    finished = kill_workflow(job, scratch, WORKFLOW_KILLS)
+    print(
+        f"A pipeline on 1,500 EWT sentences was killed {WORKFLOW_KILLS} times in the same way, "
+        f"with several stages under way. All {finished} runs ended with identical weights."
+    )
+
+
 def report_cost(scratch: Path) -> None:
     train, dev = harness.corpus("en_ewt/train.conllu"), harness.corpus("en_ewt/dev.conllu")
     print(
@@ -67,4 +78,4 @@ def report_cost(scratch: Path) -> None:
         )
 
 
-SECTIONS = {"kills": report_kills, "cost": report_cost}
+SECTIONS = {"kills": report_kills, "workflow": report_workflow, "cost": report_cost}

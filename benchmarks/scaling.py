@@ -1,185 +1,106 @@
 """Scaling with ranks: measured on two, on one node and on two, and projected beyond."""
 
+import re
 import statistics
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import delayed_link, harness
+from benchmarks import harness
+from benchmarks.generated import generate
+from benchmarks.harness import TWO_NODES, median_and_range, median_ratio
 from benchmarks.plots import plot_scaling
-from benchmarks.timing import TWO_NODES, Case, time_cases
+from benchmarks.timing import Case, time_cases
 
-PAIRS = 5
-REPEATS = 2
-TARGET_LAS = 87.5
-TAGGER_EPOCHS = 3
-DELAYS = (0.0, 0.002)
-WIDE_BATCH = {"batch_size": 64, "delay": 2}
-"""The beam parser's settings for 48 ranks."""
+ROUNDS = 3
+LARGE_WORDS = 20_000_000
+PROJECTED_RANKS = 2, 4, 8, 12, 24
+_STAGE_LINE = re.compile(r"^stage \d+/\d+: (.*?): ([\d.]+) s on", re.MULTILINE)
 
 
-def ewt(model: str, **settings: Any) -> dict[str, Any]:
-    return {"model": model, "train": str(harness.corpus("en_ewt/train.conllu")), **settings}
+def _pipeline(treebank: str) -> dict[str, Any]:
+    files = {key: str(harness.corpus(f"{treebank}/{key}.conllu")) for key in ("train", "dev")}
+    return {"model": "pipeline", **files}
 
 
-def one_node(work: Path) -> None:
-    jobs = {
-        "`beam-parser`": ewt("beam-parser"),
-        "`beam-parser`, m = 8": ewt("beam-parser", batch_size=8, delay=2),
-        "`beam-tagger`": ewt("beam-tagger"),
-        "`chain`": ewt("chain"),
-    }
-    _two_ranks(jobs, 1)
-
-
-def two_nodes(work: Path) -> None:
-    jobs = {
-        "`beam-parser`": ewt("beam-parser"),
-        "`beam-parser`, lock-free": ewt("beam-parser", parallel="lockfree"),
-        "`beam-tagger`": ewt("beam-tagger"),
-        "`chain`": ewt("chain"),
-    }
-    _two_ranks(jobs, 2)
-
-
-def _two_ranks(jobs: dict[str, dict[str, Any]], nodes: int) -> None:
-    alone: dict[str, list[Case]] = {}
-    cases, rows = [], []
-    for name, job in jobs.items():
-        model, epochs = job["model"], 1 if "parser" in job["model"] else TAGGER_EPOCHS
-        if model not in alone:
-            variants = [ewt(model)] + [ewt(model, batch_size=48)] * (epochs > 1)
-            alone[model] = [Case(each, epochs=epochs) for each in variants]
-            alone[model] += [Case(ewt(model), epochs=epochs, is_twinned=True)] * (nodes == 1)
-            cases += alone[model]
-        own = [Case(job, 2, epochs=epochs)]
-        own += [Case(job, 2, True, nodes, epochs)] * (job == ewt(model))
-        rows.append((name, model, *own))
-        cases += own
-    time_cases(cases, PAIRS, TWO_NODES if nodes > 1 else None)
+def commands(work: Path) -> None:
+    release, rows, curves = harness.release_env(), [], {}
+    for treebank in ("hu_szeged", "en_ewt"):
+        flags = harness.flags_of(_pipeline(treebank))
+        ways = [(1, None), (2, None), (2, TWO_NODES), (1, release)]
+        if treebank == "hu_szeged":
+            for env in (None, release):  # These fill the caches of kernels.
+                harness.train(work / "run", *flags, "--epochs", 1, ranks=2, env=env)
+        rounds = [
+            [harness.train(work / "run", *flags, ranks=ranks, env=env) for ranks, env in ways]
+            for _ in range(ROUNDS)
+        ]
+        one, two, nodes, old = ([run.seconds for run in way] for way in zip(*rounds, strict=True))
+        gains = [median_ratio(*pair) for pair in ((one, two), (one, nodes), (old, one))]
+        times = map(median_and_range, (one, two, nodes, old))
+        cells = (f"{time}, **{gain:.2f}**" for time, gain in zip([*times][1:], gains, strict=True))
+        rows.append([f"`{treebank}`", median_and_range(one), *cells])
+        typical = sorted((each[0] for each in rounds), key=lambda run: run.seconds)[ROUNDS // 2]
+        curves[f"pipeline, {treebank}"] = gains[0], _projected(treebank, typical)
     print(
-        f"Seconds an epoch on EWT, as median and range of {PAIRS} alternating runs: the parser's "
-        f"first epoch, and the mean of the others' first {TAGGER_EPOCHS}. Ratios are medians over "
-        "the rounds."
+        "Seconds for the whole command that trains a default pipeline with dev data, as median "
+        f"and range of {ROUNDS} alternating runs. In bold is the speed-up over one rank, and in "
+        "the last column that of one rank over the last release."
     )
-    cells = []
-    for name, model, real, *replayed in rows:
-        one = min(
-            (case for case in alone[model] if not case.is_twinned), key=lambda case: case.median
-        )
-        times = [harness.median_and_range(case.seconds) for case in (one, real)]
-        ceiling = f"{2 * _ratio(alone[model][0], alone[model][-1]):.2f}"
-        last = ceiling if nodes == 1 else f"{real.bytes_a_word:,.0f}"
-        error = f"{_ratio(replayed[0], real) - 1:+.0%}" if replayed else ""
-        cells.append([name, *times, f"{_ratio(one, real):.2f}", error, last])
-    header = ["Job", "One rank", "Two ranks", "Speed-up", "Projection's error"]
-    harness.table([*header, "Ceiling" if nodes == 1 else "Bytes a word"], cells)
+    harness.table(["Treebank", "One rank", "Two ranks", "Two nodes", "Last release"], rows)
+    print("\n**Projected** speed-ups of the whole command on one node:")
+    rows = [[name, *(f"{n:.1f}" for n in curve.values())] for name, (_, curve) in curves.items()]
+    harness.table(["Ranks", *map(str, PROJECTED_RANKS)], rows)
+    print(f"\n![Speed-up of the whole command by number of ranks]({plot_scaling(curves)})")
 
 
-def _ratio(top: Case, low: Case) -> float:
-    return statistics.median(a / b for a, b in zip(top.seconds, low.seconds, strict=True))
+def _projected(treebank: str, run: harness.Run) -> dict[int, float]:
+    """The job's own schedule, for stages that take as long as they did in a run on one rank."""
+    from hpcstruct.training.job.job import resolve_job
+    from hpcstruct.workflows.planning import plan_of_workflow
+
+    plan = plan_of_workflow(resolve_job(None, _pipeline(treebank)))[0]
+    measured = {title: float(seconds) for title, seconds in _STAGE_LINE.findall(run.log)}
+    graph = []
+    for vertex in plan.graph:
+        cost, factor = vertex.cost, measured[vertex.title] / vertex.cost.seconds()
+        scaled = replace(cost, setup=cost.setup * factor, work=cost.work * factor)
+        graph.append(vertex._replace(cost=scaled))
+    plan = replace(plan, graph=graph, alone=0.0, shared=0.0)
+    outside = run.seconds - plan.forecast(1, 1).seconds
+    return {n: run.seconds / (outside + plan.forecast(n, 1).seconds) for n in PROJECTED_RANKS}
 
 
-def whole_command(work: Path) -> None:
-    job = "--model", "beam-tagger", "--train", harness.corpus("brown/train"), "--epochs", 3
-    job += "--dev", harness.corpus("brown/dev.txt")
-    pairs = [[harness.train(work, *job, ranks=ranks) for ranks in (1, 2)] for _ in range(PAIRS)]
-    print(f"The beam tagger on Brown for 3 epochs with dev scoring; {PAIRS} alternating pairs.")
+def cold(work: Path) -> None:
+    flags = harness.flags_of(_pipeline("hu_szeged"))
+    one, two = (
+        harness.train(work / "run", *flags, ranks=n, env={"HPCSTRUCT_CACHE": f"{work}/{n}"}).seconds
+        for n in (1, 2)
+    )
+    print(
+        f"From an empty cache of kernels, the Hungarian pipeline takes {one:.0f} s on one rank and "
+        f"{two:.0f} s on two, a speed-up of {one / two:.2f} (one run each)."
+    )
+
+
+def epochs(work: Path) -> None:
+    data = str(generate(work / "large", LARGE_WORDS))
+    jobs = {
+        "`beam-parser`, EWT": _pipeline("en_ewt") | {"model": "beam-parser", "dev": None},
+        "`beam-tagger`, 20 million words": {"model": "beam-tagger", "train": data},
+        "`chain`, 20 million words": {"model": "chain", "train": data},
+    }
+    near = {name: [Case(job), Case(job, 2), Case(job, 12, True)] for name, job in jobs.items()}
+    far = {name: [Case(job), Case(job, 2)] for name, job in jobs.items()}
+    for cases, env in ((near, None), (far, TWO_NODES)):
+        time_cases([case for each in cases.values() for case in each], 1, env)
     rows = []
-    for name, seconds in (
-        ("The whole command", lambda run: run.seconds),
-        ("Its epochs", lambda run: 3 * run.epoch_seconds),
-    ):
-        times = [list(map(seconds, pair)) for pair in pairs]
-        ratio = statistics.median(one / two for one, two in times)
-        cells = (harness.median_and_range(list(each)) for each in zip(*times, strict=True))
-        rows.append([name, *cells, f"{ratio:.2f}"])
-    harness.table(["", "One rank, s", "Two ranks, s", "Speed-up"], rows)
+    for name, (one, two, twelve) in near.items():
+        pairs = (one, two), far[name], (one, twelve)
+        gains = (f"{median_ratio(slow.seconds, fast.seconds):.2f}" for slow, fast in pairs)
+        rows.append([name, f"{statistics.mean(one.seconds + far[name][0].seconds):.1f}", *gains])
+    print("The first epoch of one run at its defaults. Each speed-up is from one pair of runs.")
+    harness.table(["Job", "One rank, s", "Two ranks", "Two nodes", "12 ranks, projected"], rows)
 
 
-def delayed(work: Path) -> None:
-    print(
-        "The beam parser's first epoch on EWT, in seconds, on two hosts in network namespaces "
-        f"with a rank each. Both jobs have 48 sentences in flight. Median and range of {REPEATS}."
-    )
-    rows = []
-    for delay in DELAYS:
-        cases = [Case(ewt("beam-parser", batch_size=48), 2), Case(ewt("beam-parser"), 2)]
-        with delayed_link.delayed_hosts(delay) as hosts:
-            time_cases(cases, REPEATS, delayed_link.ENVIRONMENT, hosts)
-        times = [harness.median_and_range(case.seconds) for case in cases]
-        rows.append([f"{1e3 * delay:g} ms", *times])
-    harness.table(["Added delay each way", "m = 48, no overlap", "Default, with overlap"], rows)
-
-
-def projection(work: Path) -> None:
-    brown = {"model": "beam-tagger", "train": str(harness.corpus("brown/train"))}
-    parser, wide = ewt("beam-parser"), ewt("beam-parser", **WIDE_BATCH)
-    jobs = {
-        "beam parser": (parser, parser, [(4, 1), (12, 1)]),
-        "beam parser, m = 64": (parser, wide, [(48, 4)]),
-        "beam tagger, Brown": (brown, brown, [(12, 1)]),
-        "beam tagger": (ewt("beam-tagger"), ewt("beam-tagger"), [(4, 1), (12, 1)]),
-        "chain": (ewt("chain"), ewt("chain"), [(4, 1), (12, 1)]),
-    }
-    alone, replayed, cases = {}, {}, []
-    for name, (serial, job, layouts) in jobs.items():
-        epochs = 1 if serial in (parser, brown) else TAGGER_EPOCHS
-        if str(serial) not in alone:
-            cases.append(alone.setdefault(str(serial), Case(serial, epochs=epochs)))
-        replayed[name] = [Case(job, ranks, True, nodes, epochs) for ranks, nodes in layouts]
-        cases += replayed[name]
-    time_cases(cases, REPEATS, TWO_NODES)
-    print(
-        "**Projected** speed-ups of an epoch over one rank at the defaults, on EWT unless stated; "
-        f"medians of {REPEATS} alternating runs. Messages cost what they do over TCP on loopback."
-    )
-    rows, curves = [], {}
-    for name, found in replayed.items():
-        one = alone[str(jobs[name][0])]
-        curves[name] = {1: 1.0} | {case.ranks: _ratio(one, case) for case in found}
-        for case in found:
-            speed_up = f"{curves[name][case.ranks]:.1f}"
-            rows.append([name, case.ranks, case.nodes, speed_up, f"{case.waiting:.0%}"])
-    harness.table(["Job", "Ranks", "Nodes", "Speed-up", "Waiting"], rows)
-    print(f"\n![Speed-up by number of ranks]({plot_scaling(curves)})")
-
-
-def to_accuracy(work: Path) -> None:
-    dev = harness.corpus("en_ewt/dev.conllu")
-    jobs = {
-        "online learning, m = 1": ({"batch_size": 1}, 1, 1, 5),
-        "default": ({}, 12, 1, 10),
-        "m = 64": (WIDE_BATCH, 48, 4, 12),
-    }
-    cases = [
-        Case(ewt("beam-parser", **settings), ranks, ranks > 1, nodes)
-        for settings, ranks, nodes, _ in jobs.values()
-    ]
-    time_cases(cases, 1, TWO_NODES)
-    rows, times = [], []
-    for (name, (_, ranks, _, epochs)), case in zip(jobs.items(), cases, strict=True):
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in case.settings.items()]
-        run = harness.train(work, *flags, "--dev", dev, "--epochs", epochs, ranks=min(ranks, 2))
-        scores = [line["dev"]["las"] for line in run.metrics]
-        needed = next((n for n, score in enumerate(scores, 1) if score >= TARGET_LAS), None)
-        times.append(case.median * (needed or float("inf")))
-        speed_up = f"{times[0] / times[-1]:.1f}" if needed else ""
-        rows.append(
-            [name, ranks, needed or "not reached", speed_up, f"{max(scores):.2f} ({epochs})"]
-        )
-    print(
-        f"The beam parser's time to EWT dev LAS {TARGET_LAS}: the epochs that a real run needs, "
-        "one seed, times its first epoch's seconds, which are **projected** beyond one rank."
-    )
-    header = ["Job", "Ranks", "Epochs to the target", "Speed-up", "Best dev LAS (epochs run)"]
-    harness.table(header, rows)
-
-
-SECTIONS = {
-    "one-node": one_node,
-    "two-nodes": two_nodes,
-    "whole-command": whole_command,
-    "delayed": delayed,
-    "projection": projection,
-    "to-accuracy": to_accuracy,
-}
+SECTIONS = {"commands": commands, "cold": cold, "epochs": epochs}

@@ -4,7 +4,6 @@
 sleeps while the first works alone.
 """
 
-import contextlib
 import json
 import os
 import statistics
@@ -12,17 +11,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import MPIRUN
 
-TWO_NODES = {"MPIR_CVAR_NUM_CLIQUES": "2", "UCX_TLS": "tcp,self"}
-"""Makes MPICH split this machine into two nodes that talk over TCP on loopback."""
 _MESSAGE_BYTES = (16, 1 << 12, 1 << 15, 1 << 18, 1 << 21)
-_TRAFFIC = Path("/sys/class/net/lo/statistics/tx_bytes")
 
 
 @dataclass
@@ -34,31 +29,17 @@ class Case:
     is_replayed: bool = False
     nodes: int = 1
     epochs: int = 1
-    is_twinned: bool = False
-    """Whether the second rank runs the same one-rank job at the same time."""
     seconds: list[float] = field(default_factory=list)
     """An epoch's mean time in each round."""
-    waiting: float = 0.0
-    bytes_a_word: float = 0.0
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
 
 
-def time_cases(
-    cases: list[Case], rounds: int, env: dict[str, str] | None = None, hosts: Sequence[str] = ()
-) -> None:
-    """Fill in the cases' results. `hosts` are network namespaces, one for each rank."""
+def time_cases(cases: list[Case], rounds: int, env: dict[str, str] | None = None) -> None:
+    """Fill in the cases' results."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "cases.json")
         file.write_text(json.dumps([vars(case) for case in cases], default=str))
         program = [sys.executable, "-m", "benchmarks.timing", str(file), str(rounds)]
-        line = ["-n", "2", *program]
-        if hosts:
-            first, second = (["-n", "1", "ip", "netns", "exec", host, *program] for host in hosts)
-            line = [*first, ":", *second]
-        subprocess.run([MPIRUN, *line], check=True, env=os.environ | (env or {}))
+        subprocess.run([MPIRUN, "-n", "2", *program], check=True, env=os.environ | (env or {}))
         for case, found in zip(cases, json.loads(file.read_text()), strict=True):
             vars(case).update(found)
 
@@ -78,7 +59,7 @@ def _main(file: Path, rounds: int) -> None:
             with team.memory_scope():
                 if case.is_replayed and team.is_root:
                     _replay(case, task, network)
-                elif not case.is_replayed and (case.ranks > 1 or case.is_twinned or team.is_root):
+                elif not case.is_replayed and (case.ranks > 1 or team.is_root):
                     _train(case, strategy, task)
                 team.rest()
     if team.is_root:
@@ -121,17 +102,10 @@ def _train(case: Case, strategy_class: Any, task: Any) -> None:
         array[::512] += 0  # Shared arrays are touched when they are made, so these must be too.
     team.rest()
     strategy.phases.restart()
-    traffic, started = _traffic(), time.perf_counter()
+    started = time.perf_counter()
     for epoch in range(1, case.epochs + 1):
         strategy.advance(epoch, lambda _: False)
     case.seconds.append((time.perf_counter() - started) / case.epochs)
-    case.bytes_a_word = (_traffic() - traffic) / case.epochs / int(task.examples["offsets"][-1])
-
-
-def _traffic() -> int:
-    with contextlib.suppress(OSError):
-        return int(_TRAFFIC.read_text())
-    return 0
 
 
 def _replay(case: Case, task: Any, network: Any) -> None:
@@ -140,7 +114,6 @@ def _replay(case: Case, task: Any, network: Any) -> None:
     replay = Replay(task, case.ranks, case.nodes, network)
     epochs = [replay.epoch(epoch) for epoch in range(1, case.epochs + 1)]
     case.seconds.append(statistics.mean(each.seconds for each in epochs))
-    case.waiting = statistics.mean(each.waiting for each in epochs)
 
 
 def _network(team: Any) -> Any:

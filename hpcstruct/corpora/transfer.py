@@ -126,7 +126,7 @@ class Server:
             file.flush()
             if path.is_file() and not has_checksum(path, digest.hexdigest()):
                 self._set_aside(path)
-        self.progress.say(f"{path}: {written:,} bytes" + ", SHA-256 checked" * bool(sha256))
+        self.progress.say(f"{path}: {written:,} bytes" + (", SHA-256 checked" if sha256 else ""))
         return digest.hexdigest()
 
     def _set_aside(self, path: Path) -> None:

@@ -9,6 +9,7 @@ import hashlib
 import json
 import math
 import os
+import time
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -78,9 +79,11 @@ def store_vectors(
             _save(folder / f"{number}.npy", vectors)
             progress.update(sum(sizes[n] for n in missing[: (turn + 1) * team.size]))
 
+    started = time.perf_counter()
     team.together(encode_own)
     progress.say(
-        f"encoded: {corpus.path}, {len(missing)} of {len(blocks)} blocks of vectors were new"
+        f"encoded: {corpus.path}, {len(missing)} of {len(blocks)} blocks of vectors were new, "
+        f"in {time.perf_counter() - started:.1f} s"
     )
     schema = corpus.schema._replace(vector_store={"encoder": identity, "folder": str(folder)})
     return replace(corpus.with_numbers({VECTORS: rows}), schema=schema)

@@ -24,7 +24,7 @@ try:  # ISA-L gives zlib's format and checksums several times faster.
 except ImportError:  # It is not built for every processor.
     compress, crc32 = zlib.compress, zlib.crc32
 
-VERSION = 2
+VERSION = 3
 KINDS = ("model", "checkpoint", "selection-checkpoint", "jackknife", "result", "encoded corpus")
 
 _COMPRESSED = ("model", "result")

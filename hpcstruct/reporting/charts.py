@@ -50,7 +50,8 @@ def line_chart(curves: Sequence[Curve], x: Axis, y: Axis, x_title: str, y_title:
         chart.append(tag("line", x1=place, x2=place, y1=_TOP, y2=_BOTTOM, class_="grid"))
         chart.append(tag("text", x.label(tick), x=place, y=_BOTTOM + 19, text_anchor="middle"))
     x_title, y_title = (
-        title + " (log scale)" * axis.is_log for title, axis in ((x_title, x), (y_title, y))
+        f"{title} (log scale)" if axis.is_log else title
+        for title, axis in ((x_title, x), (y_title, y))
     )
     chart.append(tag("text", x_title, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, class_="axis"))
     turn = f"translate(12 {(_TOP + _BOTTOM) / 2}) rotate(-90)"

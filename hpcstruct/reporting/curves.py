@@ -51,7 +51,8 @@ def _section(runs: dict[int, Run], metric: str | None) -> Element:
         # A long run starts far below the range in which runs differ.
         settled = min(min(each[len(each) // 10 * (len(each) > _LONG_RUN) :]) for each in values)
         y = linear_axis(min(settled, high - 2) if low < high - 2 else low, high, 0.1)
-        note = "A ring marks the best epoch." + " Early scores lie below the chart." * (low < y.low)
+        note = "A ring marks the best epoch."
+        note += " Early scores lie below the chart." if low < y.low else ""
     longest = max(run.seconds for run in runs.values())
     unit, size, _ = next(each for each in _TIME_UNITS if longest >= each[2])
     by_epoch, by_time = [], []

@@ -55,7 +55,7 @@ def as_json(selection: Selection) -> str:
 
 def as_table(selection: Selection) -> str:
     lines = [
-        f"{'order':>6} {'column':>10} {'residual norm':>14}" + "  name" * bool(selection.names)
+        f"{'order':>6} {'column':>10} {'residual norm':>14}" + ("  name" if selection.names else "")
     ]
     for place, column in enumerate(selection.columns):
         name = selection.names[place] if selection.names else ""

@@ -215,7 +215,7 @@ class CRF(BaseEstimator):
     def _require(self) -> _Fitted:
         fitted = self._find()
         if fitted is None:
-            absent = f", and {self.model_filename} does not exist" * bool(self.model_filename)
+            absent = f", and {self.model_filename} does not exist" if self.model_filename else ""
             raise NotFittedError(f"This CRF has not been fitted{absent}. Call fit first.")
         return fitted
 

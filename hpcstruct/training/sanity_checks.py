@@ -35,7 +35,7 @@ def check_scales(task: Task) -> None:
         return
     odd = _named(task.model, np.where(is_odd, scales, np.float32(0)))
     name = max(odd, key=lambda each: abs(np.log(odd[each])))
-    others = f" (as with {counted(len(odd) - 1, 'other')})" * (len(odd) > 1)
+    others = f" (as with {counted(len(odd) - 1, 'other')})" if len(odd) > 1 else ""
     remedy = "Scale such values to about 1"
     if type(task.model).preset().get("learner") == "sgd":
         remedy += ", or use --learner lbfgs or the default sgd, which allow for scale"

@@ -38,7 +38,6 @@ class Step:
     """
 
     vertex: Vertex
-    title: str
     carry_out: Callable[[Team, StopRequest, Progress], str]
 
 
@@ -197,7 +196,10 @@ class _Worker:
         self._schedule.finish(event.run)
         if event.kind == DONE:
             self.left -= 1
-            count, title = f"{self._total - self.left}/{self._total}", self._steps[event.run].title
+            count, title = (
+                f"{self._total - self.left}/{self._total}",
+                self._steps[event.run].vertex.title,
+            )
             self._place.progress.say(f"{self._heading} {count}: {title}: {event.text}")
             if self._place.team.is_root:
                 self._on_done(event.run)
@@ -206,7 +208,7 @@ class _Worker:
 
     def _status(self) -> str:
         running = self._schedule.running
-        shown = [f"{self._steps[n].title} ({self._news.get(n, 'loading')})" for n in running]
+        shown = [f"{self._steps[n].vertex.title} ({self._news.get(n, 'loading')})" for n in running]
         if len(shown) > _MOST_SHOWN:
             shown[_MOST_SHOWN:] = [f"{len(shown) - _MOST_SHOWN} more"]
         return f"running: {', '.join(shown) or 'none'}; waiting: {max(self.left - len(running), 0)}"

@@ -44,6 +44,8 @@ class Vertex(NamedTuple):
     kind: str
     needs: tuple[str, ...]
     cost: Cost
+    title: str = ""
+    """What the screen calls it."""
 
 
 class Cluster(NamedTuple):

@@ -80,11 +80,12 @@ class Stage:
 
     def vertex(self, cost: Cost) -> Vertex:
         """`cost` is that of the whole stage."""
-        return Vertex(self.name, self.kind, self.needs, replace(cost, work=cost.work * self.share))
+        own = replace(cost, work=cost.work * self.share)
+        return Vertex(self.name, self.kind, self.needs, own, self.title)
 
     def step(self, cost: Cost, results: Results, notes: Tree) -> Step:
         """`notes` are added to the settings."""
-        return Step(self.vertex(cost), self.title, functools.partial(self._train, results, notes))
+        return Step(self.vertex(cost), functools.partial(self._train, results, notes))
 
     def train(
         self,

@@ -271,3 +271,15 @@ def test_an_array_sweeps_settings_and_a_bad_line_fails_alone(cluster, tmp_path):
     for task, cause in enumerate(causes, 2):
         cluster.wait_for(f"{array}_{task}", "FAILED")
         assert cause in cluster.log(f"{array}_{task}")
+
+
+def test_an_experiment_requeues_and_finishes_its_trials(cluster, tmp_path):
+    flags = "--out", "run", "--vary", "beam=1,2"
+    job = cluster.submit("experiment.sbatch", ["--ntasks=2"], *flags)
+    cluster._wait(job, lambda: "to do" in cluster.log(job))
+    slurm("scancel", "--signal=USR1", job)
+    cluster.wait_for(job, "PENDING")
+    cluster.set_epochs(2)
+    cluster.restart(job)
+    lines = (tmp_path / "run/results.jsonl").read_text().splitlines()
+    assert [json.loads(line)["status"] for line in lines] == ["finished"] * 3

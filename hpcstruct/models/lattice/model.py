@@ -166,7 +166,8 @@ class Lattice(ProbabilisticModel, MarginModel, DenseFeatureModel, GrowingModel, 
     def describe(self) -> str:
         recipe = self._recipe
         sites, edges = features.feature_counts(recipe)
-        cells = f" for cells of {recipe['cell']} x {recipe['cell']} pixels" * (recipe["cell"] > 1)
+        side = recipe["cell"]
+        cells = f" for cells of {side} x {side} pixels" if side > 1 else ""
         joins = counted(edges, "edge feature") if recipe["has_edges"] else "no edges"
         inputs = counted(sites - 1, f"{recipe['kind']} site feature")
         return f"{len(self._labels)} labels{cells} from {inputs} and {joins}"

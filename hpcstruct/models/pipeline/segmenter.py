@@ -271,6 +271,8 @@ def _table(path: str, view: _View, is_first: Array, more: dict[str, Column]) -> 
     starts, ends = np.append(0, ends[:-1])[opens], ends[np.append(opens[1:], True)]
     chunks = cut_out("".join(bare.values()), starts, np.minimum(ends, starts + _LONGEST_CHUNK))
     columns = {"form": forms, "chunk": Column(chunks.ids[np.cumsum(opens) - 1], chunks.names)}
-    columns["role"] = forms.mapped(lambda form: " " * (form[0] == " ") + role_of(form.lstrip(" ")))
+    columns["role"] = forms.mapped(
+        lambda form: (" " if form[0] == " " else "") + role_of(form.lstrip(" "))
+    )
     lengths = np.diff(np.flatnonzero(np.append(is_first, True)))
     return table(path, lengths, columns | more, _TEMPLATES.split())

@@ -88,7 +88,7 @@ class Run:
             work = functools.partial(
                 self._train, stage, name, share if is_last else 1, results, memo
             )
-            steps.append(Step(vertex, title, work))
+            steps.append(Step(vertex._replace(title=title), work))
         return steps
 
     def _train(

@@ -65,7 +65,7 @@ def read_table(
             "Remove it if it is not one"
         )
     if layout.labels:
-        more = f" and {len(layout.labels) - 5:,} more" * (len(layout.labels) > 5)
+        more = f" and {len(layout.labels) - 5:,} more" if len(layout.labels) > 5 else ""
         cells = ", ".join(map(layout.mention, layout.labels[:5])) + more
         stored.warnings.append(
             f"{source}: text or row numbers are left out, and not counted as columns: {cells}"
