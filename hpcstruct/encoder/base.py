@@ -99,17 +99,11 @@ class EncodedModel(BlockModel, DenseModel):
         start = np.zeros(self.weight_count, np.float32)
         for name, place in old._places.items():
             before = weights[place].reshape(old.shapes[name])
-            now, rows = (
-                start[self._places[name]].reshape(self.shapes[name]),
-                moved.get(name.removesuffix(" bias")),
-            )
-            now[
-                slice(None)
-                if rows is None
-                else np.ix_(rows, rows)
-                if name == "transitions"
-                else rows
-            ] = before
+            now = start[self._places[name]].reshape(self.shapes[name])
+            if (rows := moved.get(name.removesuffix(" bias"))) is None:
+                now[:] = before
+            else:
+                now[np.ix_(rows, rows) if name == "transitions" else rows] = before
         return start
 
     def _hidden(self, layers: Any, examples: Examples, ids: Array) -> Any:

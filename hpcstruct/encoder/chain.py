@@ -9,7 +9,7 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.decoders.sequences.forward_backward import marginals_of
 from hpcstruct.decoders.sequences.viterbi import edge_stride
 from hpcstruct.encoder.base import EncodedModel
-from hpcstruct.encoder.shapes import HIDDEN, linear, shared_shapes
+from hpcstruct.encoder.shapes import HIDDEN, linear, shared_shapes, with_outputs
 from hpcstruct.encoder.vectors import sites_of, vector_examples
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus, counted
 from hpcstruct.jit.lanes import LANES
@@ -76,7 +76,9 @@ class EncodedChain(EncodedModel, ChainModel):
             "labels": labels,
             "scheme": tag_scheme.make(name, states, list(map(labels.index, written.values()))),
         }
-        grown = type(self)(_laid_out(self.state | state, self.state["parts"], self._is_chained))
+        shapes = with_outputs(self.shapes, "labels", len(states))
+        shapes |= {"transitions": [len(states)] * 2} if self._is_chained else {}
+        grown = type(self)(self.state | state | {"shapes": shapes})
         moved, kept = (
             np.array(list(map(states.index, scheme["states"])), np.int32),
             np.arange(len(self.states)),

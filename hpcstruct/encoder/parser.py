@@ -9,7 +9,7 @@ from hpcstruct.core.types import Array, Examples, Settings, Tree
 from hpcstruct.decoders.trees.parts import Parts
 from hpcstruct.decoders.trees.search import choose_decoder
 from hpcstruct.encoder.base import EncodedModel
-from hpcstruct.encoder.shapes import DISTANCE_BANDS, HIDDEN, linear, shared_shapes
+from hpcstruct.encoder.shapes import DISTANCE_BANDS, HIDDEN, linear, shared_shapes, with_outputs
 from hpcstruct.encoder.vectors import sites_of, vector_examples
 from hpcstruct.formats.text.sentences.corpus import Column, Corpus
 from hpcstruct.models.blocks import Blocks, Encoder
@@ -39,7 +39,8 @@ class EncodedParser(EncodedModel, ArcModel):
         self, weights: Array, blocks: Blocks, settings: Settings
     ) -> tuple[Self, Encoder, Array]:
         state, encode = self.with_new_relations(blocks, settings)
-        grown, kept = type(self)(_laid_out(state)), np.arange(len(self.relations))
+        shapes = with_outputs(self.shapes, "relations", len(state["relations"]["own"]))
+        grown, kept = type(self)(state | {"shapes": shapes}), np.arange(len(self.relations))
         return grown, encode, grown.grown_weights(self, weights, blocks[0], {"relations": kept})
 
     def words(self, data: Corpus) -> Column:

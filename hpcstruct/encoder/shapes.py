@@ -23,6 +23,11 @@ def shared_shapes(width: int, attributes: int) -> dict[str, list[int]]:
     return {"embeddings": [_TABLE_ROWS, _EMBEDDED]} | hidden | linear("context", 3 * HIDDEN, HIDDEN)
 
 
+def with_outputs(shapes: Shapes, name: str, count: int) -> dict[str, Sequence[int]]:
+    """A grown model keeps its layers' sizes, whatever today's defaults are."""
+    return {**shapes, **linear(name, shapes[name][1], count)}
+
+
 def places_of(shapes: Shapes) -> dict[str, slice]:
     """Each starts on a cache line, since a product's rounding can depend on its alignment."""
     places, end = {}, 0

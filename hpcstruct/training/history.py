@@ -87,4 +87,4 @@ def _deciding(scores: dict[str, float]) -> float:
 
 
 def _epochs(count: int) -> str:
-    return f"{count} epoch{'s' * (count != 1)}"
+    return "1 epoch" if count == 1 else f"{count} epochs"

@@ -43,14 +43,14 @@ def test_a_frozen_rank_is_named_and_the_run_resumes(frozen, signalled, tmp_path)
 
 def test_a_rank_that_answers_gets_longer_but_not_for_ever(tmp_path):
     def work(seconds):
-        env = {silence.PATIENCE_VARIABLE: "0.4"}
+        env = {silence.PATIENCE_VARIABLE: "1"}
         return launch(["-c", PROGRAM, tmp_path, seconds], ranks=2, env=env, timeout=60)
 
-    slow = work(1.6)
+    slow = work(3)
     assert (slow.returncode, slow.stderr, os.listdir(tmp_path)) == (0, "", [])
     stuck = work(1000)
     assert stuck.returncode == 75 and "MPI was called" not in stuck.stderr
-    assert f"error: rank 0 on {os.uname().nodename} did not stop within 4 s" in stuck.stderr
+    assert f"error: rank 0 on {os.uname().nodename} did not stop within 10 s" in stuck.stderr
 
 
 @pytest.mark.parametrize("text", ["soon", "0", "nan", "inf"])

@@ -296,7 +296,7 @@ def test_files_that_name_their_columns_differently_are_refused(tmp_path):
         train("a", "--train", "POS NER", "NER POS")
 
 
-def test_a_jackknife_takes_several_files_and_warns_that_it_stores_none(folder, capsys):
+def test_a_jackknife_takes_several_files_and_uses_the_store(folder):
     job = "--model", "beam-parser", "--jackknife", 2, "--epochs", 1, "--dev-share", 0.1
     assert call_command("train", *job, "--train", folder, "--encoded", "store", "--out", "a") == 0
-    assert "--encoded is not used" in capsys.readouterr().err
+    assert list(Path("store").glob("*/index.h5"))

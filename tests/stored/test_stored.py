@@ -68,7 +68,8 @@ def later_release(monkeypatch):
 
 def test_every_version_model_and_learner_is_stored():
     assert {job.parent.name for job in JOBS} == {f"version-{n + 1}" for n in range(VERSION)}
-    settings = [stored_model(job)["training"]["settings"] for job in JOBS]
+    on_encoder = FOLDER.glob("version-*/encoder/*.toml")  # tests/encoder opens these.
+    settings = [stored_model(job)["training"]["settings"] for job in [*JOBS, *on_encoder]]
     assert {each["model"] for each in settings} == set(MODELS)
     assert {each["learner"] for each in settings} == set(LEARNERS)
 
@@ -92,10 +93,8 @@ def test_a_checkpoint_ends_as_its_run_did(job, tmp_path, request, is_later):
     checkpoint, finished = unpack_checkpoint(job, tmp_path), stored_model(job)
     assert is_in_mid_run(checkpoint)
     assert call_command("train", job, "--out", tmp_path) == 0
-    covered, metrics = (
-        checkpoint.get("stages", checkpoint["history"])["metrics"],
-        read_metrics(tmp_path),
-    )
+    covered = checkpoint.get("stages", checkpoint["history"]).get("metrics", [])
+    metrics = read_metrics(tmp_path)
     assert metrics[: len(covered)] == covered
     if "stages" in checkpoint:  # The stages that had not begun follow the newer release.
         kept = max(
@@ -104,7 +103,13 @@ def test_a_checkpoint_ends_as_its_run_did(job, tmp_path, request, is_later):
         np.testing.assert_array_equal(model_weights(tmp_path)[:kept], finished["weights"][:kept])
         assert metrics[-1]["stage"] == "parser"
         return
-    assert len(metrics) == finished["training"]["epoch"] > len(covered)
+    assert len(metrics) == finished["training"]["settings"]["epochs"] > len(covered)
+    if finished["training"]["dev"]:  # The best epoch may have come before the checkpoint.
+        assert read_tree(tmp_path / "model.h5", "model")["training"]["dev"] == pytest.approx(
+            finished["training"]["dev"]
+        )
+        np.testing.assert_allclose(model_weights(tmp_path), finished["weights"], atol=1e-4)
+        return
     # Another processor may round otherwise, so the error is weighed against the work left.
     left = np.linalg.norm(finished["weights"] - checkpoint["best_weights"])
     assert np.linalg.norm(finished["weights"] - model_weights(tmp_path)) < 0.01 * left

@@ -215,6 +215,7 @@ def _unite(old: Relations, new: Relations) -> tuple[Tree, Array]:
     pairs = zip(renamed[new.own].tolist(), sought.tolist(), strict=True)
     moved = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
     state = {"names": names.names, "root": int(renamed[new.root])}
+    state["has_unknown"] = old.state.get("has_unknown", False) or new.state["has_unknown"]
     state["single"] = [
         kinds for kinds in old.state.get("single", []) if kinds in new.state["single"]
     ]

@@ -107,10 +107,12 @@ def test_parts_that_share_a_key_agree_on_its_kind():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_job_resolves(path, tmp_path, monkeypatch):
     monkeypatch.setenv("HPCSTRUCT_DATA", str(tmp_path))
-    for name in re.findall(r'^(?:train|dev) = "(.+)"', path.read_text(), re.MULTILINE):
+    lines = re.findall(r"^(?:train|dev) = .+", path.read_text(), re.MULTILINE)
+    for name in re.findall(r'"(.+?)"', "".join(lines)):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert resolve_job(str(path), {}).settings["out"] == f"runs/{path.stem}"
+    job = resolve_job(str(path), {}, is_experiment="[vary]" in path.read_text())
+    assert job.settings["out"] == f"runs/{path.stem}"
 
 
 def test_a_lattice_is_not_given_the_sample_of_text():

@@ -107,7 +107,7 @@ def test_damaged_unicode_is_refused_at_its_line(saved, monkeypatch, encoding, ch
 
 def test_a_named_encoding_that_needs_a_mark_is_refused_without_one(saved):
     with pytest.raises(InputError, match="line 1: the text is not UTF-16"):
-        read_text(saved(b"ab O\n\n"), "utf-16")
+        read_text(saved("ab O\n\n".encode("utf-16-le")), "utf-16")
 
 
 def test_a_mark_outranks_the_named_encoding(saved):

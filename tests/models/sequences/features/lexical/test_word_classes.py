@@ -24,7 +24,9 @@ def vector_lines():
 
 
 def columns(folder, lexicon, *sentences):
-    tables = word_classes.read_tables({"lexicon": write(folder, "lexicon", lexicon)})
+    tables = word_classes.read_tables(
+        {"normalise": True, "lexicon": write(folder, "lexicon", lexicon)}
+    )
     words = [sentence.split() for sentence in sentences]
     offsets = np.cumsum([0, *map(len, words)])
     found = word_classes.columns_of(tables, Column.of([w for each in words for w in each]), offsets)
@@ -51,7 +53,7 @@ def test_every_layout_of_vectors_gives_the_same_table(tmp_path):
     tabs = write(tmp_path, "tabs", "\n".join(lines).replace(" ", "\t"))
     wide = write(tmp_path, "wide", "\n".join(lines).replace(" ", "  "))
     tables = [
-        word_classes.read_tables({"vectors": path})["vector"]
+        word_classes.read_tables({"normalise": True, "vectors": path})["vector"]
         for path in (glove, str(tmp_path / "packed"), tabs, wide)
     ]
     assert len(tables[0]["keys"]) == 301
@@ -80,7 +82,7 @@ def test_every_layout_of_vectors_gives_the_same_table(tmp_path):
 )
 def test_a_bad_line_is_named(tmp_path, key, text, message):
     with pytest.raises(InputError, match=message):
-        word_classes.read_tables({key: write(tmp_path, "file", text)})
+        word_classes.read_tables({"normalise": True, key: write(tmp_path, "file", text)})
 
 
 def test_the_longest_phrase_wins_however_it_is_tokenised_or_cased(tmp_path):
