@@ -13,7 +13,7 @@ from benchmarks.defaults import peer_features
 from benchmarks.harness import TWO_NODES, median_and_range, median_ratio
 from hpcstruct import api
 
-ROUNDS = 3
+ROUNDS = 2
 GRID = {"c1": [0.0, 0.01, 0.1, 1.0], "c2": [0.01, 0.1, 1.0, 10.0]}
 FOLDS, ITERATIONS = 3, 50
 

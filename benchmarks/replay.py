@@ -3,7 +3,7 @@
 One process plays every rank of `minibatch`, with the real workers and the real schedule. Each
 rank has a clock of its own, and the rank whose clock is earliest does its next task. The task
 runs alone on the machine and is timed, and the other ranks see its result only once their clocks
-have passed its end. A message costs its sender and its receiver what `timing.py` measured.
+have passed its end. A message costs its sender and its receiver what a `Network` says.
 
 The projection leaves out the contention of real cores for memory, and the time of cache lines
 that pass between them.
@@ -20,11 +20,13 @@ from unittest import mock
 
 import numpy as np
 
+from hpcstruct import api
 from hpcstruct.mpi.team import Team
 from hpcstruct.parallel.base import Task
 from hpcstruct.parallel.minibatch import pipeline, pool, schedule
 from hpcstruct.parallel.minibatch.strategy import Minibatch
 from hpcstruct.parallel.phases import COMMUNICATING, DECODING, UPDATING
+from hpcstruct.training import run
 
 _POOL_WORDS = 1 << 24
 """Growing the pool would need all ranks at once. Its untouched pages cost nothing."""
@@ -188,3 +190,20 @@ class Replay:
                     idle[node].append(what)
         assert all(worker.is_finished for worker in self._workers)
         return end
+
+
+def task_of(job: dict[str, Any]) -> Task:
+    """What a real run would train on. The run is broken off before its first step."""
+
+    class Loaded(Exception):
+        pass
+
+    def stop(strategy: Minibatch, *_: Any) -> None:
+        raise Loaded(strategy.task)
+
+    try:
+        with mock.patch.object(run, "Loop", stop):
+            api.train(**job, progress="none")
+    except Loaded as loaded:
+        return loaded.args[0]
+    raise AssertionError("The run never began.")

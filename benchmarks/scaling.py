@@ -1,7 +1,6 @@
 """Scaling with ranks: measured on two, on one node and on two, and projected beyond."""
 
 import re
-import statistics
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ from benchmarks import harness
 from benchmarks.generated import generate
 from benchmarks.harness import TWO_NODES, median_and_range, median_ratio
 from benchmarks.plots import plot_scaling
-from benchmarks.timing import Case, time_cases
+from benchmarks.replay import Replay, task_of
 
-ROUNDS = 3
+ROUNDS = 2
 LARGE_WORDS = 20_000_000
 PROJECTED_RANKS = 2, 4, 8, 12, 24
 _STAGE_LINE = re.compile(r"^stage \d+/\d+: (.*?): ([\d.]+) s on", re.MULTILINE)
@@ -40,8 +39,7 @@ def commands(work: Path) -> None:
         times = map(median_and_range, (one, two, nodes, old))
         cells = (f"{time}, **{gain:.2f}**" for time, gain in zip([*times][1:], gains, strict=True))
         rows.append([f"`{treebank}`", median_and_range(one), *cells])
-        typical = sorted((each[0] for each in rounds), key=lambda run: run.seconds)[ROUNDS // 2]
-        curves[f"pipeline, {treebank}"] = gains[0], _projected(treebank, typical)
+        curves[f"pipeline, {treebank}"] = gains[0], _projected(treebank, rounds[-1][0])
     print(
         "Seconds for the whole command that trains a default pipeline with dev data, as median "
         f"and range of {ROUNDS} alternating runs. In bold is the speed-up over one rank, and in "
@@ -84,22 +82,22 @@ def cold(work: Path) -> None:
 
 
 def epochs(work: Path) -> None:
-    data = str(generate(work / "large", LARGE_WORDS))
+    large = {"train": generate(work / "large", LARGE_WORDS), "encoded": work / "encoded"}
     jobs = {
-        "`beam-parser`, EWT": _pipeline("en_ewt") | {"model": "beam-parser", "dev": None},
-        "`beam-tagger`, 20 million words": {"model": "beam-tagger", "train": data},
-        "`chain`, 20 million words": {"model": "chain", "train": data},
+        "`beam-parser`, EWT": {"model": "beam-parser", "train": _pipeline("en_ewt")["train"]},
+        "`beam-tagger`, 20 million words": {"model": "beam-tagger", **large},
+        "`chain`, 20 million words": {"model": "chain", **large},
     }
-    near = {name: [Case(job), Case(job, 2), Case(job, 12, True)] for name, job in jobs.items()}
-    far = {name: [Case(job), Case(job, 2)] for name, job in jobs.items()}
-    for cases, env in ((near, None), (far, TWO_NODES)):
-        time_cases([case for each in cases.values() for case in each], 1, env)
     rows = []
-    for name, (one, two, twelve) in near.items():
-        pairs = (one, two), far[name], (one, twelve)
-        gains = (f"{median_ratio(slow.seconds, fast.seconds):.2f}" for slow, fast in pairs)
-        rows.append([name, f"{statistics.mean(one.seconds + far[name][0].seconds):.1f}", *gains])
-    print("The first epoch of one run at its defaults. Each speed-up is from one pair of runs.")
+    for name, job in jobs.items():
+        flags = *harness.flags_of(job), "--epochs", 1
+        projected = Replay(task_of(job), 12).epoch(1).seconds
+        two, one, nodes = (
+            harness.train(work / "run", *flags, ranks=ranks, env=env).epoch_seconds
+            for ranks, env in ((2, None), (1, None), (2, TWO_NODES))
+        )
+        rows.append([name, f"{one:.1f}", *(f"{one / n:.2f}" for n in (two, nodes, projected))])
+    print("The first epoch at the defaults, and its speed-ups; one run each.")
     harness.table(["Job", "One rank, s", "Two ranks", "Two nodes", "12 ranks, projected"], rows)
 
 

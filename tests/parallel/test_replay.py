@@ -3,20 +3,17 @@
 import numpy as np
 import pytest
 
-from benchmarks import study, timing
-from benchmarks.replay import Network, Replay
-from hpcstruct.mpi.team import Team
+from benchmarks import study
+from benchmarks.replay import Network, Replay, task_of
+from hpcstruct.parallel.minibatch.strategy import Minibatch
 from tests.support import SAMPLE
 
-
-def task_of(**settings):
-    job = {"model": "beam-tagger", "train": str(SAMPLE / "train.conllu"), **settings}
-    return timing._task(timing.Case(job), Team(), {})
+SAMPLE_JOB = {"model": "beam-tagger", "train": SAMPLE / "train.conllu"}
 
 
 def project(ranks, nodes=1, latency=0.0, **settings):
     """Seconds for the sample's 150 sentences, if each takes 1 s and all else takes none."""
-    _, task = task_of(balance="none", **settings)
+    task = task_of(SAMPLE_JOB | {"balance": "none"} | settings)
     decode, now = task.model.constraints, [0.0]
 
     def timed(examples, ids, *rest):
@@ -43,8 +40,8 @@ def test_overlap_hides_a_network_s_latency(monkeypatch):
 
 @pytest.mark.parametrize(("ranks", "nodes"), [(5, 1), (12, 2)])
 def test_a_replay_trains_the_weights_of_one_rank(ranks, nodes):
-    strategy_class, task = task_of(batch_size=12, delay=2)
-    strategy = strategy_class(task)
+    task = task_of(SAMPLE_JOB | {"batch_size": 12, "delay": 2})
+    strategy = Minibatch(task)
     strategy.start(None)
     strategy.advance(1, lambda _: False)
     found = Replay(task, ranks, nodes).epoch(1).weights

@@ -21,6 +21,8 @@ from hpcstruct.parallel.packets import Packing
 from hpcstruct.parallel.phases import COMMUNICATING, UPDATING, WAITING
 
 _EXAMPLES_PER_STRIPE = 4
+_EXAMPLES_PER_SHARD = 32
+"""A large share is taken in turns, so its records stay in cache and a slow rank takes fewer."""
 
 
 def copy_count(team: Team, learner: type[Learner], settings: Settings) -> int:
@@ -40,11 +42,12 @@ def lay_out(strategy: OnlineStrategy, node_sizes: list[int]) -> schedule.Layout:
     if isinstance(learner, SparseLearner):
         stripes = max(1, min(stripes, batch_size // _EXAMPLES_PER_STRIPE))
     ranks = team.node_size if team.node_count == 1 else decoding_ranks(team.node_size)
+    turns = max(batch_size // (team.size * _EXAMPLES_PER_SHARD), 1) if team.size > 1 else 1
     return schedule.Layout(
         steps=strategy.step_count,
         delay=strategy.delay,
         copies=copy_count(team, type(learner), strategy.task.settings),
-        shards=min(ranks, batch_size),
+        shards=min(ranks * turns, batch_size),
         stripes=stripes,
         measures=stripes if team.node == 0 and isinstance(learner, MeasuringLearner) else 0,
         messages=team.node_count - 1 if team.node == 0 else 0,
