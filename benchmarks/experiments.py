@@ -47,7 +47,7 @@ def ranks(work: Path) -> None:
 
 
 def grid_search(work: Path) -> None:
-    """Both tools read the same attributes, and end with a model of all the training data."""
+    """Both tools fit the same weights, and end with a model of all the training data."""
     files = {}
     for part in ("train", "test"):
         lines = (
@@ -61,6 +61,7 @@ def grid_search(work: Path) -> None:
         files[part].write_text("\n".join(lines).replace("\\", "/"), "utf-8")
     flags = ["--model", "chain", "--train", files["train"], "--format", "crfsuite"]
     flags += ["--learner", "lbfgs", "--epochs", ITERATIONS, "--folds", FOLDS]
+    flags += ["--pairs", "observed", "--transitions", "all", "--tag-scheme", "none"]
     _seconds(work / "own", *flags, "--c1", 0.1, ranks=2)  # This fills the cache of kernels.
     for key, values in GRID.items():
         flags += ["--vary", f"{key}={','.join(map(str, values))}"]
@@ -77,7 +78,7 @@ def grid_search(work: Path) -> None:
         scores.append(f"{100 * sum(right) / len(right):.1f}")
     print(
         f"A grid of 16 values of `c1` and `c2` with {FOLDS} folds of wikigold, {ITERATIONS} "
-        f"iterations of L-BFGS and the same attributes takes {own:.1f} s on two ranks. "
+        f"iterations of L-BFGS and the same weights takes {own:.1f} s on two ranks. "
         f"`GridSearchCV` over sklearn-crfsuite takes {seconds:.1f} s with two processes, which is "
         f"{seconds / own:.1f} times as long (one run each). The winners label {scores[0]}% and "
         f"{scores[1]}% of the test words rightly."

@@ -76,13 +76,18 @@ def kill_workflow(job: list[object], scratch: Path, kills: int, seed: int = 0) -
     chance, out, log, finished = random.Random(seed), scratch / "killed", scratch / "log", 0
     while True:
         flags = "--out", out, "--checkpoint-every", 0.1
-        line = harness.command_line("train", *job, *flags, ranks=chance.choice(RANKS[2:]))
+        line = harness.command_line("train", *job, *flags, ranks=chance.choice((1, 1, 2, 2, 3)))
         with log.open("w") as file:
             process = subprocess.Popen(
                 line, stdin=subprocess.DEVNULL, stdout=file, stderr=file, text=True
             )
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        # One kill in five falls before the runs have begun.
+        while kills % 5 and process.poll() is None and "to do" not in log.read_text():
+            assert time.monotonic() < deadline, f"the run hangs:\n{log.read_text()}"
+            time.sleep(0.01)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(chance.uniform(0, whole.seconds / 2) if kills else _TIMEOUT_SECONDS)
+            process.wait(chance.uniform(0, whole.seconds / 5) if kills else _TIMEOUT_SECONDS)
         kill_job(process)
         said = log.read_text()
         assert process.returncode in (0, -signal.SIGKILL) and "warning:" not in said, said

@@ -49,12 +49,12 @@ def report_kills(scratch: Path) -> None:
 
 
 def report_workflow(scratch: Path) -> None:
-    train = harness.first_sentences(harness.corpus("en_ewt/train.conllu"), 1500, scratch / "train")
+    train = harness.first_sentences(harness.corpus("en_ewt/train.conllu"), 600, scratch / "train")
     dev = harness.first_sentences(harness.corpus("en_ewt/dev.conllu"), 200, scratch / "dev")
     job = ["--model", "pipeline", "--train", train, "--dev", dev]
     finished = kill_workflow(job, scratch, WORKFLOW_KILLS)
     print(
-        f"A pipeline on 1,500 EWT sentences was killed {WORKFLOW_KILLS} times in the same way, "
+        f"A pipeline on 600 EWT sentences was killed {WORKFLOW_KILLS} times in the same way, "
         f"with several stages under way. All {finished} runs ended with identical weights."
     )
 
