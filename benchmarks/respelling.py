@@ -19,7 +19,7 @@ def _in_tokens(change: Change) -> Change:
 
     def respelt(sentence: str) -> str:
         rows = [line.split("\t") for line in sentence.split("\n")]
-        rest, text = "".join(re.findall(r"^# text = (.*)", sentence, re.M)), ""
+        rest, text = "".join(re.findall(r"^# text ?= ?(.*)", sentence, re.M)), ""
         covered = 0
         for row in (row for row in rows if len(row) == 10 and "." not in row[0]):
             first, _, last = row[0].partition("-")
@@ -28,7 +28,7 @@ def _in_tokens(change: Change) -> Change:
                 text, covered = text + gap + change(row[1]), int(last or first)
             row[1] = change(row[1])
         lines = ("\t".join(row) for row in rows)
-        return "\n".join(f"# text = {text}" if n.startswith("# text = ") else n for n in lines)
+        return "\n".join(f"# text = {text}" if re.match("# text ?=", n) else n for n in lines)
 
     return lambda treebank: "\n\n".join(map(respelt, treebank.split("\n\n")))
 
@@ -53,7 +53,7 @@ def _other_marks(treebank: str) -> str:
     for number, sentence in enumerate(sentences):
         for stop, others in ((".", ".!?"), ("\u3002", "\u3002\uff01\uff1f")):
             last = re.search(rf"\n\d+\t({re.escape(stop)})\t[^\n]*\Z", sentence)
-            text = re.search(rf"^# text = .*({re.escape(stop)})$", sentence, re.M)
+            text = re.search(rf"^# text ?=.*({re.escape(stop)})$", sentence, re.M)
             for found in (last, text) if last and text else ():
                 sentence = (
                     sentence[: found.start(1)] + others[number % 3] + sentence[found.end(1) :]

@@ -4,12 +4,14 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hpcstruct.core.errors import InputError, Stopped
 from hpcstruct.core.memory import format_bytes
 from hpcstruct.core.notes import withheld
 from hpcstruct.core.types import Tree
 from hpcstruct.mpi.team import Team
+from hpcstruct.parallel.minibatch.pipeline import warm_up_tasks
 from hpcstruct.training.sizing.estimate import idle_bytes
 from hpcstruct.workflows.costs import cost_of
 from hpcstruct.workflows.execution import Step, Workplace
@@ -52,8 +54,12 @@ def checked_costs(stages: Sequence[Stage], team: Team) -> dict[str, Cost]:
         except InputError as error:
             raise kinds[kind].refusal(error) from None
 
-    order = sorted(kinds, key=repeats.__getitem__)
-    costs = team.deal([functools.partial(check, kind) for kind in order])
+    # A parser shares the fewest kernels with the others, so it keeps no other rank waiting.
+    order = sorted(kinds, key=lambda kind: (repeats[kind], kind != "parser"))
+    tasks: list[Callable[[], Any]] = [functools.partial(check, kind) for kind in order]
+    if team.size > 1:
+        tasks.insert(len(set(models)), warm_up_tasks)
+    costs = [cost for cost in team.deal(tasks) if cost is not None]
     return dict(zip(order, costs, strict=True))
 
 

@@ -1,5 +1,6 @@
 """The plain spelling in which models see text. Stored models depend on these rules."""
 
+import itertools
 import re
 
 from hpcstruct.formats.composing import nfc
@@ -31,5 +32,8 @@ def plain(word: str) -> str:
 
 
 def plain_column(words: Column) -> Column:
-    text = "\n".join(words.names)
-    return words if text.isascii() or not RESPELT.search(text) else words.mapped(plain)
+    others = itertools.filterfalse(str.isascii, words.names)
+    if not (changed := {name: plain(name) for name in filter(RESPELT.search, others)}):
+        return words
+    respelt = Column.of(list(map(changed.get, words.names, words.names)))
+    return Column(respelt.ids[words.ids], respelt.names)
