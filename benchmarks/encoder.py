@@ -16,6 +16,7 @@ from hpcstruct import api
 ENCODER = "FacebookAI/xlm-roberta-base"
 STORE = "--encoded", harness.CACHE / "vectors"
 """Benchmarks of accuracy keep the vectors, which take most of their time."""
+TREEBANKS = "en_ewt", "hu_szeged", "vi_vtb"
 SCORES = "Words", "Sentences", "UPOS", "UFeats", "Lemmas", "LAS"
 TAUGHT_WORDS, TIMED_SENTENCES = 200_000, 200
 
@@ -27,13 +28,14 @@ def _job(model: str, name: str, suffix: str) -> list[object]:
 
 def treebanks(work: Path) -> None:
     rows, text, parsed = [], work / "text", work / "parsed.conllu"
-    for name in ("en_ewt", "hu_szeged", "vi_vtb"):
+    keys = [name.lower() for name in SCORES]
+    for name in TREEBANKS:
         run = harness.train(work / name, *_job("pipeline", name, "conllu"), *STORE, ranks=2)
         test = harness.corpus(f"{name}/test.conllu")
         text.write_text(raw_text(test), "utf-8")
         harness.run("predict", run.out, text, "--format", "raw", "-o", parsed)
         found = api.evaluate(test, parsed)
-        rows.append([f"`{name}`", *(f"{found[key.lower()]:.2f}" for key in SCORES)])
+        rows.append([f"`{name}`", *(f"{found[k]:.2f}" if k in found else "" for k in keys)])
     harness.table(["Corpus", *SCORES], rows)
 
 
