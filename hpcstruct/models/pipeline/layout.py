@@ -17,6 +17,7 @@ MARKER = re.compile(
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _FIRST_WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
+_UP_TO_SPACE = re.compile(r"\S+")
 _BROKEN_WORD = re.compile(r"[^\W_](?:[-\u2010\u2014]|--)\Z|\u00ad\Z")
 _NARROWEST = 20
 _FULL = 0.75
@@ -48,7 +49,9 @@ def _breaks(lines: list[str]) -> list[bool]:
     width = max((len(line) for line in lines if " " in line or _UNSPACED.search(line)), default=0)
     breaks, items = [], int(bool(MARKER.match(lines[0])))
     for line, following in pairwise(lines):
-        word = _FIRST_WORD.match(following)
+        # A line that was wrapped at a space lacked room for all that precedes the next space.
+        is_unspaced = _UNSPACED.match(line[-1]) or _UNSPACED.match(following)
+        word = (_FIRST_WORD if is_unspaced else _UP_TO_SPACE).match(following)
         needed = len(line) + 1 + len(word[0] if word else "")
         is_short = width >= _NARROWEST and needed <= _FULL * width
         if is_item := bool(MARKER.match(following)):

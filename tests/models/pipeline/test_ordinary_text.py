@@ -9,6 +9,7 @@ import pytest
 from benchmarks import respelling
 from hpcstruct import api
 from hpcstruct.formats.text.sentences.spelling import plain
+from hpcstruct.models.pipeline.layout import read_layout
 from tests.api.samples import column
 from tests.models.pipeline.samples import (
     CASES,
@@ -193,3 +194,9 @@ def test_hungarian_scores_and_survives_every_respelling(tmp_path):
     for way, scores in found.items():
         for key, allowed in (("words", 0.5), ("las", 0.5), ("sentences", 2)):
             assert scores[key] > clean[key] - allowed, (way, key)
+
+
+def test_a_line_wrapped_at_a_space_ends_no_sentence_in_a_script_without_spaces():
+    first, second = "山" * 8 + "Open", "Road" + "川" * 30
+    assert read_layout(f"{first}\n{second}") == ([], [])
+    assert read_layout(f"{first[:8]}\n{second[4:]}")[0] == [9]
