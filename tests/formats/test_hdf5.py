@@ -86,7 +86,7 @@ def test_what_would_not_come_back_is_not_written(tree):
 def test_h5py_alone_reads_a_model(save):
     tree = varied_tree()
     with h5py.File(save(tree)) as file:
-        assert dict(file.attrs) == {"format": b"hpcstruct model", "version": 2}
+        assert dict(file.attrs) == {"format": b"hpcstruct model", "version": 3}
         np.testing.assert_array_equal(file["weights"][:], tree["weights"], strict=True)
         assert file["weights"].attrs["crc32"] == zlib.crc32(tree["weights"])
         assert json.loads(file["tree.json"][()])["values"]["history"] == tree["history"]
@@ -158,8 +158,8 @@ def test_another_kind_and_a_newer_version_are_not_damage(save):
     with pytest.raises(InputError, match="a checkpoint, not a model") as wrong_kind:
         read_tree(path, "model")
     with h5py.File(path, "r+") as file:
-        file.attrs["version"] = 3
-    with pytest.raises(InputError, match=r"newer hpcstruct.*version 3") as newer:
+        file.attrs["version"] = 4
+    with pytest.raises(InputError, match=r"newer hpcstruct.*version 4") as newer:
         read_tree(path, "checkpoint")
     assert wrong_kind.type is newer.type is InputError
 

@@ -67,7 +67,7 @@ def test_two_damaged_checkpoints_are_an_error(tmp_path):
 def test_a_newer_checkpoint_is_not_passed_over(tmp_path):
     save_steps(tmp_path, 1, 2)
     with h5py.File(tmp_path / "checkpoint.h5", "r+") as file:
-        file.attrs["version"] = 3
+        file.attrs["version"] = 4
     with pytest.raises(InputError, match="newer hpcstruct"):
         saved_step(tmp_path)
 

@@ -11,7 +11,7 @@ SAME = [
 """Each name, with the encoding that makes it equal to the clean file of its folder."""
 
 REFUSED = {
-    "trees/unannotated.conllu": ": no sentence has a whole tree: HEAD is missing",
+    "trees/unannotated.conllu": ", line 3: HEAD is missing",
     "trees/refused/missing-tab.conllu": ", line 17: 10 columns expected, 9 found",
     "trees/refused/head-out-of-range.conllu": ", line 9: head 15 in a sentence of 7 words",
     "trees/refused/cycle.conllu": ", line 3: sentence 1 has a cycle of heads (words 1 -> 2 -> 1)",

@@ -82,7 +82,9 @@ def test_empty_input_gives_empty_output(clean_runs, tmp_path):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_training_is_refused_and_writes_no_model(tmp_path, name):
-    with pytest.raises(InputError, match=re.escape(name + REFUSED[name])):
+    # Training skips a sentence without a tree, so no single line is at fault.
+    cause = ": no sentence has a whole tree" if "unannotated" in name else REFUSED[name]
+    with pytest.raises(InputError, match=re.escape(name + cause)):
         call_command("train", *training_flags(kind_of(name), INPUTS / name, tmp_path))
     assert not list(tmp_path.glob("*.h5"))
 
