@@ -94,12 +94,12 @@ def _attributes(path: Path) -> tuple[list[list[list[str]]], list[list[str]]]:
 def gain(work: Path) -> None:
     searches = {
         ("wikigold", "txt", "f1"): (
-            {"model": "chain", "trials": 40, "folds": 5},
+            {"model": "chain", "trials": 16},
             ["c2=0.01..10", "learner=sgd,lbfgs", "pairs=frequent,all", "min_count=1,2"],
         ),
         ("hu_szeged", "conllu", "las"): (
-            {"model": "pipeline", "trials": 8},
-            ["parser.max_step=0.001..1", "parser.order=1,2", "parser.average_power=1,3"],
+            {"model": "graph-parser", "trials": 12},
+            ["max_step=0.001..1", "order=1,2", "average_power=1,3"],
         ),
     }
     rows = []
@@ -110,7 +110,7 @@ def gain(work: Path) -> None:
         harness.train(work / "default", "--model", job["model"], *data, ranks=2)
         scores = (f"{api.load(work / each).score(test)[key]:.2f}" for each in ("default", "best"))
         rows.append([f"`{name}`, {key.upper()}", f"`{' '.join(map(str, flags))}`", *scores])
-    print("Test scores of the defaults and of a search's winner, with gold words.")
+    print("Test scores of the defaults and of a search's winner, with gold words and tags.")
     harness.table(["Corpus", "Search", "Defaults", "Winner"], rows)
 
 
