@@ -11,6 +11,7 @@ from typing import Any, Self
 from hpcstruct.core.guard import BEST_JOB, REPORT, RESULTS
 from hpcstruct.core.table import load
 from hpcstruct.core.types import Tree
+from hpcstruct.models.pipeline.model import entity_key
 from hpcstruct.runs.folder import RunFolder
 from hpcstruct.training.caller import IN_MEMORY
 from hpcstruct.training.job import catalogue
@@ -132,11 +133,8 @@ def _as_toml(job: Job) -> str:
     """The keys that were chosen, with whole paths, so that the file works from any folder."""
 
     def line(key: str, value: Any) -> str:
-        if catalogue.option_named(key, key).kind is Path:
-            paths = [
-                os.path.abspath(p) if not p.startswith("misc:") else p
-                for p in ([value] if isinstance(value, str) else value)
-            ]
+        if catalogue.option_named(key, key).kind is Path and not entity_key({key: value}):
+            paths = list(map(os.path.abspath, [value] if isinstance(value, str) else value))
             value = paths[0] if isinstance(value, str) else paths
         return f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
 

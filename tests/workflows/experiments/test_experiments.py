@@ -9,7 +9,7 @@ import pytest
 from hpcstruct import api
 from hpcstruct.core.errors import InputError
 from hpcstruct.formats.text.reading import read_corpus
-from hpcstruct.workflows.experiments import search
+from hpcstruct.workflows.experiments import outcome, search
 from hpcstruct.workflows.experiments.folds import folds_of
 from hpcstruct.workflows.experiments.trials import design_of
 from tests.api.samples import column
@@ -186,3 +186,9 @@ def test_a_run_s_folder_is_not_taken(tmp_path):
     api.train(**CHAIN, out=tmp_path)
     with pytest.raises(InputError, match="holds a run of `train`"):
         api.experiment(**CHAIN, fresh=True, out=tmp_path)
+
+
+@pytest.mark.parametrize("key", ["misc:NE", "MISC:NE"])
+def test_the_best_job_takes_no_key_of_entities_for_a_path(key):
+    design = design_of(None, DATA | {"model": "pipeline", "entities": key, "out": "run"})
+    assert f'entities = "{key}"\n' in outcome._as_toml(design.trials[0].job)
