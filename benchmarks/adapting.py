@@ -24,7 +24,9 @@ def warm_start(work: Path) -> None:
     train, test = (_sentences(f"en_ewt/{part}.conllu") for part in ("train", "test"))
     parts = {"old": train[:OLD_SENTENCES], "new": _reviews(train)[:NEW_SENTENCES]}
     parts |= {"both": parts["old"] + parts["new"], "test": _reviews(test)}
-    files = {name: _write(work / f"{name}.conllu", part) for name, part in parts.items()}
+    files = {
+        name: harness.write_sentences(work / f"{name}.conllu", part) for name, part in parts.items()
+    }
     rows = []
     for model, measure in (("chain", "accuracy"), ("beam-parser", "las")):
         api.train(model=model, epochs=1, progress="none")  # This fills the compile cache.
@@ -82,16 +84,11 @@ def jackknife(work: Path) -> None:
 
 
 def _sentences(name: str) -> list[str]:
-    return harness.corpus(name).read_text(encoding="utf-8").strip("\n").split("\n\n")
+    return harness.sentences_of(harness.corpus(name))
 
 
 def _reviews(sentences: list[str]) -> list[str]:
     return [sentence for sentence in sentences if "# sent_id = reviews-" in sentence]
-
-
-def _write(path: Path, sentences: list[str]) -> Path:
-    path.write_text("\n\n".join(sentences) + "\n\n", encoding="utf-8")
-    return path
 
 
 SECTIONS = {"warm-start": warm_start, "partial-labels": partial_labels, "jackknife": jackknife}

@@ -42,7 +42,7 @@ def treebanks(work: Path) -> None:
 def entities(work: Path) -> None:
     gold, dev, test = (harness.corpus(f"wikigold/{n}.txt") for n in ("train", "dev", "test"))
     teacher = harness.train(work / "teacher", *_job("chain", "wikigold", "txt"), *STORE, ranks=2)
-    web = harness.corpus("en_ewt/train.conllu").read_text("utf-8").strip().split("\n\n")
+    web = harness.sentences_of(harness.corpus("en_ewt/train.conllu"))
     plain = [re.findall(r"^\d+\t([^\t]+)", each, re.MULTILINE) for each in web]
     ends = itertools.accumulate(map(len, plain))
     kept = [words for words, end in zip(plain, ends, strict=True) if end <= TAUGHT_WORDS]

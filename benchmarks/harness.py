@@ -116,7 +116,7 @@ def default_pipeline(train_file: str, dev: str | None) -> Path:
 
 
 def flags_of(settings: dict[str, Any]) -> list[object]:
-    return [each for key, value in settings.items() for each in (f"--{key}", value)]
+    return [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
 
 
 def _memory_below(pid: int) -> int:
@@ -131,10 +131,17 @@ def _memory_below(pid: int) -> int:
     return total
 
 
+def sentences_of(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").strip("\n").split("\n\n")
+
+
+def write_sentences(path: Path, sentences: list[str]) -> Path:
+    path.write_text("\n\n".join(sentences) + "\n\n", encoding="utf-8")
+    return path
+
+
 def first_sentences(source: Path, count: int, target: Path) -> Path:
-    sentences = source.read_text(encoding="utf-8").strip("\n").split("\n\n")[:count]
-    target.write_text("\n\n".join(sentences) + "\n\n", encoding="utf-8")
-    return target
+    return write_sentences(target, sentences_of(source)[:count])
 
 
 def median_and_range(values: list[float]) -> str:

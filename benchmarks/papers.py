@@ -85,9 +85,8 @@ def _best_scores(
     return pool.map(scores, range(seeds))
 
 
-def _flags(settings: dict[str, object]) -> list[str]:
-    settings = {**settings, "train": _ewt("train"), "dev": _ewt("dev")}
-    return [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+def _flags(settings: dict[str, object]) -> list[object]:
+    return harness.flags_of({**settings, "train": _ewt("train"), "dev": _ewt("dev")})
 
 
 def _ewt(part: str) -> str:

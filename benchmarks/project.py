@@ -39,15 +39,14 @@ def confidence(work: Path) -> None:
 def genre(work: Path) -> None:
     files = {}
     for part in ("train", "dev", "test"):
-        sentences = harness.corpus(f"en_ewt/{part}.conllu").read_text("utf-8").strip().split("\n\n")
+        sentences = harness.sentences_of(harness.corpus(f"en_ewt/{part}.conllu"))
         own = [each for each in sentences if f"# sent_id = {GENRE}-" in each]
         others = [each for each in sentences if f"# sent_id = {GENRE}-" not in each]
         for name, kept in (
             ("old", others),
             ("new", own if part == "test" else own[:NEW_SENTENCES]),
         ):
-            files[name, part] = work / f"{name}-{part}.conllu"
-            files[name, part].write_text("\n\n".join(kept) + "\n\n", "utf-8")
+            files[name, part] = harness.write_sentences(work / f"{name}-{part}.conllu", kept)
     old = "--train", files["old", "train"], "--dev", files["old", "dev"]
     new = "--train", files["new", "train"]
     rows = []

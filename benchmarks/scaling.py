@@ -36,8 +36,8 @@ def commands(work: Path) -> None:
         ]
         one, two, nodes, old = ([run.seconds for run in way] for way in zip(*rounds, strict=True))
         gains = [median_ratio(*pair) for pair in ((one, two), (one, nodes), (old, one))]
-        times = map(median_and_range, (one, two, nodes, old))
-        cells = (f"{time}, **{gain:.2f}**" for time, gain in zip([*times][1:], gains, strict=True))
+        times = map(median_and_range, (two, nodes, old))
+        cells = (f"{time}, **{gain:.2f}**" for time, gain in zip(times, gains, strict=True))
         rows.append([f"`{treebank}`", median_and_range(one), *cells])
         curves[f"pipeline, {treebank}"] = gains[0], _projected(treebank, rounds[-1][0])
     print(
