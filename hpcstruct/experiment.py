@@ -39,9 +39,11 @@ def _design(flags: dict[str, Any]) -> "Design":
     from hpcstruct.workflows.experiments.trials import design_of
 
     job_file, flags = job_flags(flags)
-    if flags.get("fresh") and was_cleared_before_requeue(design_of(job_file, flags).out):
+    design = design_of(job_file, flags)
+    if flags.get("fresh") and was_cleared_before_requeue(design.out):
         del flags["fresh"]
-    return design_of(job_file, flags)
+        return design_of(job_file, flags)
+    return design
 
 
 def _parser() -> command.Parser:

@@ -58,7 +58,6 @@ def main(argv: list[str], team: Team) -> int:
     else:
         found = project(job)
         plan, job, figures = plan_of_run(found), found.job, _figures(found, ranks, nodes)
-    more: list[str] = []
     useful = plan.useful_ranks()
     suggested = given_ranks or max(
         min(useful, int(plan.forecast(1, 1).seconds / _SECONDS_A_RANK), _MOST_RANKS), nodes
@@ -70,12 +69,12 @@ def main(argv: list[str], team: Team) -> int:
         "suggested_ranks": suggested,
     }
     if is_workflow(job):
-        memory, more = _workflow_figures(plan, sizes, suggested, nodes)["memory_per_node_bytes"], []
+        memory = _workflow_figures(plan, sizes, suggested, nodes)["memory_per_node_bytes"]
     else:
         advice, memory, more = _advice(found, suggested, nodes)
-        figures |= advice
+        figures, argv = figures | advice, argv + more
     figures["sbatch"] = _sbatch(
-        job, suggested, nodes, memory, plan.forecast(suggested, nodes).seconds, argv + more
+        job, suggested, nodes, memory, plan.forecast(suggested, nodes).seconds, argv
     )
     print(json.dumps(figures) if wants_json else _described(job, figures))
     return 0

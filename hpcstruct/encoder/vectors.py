@@ -71,7 +71,7 @@ def store_vectors(
         progress.begin("encoding", sum(sizes[n] for n in missing), "words")
         for turn, number in enumerate(missing[team.rank :: team.size]):
             lengths = np.diff(corpus.offsets)[blocks[number]]
-            sites = _spans(corpus.offsets[blocks[number]], lengths)
+            sites = sites_of(corpus.offsets, blocks[number])
             # The first block is always finished, so that every command gets on.
             vectors = encoder_of(identity)(
                 words.taken(sites), offsets_of(lengths), heed if turn else int
@@ -105,16 +105,12 @@ def vectors_at(examples: Examples, sites: Array) -> Array:
 
 
 def sites_of(offsets: Array, ids: Array) -> Array:
-    return _spans(offsets[ids], offsets[ids + 1] - offsets[ids])
-
-
-def _spans(starts: Array, lengths: Array) -> Array:
+    starts, lengths = offsets[ids], offsets[ids + 1] - offsets[ids]
     return np.repeat(starts - offsets_of(lengths)[:-1], lengths) + np.arange(lengths.sum())
 
 
 def _divided(offsets: Array, words: Column) -> tuple[list[Array], Array]:
     """Each block's sentences, and each word's row. The blocks take about equally long to encode."""
-    lengths = np.diff(offsets)
     letters = np.add.reduceat(
         np.array([len(name) + 4 for name in words.names])[words.ids], offsets[:-1]
     )
@@ -128,7 +124,7 @@ def _divided(offsets: Array, words: Column) -> tuple[list[Array], Array]:
         np.empty(offsets[-1], np.int64),
     )
     for number, block in enumerate(blocks):
-        sites = _spans(offsets[block], lengths[block])
+        sites = sites_of(offsets, block)
         rows[sites] = number * _BLOCK_ROWS + np.arange(len(sites))
     return blocks, rows
 

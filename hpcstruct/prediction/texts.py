@@ -1,20 +1,19 @@
 """Annotating a program's texts, many at a time."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hpcstruct.core.errors import InputError
 from hpcstruct.core.types import Array
-from hpcstruct.formats.text.layouts.documents import Document, Passage
+from hpcstruct.formats.text.layouts.documents import NOT_TEXT, Document, Passage
 from hpcstruct.formats.text.reading import RAW_TEXT
 from hpcstruct.formats.text.sentences.listed import kind_of
 from hpcstruct.models.abilities import RawTextModel
+from hpcstruct.models.stored import StoredModel
 from hpcstruct.prediction.labelling import conllu_block
 
 _BATCH_CHARACTERS = 100_000
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def annotations(
@@ -28,7 +27,7 @@ def annotations(
     batch: list[list[Passage]] = []
     size, whole = 0, "".join if conllu else list
     for number, text in enumerate(texts, 1):
-        if not isinstance(text, str) or (conllu and _NOT_TEXT.search(text)):
+        if not isinstance(text, str) or (conllu and NOT_TEXT.search(text)):
             raise InputError(f"Text {number} is {kind_of(text)}. Give strings of valid characters.")
         document = Document.named(str(number)) if is_numbered else None
         passages = model.passages(iter([text]), True, weights, RAW_TEXT, document)
@@ -63,6 +62,6 @@ def _each(
     if not found.sentence_count:
         return [[] for _ in passages]
     data = conllu_block(found.as_conllu(before, False), "the text").parse()
-    predicted = model.predict_in_parts(model.encode(data), weights, 1, lambda tasks: [tasks[0]()])
+    predicted = StoredModel(model, weights, {}).predict(data)
     sentences = (each + "\n\n" for each in model.render(data, predicted).split("\n\n"))
     return [list(itertools.islice(sentences, count)) for count in found.sentence_counts()]

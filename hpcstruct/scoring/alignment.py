@@ -3,7 +3,6 @@
 The rules are those of the scorer of Universal Dependencies, against which the tests check them.
 """
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -11,12 +10,12 @@ import numpy as np
 
 from hpcstruct.core.types import Array
 from hpcstruct.formats.composing import nfc
+from hpcstruct.formats.text.layouts.documents import TOKEN_ROW
 from hpcstruct.formats.text.scanning.decoding import split_lines
 from hpcstruct.formats.text.sentences.column import Column, offsets_of
 from hpcstruct.formats.text.sentences.corpus import Corpus, counted, quoted
 from hpcstruct.scoring.tallies import Tallies, by_sentence, f1_tally
 
-_ROW = re.compile(r" *([0-9]+)(?:-([0-9]+))?[\t ]")
 _SAME_TEXT = "Predict from the gold file, so that both have the same sentences and words"
 
 
@@ -65,7 +64,7 @@ class Spelling(NamedTuple):
         owners: list[int] = []
         left = 0  # How many words of a multiword token are still to come.
         for line in split_lines(nfc(corpus.render({}))):
-            if not (row := _ROW.match(line)):
+            if not (row := TOKEN_ROW.match(line)):
                 left = left if line.strip() else 0
             elif row[2]:
                 texts.append(line.strip().split("\t" if "\t" in line else None)[place])

@@ -1,6 +1,7 @@
 """What a finished run fits on its dev data: a temperature, an entity bias, and spans' odds."""
 
 import copy
+import functools
 
 from hpcstruct.core.types import Array, Settings, Tree
 from hpcstruct.models.abilities import BalancingModel, ChunkingModel, MarginalModel
@@ -17,9 +18,10 @@ def calibration_of(
 ) -> Tree:
     """On one rank: entries for the model's `training`. `scores` are the dev scores of `weights`."""
     model, alone = copy.copy(dev.model), Team()
+    sample = functools.cache(lambda: dev.sample(_SAMPLED_WORDS))
     fitted: Tree = {}
     if needs_temperature(model, settings):
-        fitted["temperature"] = model.fit_temperature(dev.sample(_SAMPLED_WORDS), weights)
+        fitted["temperature"] = model.fit_temperature(sample(), weights)
     # Without a temperature, a large-margin learner's scores have no known scale.
     temperature = fitted.get("temperature", 1.0)
     if "f1" not in scores or temperature is None or not isinstance(model, MarginalModel):
@@ -31,7 +33,7 @@ def calibration_of(
             weights = model.with_bias(weights, bias)
             fitted |= {"entity_bias": bias, "dev": dev.score(weights, alone)}
     if isinstance(model, ChunkingModel) and with_spans:
-        fitted["span_calibration"] = model.fit_span_calibration(dev.sample(_SAMPLED_WORDS), weights)
+        fitted["span_calibration"] = model.fit_span_calibration(sample(), weights)
     return fitted
 
 

@@ -116,6 +116,7 @@ class Analysis:
             examples |= keeper.with_fixed_labels(self.pieces, examples, parser.weights, None)
         return parser.model.annotate(self.pieces, parser.predict_encoded(examples))
 
+    @functools.cached_property
     def columns(self) -> dict[str, Column]:
         """All that is predicted, for all the words."""
         forms, is_mark = self.words.columns["form"], ~self.is_seen

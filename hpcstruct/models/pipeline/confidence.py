@@ -3,7 +3,6 @@
 Its evidence is how far ahead of its best rival each choice scores, in the stages' n-best lists.
 """
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ class Evidence(NamedTuple):
 
 
 def evidence_of(analysis: Analysis, gold: Corpus | None = None) -> Evidence:
-    columns, lengths = analysis.columns(), np.diff(analysis.words.offsets)
+    columns, lengths = analysis.columns, np.diff(analysis.words.offsets)
     rows = np.zeros((lengths.sum(), 0))
     for name in ("tagger", "parser"):
         if name in analysis.stages:
@@ -98,7 +97,7 @@ def _leads(analysis: Analysis, name: str) -> Array:
     examples, found = analysis.examples[name], []
     labels = stage.model.label_names()
     coarse = field_of(Column(np.arange(len(labels)), labels), 0).ids
-    for example, _ in enumerate(pairwise(examples["offsets"])):
+    for example in range(len(examples["offsets"]) - 1):
         answers, scores = stage.model.n_best(examples, example, stage.weights, _RIVALS)
         answers = coarse[answers] if name == "tagger" else answers[..., 0]
         differs = answers != answers[0]

@@ -205,14 +205,12 @@ class Pipeline(
         self, examples: Tree, weights: Array, count: int, deal: Callable[[Any], list[Any]]
     ) -> dict[str, Column]:
         if count == 1:
-            return deal([lambda: self.analysis(examples, weights).columns()])[0]
+            return deal([lambda: self.analysis(examples, weights).columns])[0]
         words = examples["words"]
         owners = words.offsets[:-1] * count // words.offsets[-1]
 
         def part(number: int) -> Callable[[], dict[str, Column]]:
-            return lambda: self.analysis(
-                {"words": words.taken(owners == number)}, weights
-            ).columns()
+            return lambda: self.analysis({"words": words.taken(owners == number)}, weights).columns
 
         parts = deal(list(map(part, np.unique(owners))))
         return {name: Column.joined([each[name] for each in parts]) for name in parts[0]}
@@ -241,7 +239,7 @@ class Pipeline(
         if "parser" not in analysis.stages:
             raise InputError("--n-best lists trees, and this pipeline has no parser. Leave it out.")
         if "values" not in examples:
-            examples["values"] = _values(analysis.words.columns["form"], analysis.columns())
+            examples["values"] = _values(analysis.words.columns["form"], analysis.columns)
         words = slice(*examples["offsets"][example : example + 2])
         best = {name: each[words] for name, each in examples["values"].items()}
         tags = {name: best[name] for name in best.keys() - {"form", "head", "deprel"}}
@@ -317,7 +315,7 @@ class Pipeline(
             return [[] for _ in passages]
         lengths = np.add.reduceat(found.counts, np.flatnonzero(found.tokens.opens_sentence))
         words = table("the text", lengths, {"form": found.forms})
-        columns = self.analysis({"words": words}, weights).columns()
+        columns = self.analysis({"words": words}, weights).columns
         return found.as_lists(_values(found.forms, columns))
 
     def _require_segmenter(self) -> Segmenter:

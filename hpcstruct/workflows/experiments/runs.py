@@ -81,14 +81,14 @@ class Run:
             is_last, cost = stage is self.stages[-1], costs[stage.kind]
             name = self.result(share) if is_last else self.names[stage.name]
             cost = replace(cost, work=cost.work * stage.share * (share if is_last else 1))
-            vertex = Vertex(name, stage.kind, tuple(self.names[need] for need in stage.needs), cost)
+            needs = tuple(self.names[need] for need in stage.needs)
             fold = f", fold {self.fold}" if self.fold else ""
             title = f"trial {self.trial.number}{fold}, seed {self.seed}"
             title += f", {stage.title}" if len(self.stages) > 1 else ""
             work = functools.partial(
                 self._train, stage, name, share if is_last else 1, results, memo
             )
-            steps.append(Step(vertex._replace(title=title), work))
+            steps.append(Step(Vertex(name, stage.kind, needs, cost, title), work))
         return steps
 
     def _train(

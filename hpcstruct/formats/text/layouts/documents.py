@@ -14,11 +14,13 @@ from hpcstruct.formats.text.sentences.corpus import Corpus, quoted
 from hpcstruct.formats.text.sentences.keys import value_of
 
 NEW_DOCUMENT = re.compile(r"^#\s*newdoc\b(?:\s+id\s*=\s*(.*\S))?", re.MULTILINE)
+TOKEN_ROW = re.compile(r" *([0-9]+)(?:-([0-9]+))?[\t ]")
+"""The ID that opens the line of a word, or of a multiword token with its last word."""
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+"""A zero or half a surrogate pair, which CoNLL-U cannot hold."""
 _SENTENCE_ID = re.compile(r"#\s*sent_id\s*=\s*(.*\S)")
-_ROW = re.compile(r" *([0-9]+)(?:-([0-9]+))?[\t ]")
 _RANGE = re.compile(r"([0-9]{1,15}):([0-9]{1,15})")
 _RESERVED = re.compile(r"text$|sent_id|newdoc|newpar|global|confidence$|parallel_id")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Document(NamedTuple):
@@ -79,7 +81,7 @@ def read_records(
             elif not isinstance(text := record.pop(text_key, None), str):
                 cause = f"there is no text under the key {quoted(text_key)}"
                 reject(bad_file(path, cause, "Add it, or name its key with --text-key", number))
-            elif _NOT_TEXT.search(text + json.dumps(record, ensure_ascii=False)):
+            elif NOT_TEXT.search(text + json.dumps(record, ensure_ascii=False)):
                 cause = "the record has a zero, or bytes that are no character"
                 reject(bad_file(path, cause, "Correct it, or name the file's --encoding", number))
             elif text.strip():
@@ -109,7 +111,7 @@ def sentence_facts(treebank: Corpus, document: str | None) -> list[SentenceFacts
             document = opened[1]
         elif named := _SENTENCE_ID.match(line):
             ids["sent_id"] = named[1]
-        elif row := _ROW.match(line):
+        elif row := TOKEN_ROW.match(line):
             count = int(row[2]) - int(row[1]) + 1 if row[2] else int(int(row[1]) > len(places))
             fields, own = (
                 line.strip().split("\t" if "\t" in line else None),
